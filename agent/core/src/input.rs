@@ -1,0 +1,137 @@
+//! Everything that the reconciler can be told.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DriverName, Lifecycle, Outcome, Pod, PodUid, Position, Site, Stage, VolumeId};
+
+/// One piece of news.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Input {
+    /// From the populator.
+    Desired(Update),
+    /// From reconstruction: something is on disk at this site.
+    Found(Site, Found),
+    /// From the kernel: a mount under the root is new or has changed.
+    Mounted(Mount),
+    /// From the kernel: the mount with this id is no longer where it was.
+    Unmounted(u64),
+    /// A driver has registered, or has done so again.
+    DriverUp(DriverName, Capabilities),
+    /// A driver has gone.
+    DriverDown(DriverName),
+    /// The step in flight at this site has ended. All changes to the mount table from before its
+    /// end must have been delivered first.
+    Finished(Site, Outcome),
+}
+
+/// News of the desired state.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Update {
+    /// A pod is new or has changed.
+    Pod(Pod),
+    /// A pod is no longer in the source.
+    PodGone(PodUid),
+    /// Every pod of this node has been sent. Until then nothing is torn down.
+    Complete,
+    /// Pods may be missing, for this reason. Nothing is torn down until the next `Complete`.
+    Incomplete(String),
+    /// What the Node's status listed when it was first read.
+    Node {
+        /// The CSI volumes in `volumesInUse`.
+        in_use: BTreeSet<VolumeId>,
+        /// The CSI volumes in `volumesAttached`.
+        attached: BTreeSet<VolumeId>,
+    },
+    /// A Secret or VolumeAttachment has changed, so a step that lacked one may now succeed.
+    Supplies,
+}
+
+/// The content of a `vol_data.json`, less what the site and the node's name imply.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Record {
+    /// The volume.
+    pub volume: VolumeId,
+    /// `Persistent` wherever the file does not say.
+    pub lifecycle: Lifecycle,
+    /// The SELinux label that it was mounted with.
+    pub selinux_label: Option<String>,
+}
+
+/// What the disk holds for a site.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Found {
+    /// Its record, or why there is none to go by.
+    pub record: Result<Record, RecordFault>,
+    /// The node that the record names, if it names one.
+    pub node: Option<String>,
+    /// What the agent noted about its calls for this site.
+    pub note: Option<Note>,
+}
+
+/// Why a site has no usable record.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+pub enum RecordFault {
+    /// There is no such file.
+    #[error("it is missing")]
+    Missing,
+    /// The file is empty, torn, too large or not a record. The text says which.
+    #[error("{0}")]
+    Corrupt(String),
+    /// Reading it failed, so it may well be sound.
+    #[error("it can't be read: {0}")]
+    Unreadable(String),
+}
+
+/// What the agent keeps in its own directory about a call whose end it did not see.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Note {
+    /// A call was about to be made, and the site has not been settled since.
+    Pending(Record),
+    /// The site was settled or removed, but an earlier call may yet land on it.
+    Late(Record),
+}
+
+/// A mount at one of the sites.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Mount {
+    /// Its id in the mount table.
+    pub id: u64,
+    /// Its parent's id.
+    pub parent: u64,
+    /// The site that it belongs to.
+    pub site: Site,
+    /// Where it lies in that site.
+    pub position: Position,
+    /// Its mount point.
+    pub path: PathBuf,
+    /// What it shows.
+    pub content: Content,
+    /// Set if it is a bind of this stage's own directory on the node's disk, not of a volume.
+    pub bare_stage: Option<Stage>,
+}
+
+/// What a mount shows. Two mounts with equal content are binds of one directory.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Content {
+    /// The filesystem's major and minor device numbers.
+    pub device: (u32, u32),
+    /// The directory within that filesystem.
+    pub root: PathBuf,
+}
+
+/// What a driver's node service can do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Capabilities {
+    /// `STAGE_UNSTAGE_VOLUME`.
+    pub stage: bool,
+    /// `GET_VOLUME_STATS`.
+    pub stats: bool,
+    /// `EXPAND_VOLUME`.
+    pub expand: bool,
+    /// `SINGLE_NODE_MULTI_WRITER`.
+    pub single_node_multi_writer: bool,
+    /// `VOLUME_MOUNT_GROUP`.
+    pub mount_group: bool,
+}

@@ -1,0 +1,144 @@
+//! Everything that the reconciler can ask for, and how each request can end.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Found, OwnershipPolicy, PodInfo, Record, Site, Stage, VolumeId, VolumeSpec};
+
+/// What a VolumeAttachment passes on to the driver's node service.
+pub type PublishContext = BTreeMap<String, String>;
+
+/// One request of the reconciler's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Action {
+    /// Do this step for this site, and answer with [`Input::Finished`](crate::Input::Finished).
+    Start(Site, Step),
+    /// Keep this volume in the Node's `volumesInUse`, or out of it. It takes no answer.
+    InUse(VolumeId, bool),
+}
+
+/// A unit of work at one site. Each is safe to repeat.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Step {
+    /// Read what the disk holds. Ends in [`Outcome::Inspected`].
+    Inspect,
+    /// Succeed only if none of the processes of the site's pod lives.
+    Census,
+    /// Wait until the Node lists the volume as in use, then read its VolumeAttachment. Ends in
+    /// [`Outcome::Attached`].
+    Attach(VolumeId),
+    /// Make the site's directories and record durable.
+    Restore(Record),
+    /// Get ready for a call: restore the record, and note that a call is pending.
+    Prepare {
+        /// The record.
+        record: Record,
+        /// Also move any files that lie in a target, or beneath its mount, to safety.
+        rescue: bool,
+    },
+    /// Call the volume's driver.
+    Call(Call),
+    /// Bind a block target's device to its map, hold it with a loop device, and link it for the pod.
+    Map,
+    /// Undo `Map`, however far it got.
+    Unmap,
+    /// Give the files of a target to a group.
+    Own {
+        /// The group.
+        gid: u32,
+        /// When the walk may be skipped.
+        policy: OwnershipPolicy,
+    },
+    /// Unmount the top mount at this path, neither lazily nor by force.
+    Unmount(PathBuf),
+    /// Note that no call is pending any more.
+    Settle {
+        /// Set if an earlier call may yet land, so that its identity is to be kept.
+        late: Option<Record>,
+    },
+    /// Remove a site at which nothing is mounted.
+    Remove(Removal),
+}
+
+/// How much of a site may go.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Removal {
+    /// Its identity is unknown: empty directories, and no file.
+    EmptyDirectories,
+    /// Its driver is done with it: rescue what is left in it, then remove its record last.
+    Everything {
+        /// As in [`Step::Settle`].
+        late: Option<Record>,
+    },
+}
+
+/// A CSI call that changes something. Its path is the site's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Call {
+    /// NodeStageVolume.
+    Stage(Setup),
+    /// NodePublishVolume, from where the volume is staged.
+    Publish(Setup, Option<Stage>),
+    /// NodeExpandVolume, to the spec's `grow_to`.
+    Expand(Setup, Option<Stage>),
+    /// NodeUnpublishVolume.
+    Unpublish(VolumeId),
+    /// NodeUnstageVolume.
+    Unstage(VolumeId),
+}
+
+impl Call {
+    /// The volume that it is about.
+    pub fn volume(&self) -> &VolumeId {
+        match self {
+            Self::Stage(setup) | Self::Publish(setup, _) | Self::Expand(setup, _) => &setup.spec.id,
+            Self::Unpublish(volume) | Self::Unstage(volume) => volume,
+        }
+    }
+}
+
+/// What a call on a pod's behalf is made from, secrets aside.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Setup {
+    /// The pod.
+    pub pod: Arc<PodInfo>,
+    /// The volume.
+    pub spec: Arc<VolumeSpec>,
+    /// From the VolumeAttachment; empty without one.
+    pub publish_context: PublishContext,
+}
+
+/// How a step ended.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Outcome {
+    /// It succeeded, by the word of whoever did it.
+    Done,
+    /// What [`Step::Inspect`] saw: `None` if the site is not on disk and nothing is noted of it.
+    Inspected(Option<Found>),
+    /// The volume is attached.
+    Attached(PublishContext),
+    /// It failed.
+    Failed(Failure),
+}
+
+/// A failed step. The message is fit to show: it holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    /// What may have happened all the same.
+    pub effect: Effect,
+    /// What was tried, and what went wrong.
+    pub message: String,
+}
+
+/// What a failed step may have done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Effect {
+    /// Nothing: it never reached the driver.
+    None,
+    /// Any part of its work, but it is over.
+    Ended,
+    /// Any part of its work, and it may still be running: a time-out, or a lost connection.
+    Unknown,
+}

@@ -1,0 +1,1 @@
+//! CSI driver registration and calls.

@@ -1,0 +1,1 @@
+//! kubelet's directory layout, its records, and changes to them that lose no data.

@@ -1,0 +1,1 @@
+//! Desired state, from an API server or a folder of manifests.

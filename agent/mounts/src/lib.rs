@@ -1,0 +1,1 @@
+//! A live mount table, kept by eBPF events.

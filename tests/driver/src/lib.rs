@@ -1,0 +1,1 @@
+//! A real CSI driver for development, with faults to inject.

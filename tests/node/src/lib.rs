@@ -1,0 +1,1 @@
+//! Tests of the real binary, with real mounts and a real driver.

@@ -1,0 +1,1 @@
+//! What every test of real parts needs: namespaces, processes, tools and guests.

@@ -1,0 +1,1 @@
+//! A deterministic simulator and a model check of the reconciler.
