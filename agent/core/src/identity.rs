@@ -136,18 +136,12 @@ impl VolumeId {
     /// The identity that kubelet derives for the inline volume `name` of a pod.
     pub fn inline(driver: DriverName, pod: &PodUid, name: &DirName) -> Self {
         let handle = format!("csi-{}", sha256(&[pod.as_str(), name.as_str()]));
-        Self {
-            driver,
-            handle: VolumeHandle(handle.into()),
-        }
+        Self { driver, handle: VolumeHandle(handle.into()) }
     }
 
     /// The name of the VolumeAttachment that attaches this volume to `node`.
     pub fn attachment_name(&self, node: &str) -> String {
-        format!(
-            "csi-{}",
-            sha256(&[self.handle.as_str(), self.driver.as_str(), node])
-        )
+        format!("csi-{}", sha256(&[self.handle.as_str(), self.driver.as_str(), node]))
     }
 }
 
@@ -173,10 +167,5 @@ impl fmt::Display for ObjectRef {
 }
 
 fn sha256(parts: &[&str]) -> String {
-    hex::encode(
-        parts
-            .iter()
-            .fold(Sha256::new(), Digest::chain_update)
-            .finalize(),
-    )
+    hex::encode(parts.iter().fold(Sha256::new(), Digest::chain_update).finalize())
 }

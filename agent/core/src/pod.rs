@@ -126,11 +126,7 @@ impl VolumeSpec {
 
     /// Where it is published for `pod`.
     pub fn target(&self, pod: &PodUid) -> Target {
-        Target {
-            pod: pod.clone(),
-            dir: self.dir.clone(),
-            mode: self.mode,
-        }
+        Target { pod: pod.clone(), dir: self.dir.clone(), mode: self.mode }
     }
 }
 
