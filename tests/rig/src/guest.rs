@@ -1,0 +1,1 @@
+//! Runs tests on other kernels, in QEMU guests.

@@ -1,0 +1,61 @@
+//! Installs outside programs, from the system's packages or from conda-forge.
+
+use std::{path::PathBuf, process::Command};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell;
+
+/// Where outside programs and other downloads are kept. The tests look here too.
+pub(crate) fn dir() -> PathBuf {
+    shell::root().join("target/tools")
+}
+
+/// The environment that [`conda`] installs into.
+pub(crate) fn conda_prefix() -> PathBuf {
+    dir().join("conda")
+}
+
+/// Where an outside program is, if it is installed.
+pub(crate) fn find(program: &str) -> Option<PathBuf> {
+    let ours = conda_prefix().join("bin").join(program);
+    if ours.is_file() { Some(ours) } else { shell::which(program) }
+}
+
+/// Installs Debian or Ubuntu packages.
+pub(crate) fn apt(packages: &[&str]) -> Result<()> {
+    let names = packages.join(" ");
+    ensure!(
+        shell::which("apt-get").is_some(),
+        "there is no apt-get here: install your system's packages for {names}"
+    );
+    eprintln!("Installing with apt-get: {names}");
+    let apt_get = |args: &[&str]| {
+        let mut env = shell::sudo("env")?;
+        shell::run(env.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(args))
+    };
+    // One unreachable source fails the update, while the others may have all that is needed.
+    if let Err(error) = apt_get(&["update"]) {
+        eprintln!("warning: {error:#}");
+    }
+    apt_get(&[&["install", "--yes", "--no-install-recommends"], packages].concat())
+}
+
+/// Installs conda-forge packages, such as `etcd` or `rust-src=1.95.0`, into [`conda_prefix`].
+pub(crate) fn conda(packages: &[&str]) -> Result<()> {
+    let names = packages.join(" ");
+    let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(shell::which);
+    let installer = installer.with_context(|| {
+        format!("installing {names} from conda-forge takes micromamba, mamba or conda on PATH")
+    })?;
+    eprintln!("Installing from conda-forge: {names}");
+    let prefix = conda_prefix();
+    let verb = if prefix.join("conda-meta").is_dir() { "install" } else { "create" };
+    shell::run(
+        Command::new(installer)
+            .args([verb, "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"])
+            .arg("--prefix")
+            .arg(prefix)
+            .args(packages),
+    )
+}
