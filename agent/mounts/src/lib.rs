@@ -1,1 +1,36 @@
-//! A live mount table, kept by eBPF events.
+//! A live copy of a mount namespace's table, kept by eBPF events.
+//!
+//! A [`Watcher`] reads mountinfo once, and then follows the kernel. Wait until its descriptor is
+//! readable, and call [`Watcher::catch_up`]:
+//!
+//! ```
+//! use mountwarden_mounts::{Options, Watcher};
+//!
+//! let mut watcher = Watcher::open(Options::default())?;
+//! println!("{} mounts, followed through {}", watcher.table().len(), watcher.source());
+//! for update in watcher.catch_up()? {
+//!     println!("{:?}, by {:?}", update.change, update.cause);
+//! }
+//! # Ok::<(), mountwarden_mounts::Error>(())
+//! ```
+//!
+//! `docs/mount-table.md` says how the table is kept, and what no event shows.
+
+mod call;
+mod counters;
+mod doorbell;
+mod error;
+mod mount;
+pub mod mountinfo;
+mod options;
+mod procfs;
+mod table;
+mod watcher;
+
+pub use call::{Call, Cause, Syscall};
+pub use counters::{Counters, Resyncs};
+pub use error::{EbpfError, Error};
+pub use mount::{Mount, Propagation};
+pub use options::{ActiveSource, Options, Source};
+pub use table::{Change, Table, Update};
+pub use watcher::Watcher;

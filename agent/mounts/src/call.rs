@@ -1,0 +1,77 @@
+//! The system calls that eBPF saw, and who made them.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// A system call that can change a mount table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Syscall {
+    /// `mount`, which also binds, moves, remounts and sets propagation.
+    Mount,
+    /// `umount2`.
+    Umount,
+    /// `move_mount`, which attaches what `fsmount` or `open_tree` made, or moves a mount.
+    MoveMount,
+    /// `mount_setattr`.
+    MountSetattr,
+    /// `fsconfig`. Only its failures and its remounts are reported.
+    Fsconfig,
+    /// `pivot_root`.
+    PivotRoot,
+}
+
+impl Syscall {
+    /// The kernel's name for it.
+    #[must_use]
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mount => "mount",
+            Self::Umount => "umount",
+            Self::MoveMount => "move_mount",
+            Self::MountSetattr => "mount_setattr",
+            Self::Fsconfig => "fsconfig",
+            Self::PivotRoot => "pivot_root",
+        }
+    }
+}
+
+impl fmt::Display for Syscall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Who changed a mount, and how.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cause {
+    /// The process, not the thread, as the watcher's PID namespace numbers it. `None` for a
+    /// process outside that namespace.
+    pub pid: Option<u32>,
+    /// The process's name, which it chooses itself.
+    pub comm: OsString,
+    /// `None` if it was in no traced call, as when it removed a mount point or exited.
+    pub syscall: Option<Syscall>,
+}
+
+/// A mount call that returned, with or without success.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Call {
+    /// Who called what.
+    pub cause: Cause,
+    /// The target as the caller wrote it: it may be relative, and belongs to the caller's
+    /// namespace. Empty if the call took a descriptor instead.
+    pub path: PathBuf,
+    /// The call's flags, or `fsconfig`'s command.
+    pub flags: u64,
+    /// 0, or the positive error number.
+    pub errno: i32,
+    /// Whether the caller was in the watched namespace.
+    pub in_namespace: bool,
+    /// When it returned, on `CLOCK_MONOTONIC`.
+    pub time: Duration,
+}

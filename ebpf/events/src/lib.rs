@@ -1,0 +1,205 @@
+//! What the kernel programs and their loader share: settings going in, records coming out.
+//!
+//! Every struct is `repr(C)`, holds only integers and has no padding, so any bytes are a value.
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+/// The longest path that the kernel takes, with its terminator.
+pub const PATH_MAX: usize = 4096;
+
+/// Flags that no `umount2` accepts. A watcher passes them to show the programs its namespace.
+pub const GREETING: u32 = 0x6d77_0000;
+
+/// The traced system calls, as [`Actor::syscall`] numbers them.
+#[allow(missing_docs, reason = "each is named after its system call")]
+pub mod syscall {
+    /// The thread is in no traced call.
+    pub const NONE: u32 = 0;
+    pub const MOUNT: u32 = 1;
+    pub const UMOUNT: u32 = 2;
+    pub const MOVE_MOUNT: u32 = 3;
+    pub const MOUNT_SETATTR: u32 = 4;
+    pub const FSCONFIG: u32 = 5;
+    pub const PIVOT_ROOT: u32 = 6;
+}
+
+/// The kinds of record, which is each record's first field. Each is a bit, so that
+/// [`Flight::hooks`] can hold a set of them.
+pub mod kind {
+    /// A [`Call`](super::Call).
+    pub const CALL: u32 = 1 << 0;
+    /// The mount joins the namespace.
+    pub const ADDED: u32 = 1 << 1;
+    /// The mount leaves the namespace, with what is below it.
+    pub const REMOVED: u32 = 1 << 2;
+    /// The mount is attached elsewhere, with what is below it.
+    pub const ATTACHED: u32 = 1 << 3;
+    /// The mount's propagation changes.
+    pub const PROPAGATION: u32 = 1 << 4;
+    /// The mount's options are about to change. A [`Call`](super::Call) will say when they have.
+    pub const CHANGING: u32 = 1 << 5;
+    /// A filesystem, in any namespace, was reconfigured. The subject is its device number.
+    pub const FILESYSTEM: u32 = 1 << 6;
+    /// A peer group, in any namespace, dissolves. The subject is its number.
+    pub const GROUP: u32 = 1 << 7;
+}
+
+/// `mount`'s flag for a remount.
+pub const MS_REMOUNT: u64 = 0x20;
+/// `fsconfig`'s command for a remount.
+pub const FSCONFIG_CMD_RECONFIGURE: u64 = 7;
+
+/// What the programs are told when they are loaded.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The inode of the watched mount namespace.
+    pub mount_namespace: u32,
+    /// The inode of the PID namespace whose numbers are reported.
+    pub pid_namespace: u32,
+    /// Where this kernel keeps its fields.
+    pub layout: Layout,
+}
+
+/// Byte offsets in the running kernel's structs, named `struct_field`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each is named after the kernel's field")]
+pub struct Layout {
+    pub task_leader: u32,
+    pub task_comm: u32,
+    pub task_pid: u32,
+    pub task_nsproxy: u32,
+    pub nsproxy_mnt_ns: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub upid_size: u32,
+    pub upid_nr: u32,
+    pub upid_ns: u32,
+    pub pidns_inum: u32,
+    pub mntns_inum: u32,
+    pub mntns_event: u32,
+    pub mntns_nr_mounts: u32,
+    pub mount_mnt: u32,
+    pub mount_ns: u32,
+    pub mount_list: u32,
+    pub mount_id_unique: u32,
+    pub mount_group_id: u32,
+    pub path_mnt: u32,
+    pub fs_context_root: u32,
+    pub dentry_sb: u32,
+    pub sb_dev: u32,
+}
+
+/// What the programs know of the watched namespace.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Watched {
+    /// Its address in the kernel, or 0 before the [`GREETING`].
+    pub address: u64,
+    /// How many mounts it had when the kernel last finished changing any namespace.
+    pub mounts: u64,
+}
+
+/// The records that one CPU did not deliver.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Losses {
+    /// Records that the table depends on.
+    pub dropped: u64,
+    /// Failed calls in other namespaces, left out to keep room for the former.
+    pub skipped: u64,
+}
+
+/// Who did something.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Actor {
+    /// The thread, as the initial PID namespace numbers it. It only joins records.
+    pub thread: u32,
+    /// The process, as [`Settings::pid_namespace`] numbers it, or 0 if it is outside.
+    pub pid: u32,
+    /// One of [`syscall`].
+    pub syscall: u32,
+    /// 1 if the thread is in the watched mount namespace.
+    pub inside: u32,
+    /// The process's name, padded with zeros.
+    pub comm: [u8; 16],
+}
+
+/// A hook's report that something changes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Mark {
+    /// One of [`kind`].
+    pub kind: u32,
+    /// Always 0.
+    pub reserved: u32,
+    /// The mount's 64-bit id, unless the kind says otherwise.
+    pub subject: u64,
+    /// Who changes it.
+    pub actor: Actor,
+}
+
+/// A traced call, from its entry to its return.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Flight {
+    /// Who calls.
+    pub actor: Actor,
+    /// The address of the target path in the caller's memory, or 0.
+    pub path: u64,
+    /// The call's flags, or `fsconfig`'s command.
+    pub flags: u64,
+    /// The 64-bit id of the watched mount whose options the call sets, or 0.
+    pub subject: u64,
+    /// The watched namespace's change counter on entry.
+    pub generation: u64,
+    /// The [`kind`]s of the hooks that ran, whichever namespace they concerned.
+    pub hooks: u32,
+    /// 1 if one of them named a watched mount.
+    pub named: u32,
+}
+
+/// A traced call that returned. The bytes of its target path follow it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    /// [`kind::CALL`].
+    pub kind: u32,
+    /// 0, or the positive error number.
+    pub errno: u32,
+    /// 1 if the watched namespace changed while the call ran.
+    pub overlapped: u64,
+    /// When it returned, in nanoseconds of `CLOCK_MONOTONIC`.
+    pub time: u64,
+    /// What was gathered while it ran.
+    pub flight: Flight,
+}
+
+impl Flight {
+    /// Whether the call sets the options of a mount or filesystem that exists.
+    #[must_use]
+    pub const fn remounts(&self) -> bool {
+        match self.actor.syscall {
+            syscall::MOUNT => without_magic(self.flags) & MS_REMOUNT != 0,
+            syscall::FSCONFIG => self.flags == FSCONFIG_CMD_RECONFIGURE,
+            _ => false,
+        }
+    }
+}
+
+/// `mount`'s flags without the magic number that old programs put in their upper half.
+#[must_use]
+pub const fn without_magic(flags: u64) -> u64 {
+    if flags & 0xffff_0000 == 0xc0ed_0000 { flags & 0xffff } else { flags }
+}
+
+const _: () = {
+    assert!(size_of::<Actor>() == 4 * 4 + 16);
+    assert!(size_of::<Mark>() == 2 * 8 + size_of::<Actor>());
+    assert!(size_of::<Flight>() == 5 * 8 + size_of::<Actor>());
+    assert!(size_of::<Call>() == 3 * 8 + size_of::<Flight>());
+};
