@@ -1,0 +1,265 @@
+//! A registered driver, and the calls that can be made of it.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use mountwarden_core::{Call, Capabilities, DriverName, Effect, Failure, VolumeId};
+use mountwarden_proto::csi::{
+    self,
+    node_client::NodeClient,
+    node_service_capability::{self, rpc::Type},
+};
+use tokio::sync::Notify;
+
+use crate::{
+    Paths, Supplies, Usage,
+    request::{self, Unsendable},
+    rpc::{self, RpcError},
+    secrecy::{Memory, Scrubber},
+};
+
+/// What kubelet allows a driver for describing itself.
+pub(crate) const DESCRIBE_DEADLINE: Duration = Duration::from_secs(120);
+
+/// A driver's node service. It is cheap to clone, and any number of calls may run at once.
+#[derive(Clone)]
+pub struct Driver(Arc<Inner>);
+
+struct Inner {
+    name: DriverName,
+    endpoint: PathBuf,
+    capabilities: Capabilities,
+    node_info: NodeInfo,
+    memory: Arc<Memory>,
+    unreachable: Notify,
+}
+
+/// What a driver says of this node, for the CSINode object.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeInfo {
+    /// The driver's name for the node. Never empty.
+    pub node_id: String,
+    /// How many of its volumes the node can have, if that is limited.
+    pub max_volumes: Option<i64>,
+    /// The labels that say which volumes the node can reach.
+    pub topology: BTreeMap<String, String>,
+}
+
+/// A driver's word that a call succeeded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The size after an expansion, if the driver gives it.
+    pub capacity_bytes: Option<u64>,
+}
+
+enum CallError {
+    Unsendable(Unsendable),
+    Rpc(RpcError),
+}
+
+impl From<Unsendable> for CallError {
+    fn from(error: Unsendable) -> Self {
+        Self::Unsendable(error)
+    }
+}
+
+impl From<RpcError> for CallError {
+    fn from(error: RpcError) -> Self {
+        Self::Rpc(error)
+    }
+}
+
+impl Driver {
+    /// The name that it registered under.
+    pub fn name(&self) -> &DriverName {
+        &self.0.name
+    }
+
+    /// Its socket.
+    pub fn endpoint(&self) -> &Path {
+        &self.0.endpoint
+    }
+
+    /// What it could do when it came up. One that restarts is asked again, as a new `Driver`.
+    pub fn capabilities(&self) -> Capabilities {
+        self.0.capabilities
+    }
+
+    /// What it said of this node when it came up.
+    pub fn node_info(&self) -> &NodeInfo {
+        &self.0.node_info
+    }
+
+    /// Makes one call, once. Dropping the future does not stop the driver's work.
+    pub async fn call(
+        &self,
+        call: &Call,
+        paths: &Paths,
+        supplies: &Supplies,
+        deadline: Duration,
+    ) -> Result<Reply, Failure> {
+        let carried = match call {
+            Call::Stage(setup) | Call::Publish(setup, _) | Call::Expand(setup, _) => {
+                self.0.memory.note(setup, supplies)
+            }
+            Call::Unpublish(_) | Call::Unstage(_) => Scrubber::default(),
+        };
+        let sent = self.send(call, paths, supplies, deadline).await;
+        sent.map_err(|error| self.failure(method(call), error, call.volume(), carried))
+    }
+
+    /// Asks for the usage of the volume that is published at `path`.
+    pub async fn stats(
+        &self,
+        volume: &VolumeId,
+        path: &Path,
+        deadline: Duration,
+    ) -> Result<Usage, Failure> {
+        let ask = async {
+            self.check_owns(volume)?;
+            let (request, socket) = (request::stats(volume, path)?, self.endpoint());
+            Ok(rpc::call!(NodeClient.node_get_volume_stats(request), socket, deadline).await?)
+        };
+        let none = Scrubber::default();
+        match ask.await {
+            Ok(reply) => {
+                Ok(Usage::read(reply, |text| self.0.memory.recall(volume, none).clean(text)))
+            }
+            Err(error) => Err(self.failure("NodeGetVolumeStats", error, volume, none)),
+        }
+    }
+
+    async fn send(
+        &self,
+        call: &Call,
+        paths: &Paths,
+        supplies: &Supplies,
+        deadline: Duration,
+    ) -> Result<Reply, CallError> {
+        self.check_owns(call.volume())?;
+        let (socket, can) = (self.endpoint(), self.capabilities());
+        let mut reply = Reply::default();
+        match call {
+            Call::Stage(setup) => {
+                let request = request::stage(setup, can, paths, supplies)?;
+                rpc::call!(NodeClient.node_stage_volume(request), socket, deadline).await?;
+            }
+            Call::Publish(setup, _) => {
+                let request = request::publish(setup, can, paths, supplies)?;
+                rpc::call!(NodeClient.node_publish_volume(request), socket, deadline).await?;
+            }
+            Call::Expand(setup, _) => {
+                let request = request::expand(setup, can, paths, supplies)?;
+                let grown =
+                    rpc::call!(NodeClient.node_expand_volume(request), socket, deadline).await?;
+                reply.capacity_bytes = grown.capacity_bytes.try_into().ok().filter(|&n| n > 0);
+            }
+            Call::Unpublish(volume) => {
+                let request = request::unpublish(volume, paths)?;
+                rpc::call!(NodeClient.node_unpublish_volume(request), socket, deadline).await?;
+            }
+            Call::Unstage(volume) => {
+                let request = request::unstage(volume, paths)?;
+                rpc::call!(NodeClient.node_unstage_volume(request), socket, deadline).await?;
+            }
+        }
+        Ok(reply)
+    }
+
+    fn check_owns(&self, volume: &VolumeId) -> Result<(), Unsendable> {
+        if volume.driver == self.0.name { Ok(()) } else { Err(Unsendable::Foreign) }
+    }
+
+    fn failure(&self, method: &str, error: CallError, id: &VolumeId, carried: Scrubber) -> Failure {
+        let scrubber = self.0.memory.recall(id, carried);
+        match error {
+            CallError::Unsendable(why) => Failure {
+                effect: Effect::None,
+                message: format!("{method}: {}", scrubber.clean(&why.to_string())),
+            },
+            CallError::Rpc(error) => {
+                if matches!(error, RpcError::Unreachable(..)) {
+                    self.0.unreachable.notify_one();
+                }
+                error.failure(method, &scrubber)
+            }
+        }
+    }
+
+    /// Resolves when a call has been unable to connect.
+    pub(crate) async fn missed(&self) {
+        self.0.unreachable.notified().await;
+    }
+
+    /// Asks the driver at `endpoint` about itself. These calls change nothing.
+    pub(crate) async fn describe(
+        name: DriverName,
+        endpoint: &Path,
+        memory: Arc<Memory>,
+    ) -> Result<Self, Failure> {
+        Ok(Self(Arc::new(Inner {
+            node_info: node_info(endpoint).await?,
+            capabilities: capabilities(endpoint).await?,
+            endpoint: endpoint.into(),
+            unreachable: Notify::new(),
+            name,
+            memory,
+        })))
+    }
+}
+
+impl fmt::Debug for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Driver").field(&self.0.name).field(&self.0.endpoint).finish()
+    }
+}
+
+fn method(call: &Call) -> &'static str {
+    match call {
+        Call::Stage(_) => "NodeStageVolume",
+        Call::Publish(..) => "NodePublishVolume",
+        Call::Expand(..) => "NodeExpandVolume",
+        Call::Unpublish(_) => "NodeUnpublishVolume",
+        Call::Unstage(_) => "NodeUnstageVolume",
+    }
+}
+
+async fn node_info(socket: &Path) -> Result<NodeInfo, Failure> {
+    let request = csi::NodeGetInfoRequest {};
+    let info = rpc::call!(NodeClient.node_get_info(request), socket, DESCRIBE_DEADLINE)
+        .await
+        .map_err(|error| error.failure("NodeGetInfo", &Scrubber::default()))?;
+    if info.node_id.is_empty() {
+        let message = "NodeGetInfo: the node id is empty".into();
+        return Err(Failure { effect: Effect::Ended, message });
+    }
+    Ok(NodeInfo {
+        node_id: info.node_id,
+        max_volumes: Some(info.max_volumes_per_node).filter(|&limit| limit > 0),
+        topology: info.accessible_topology.unwrap_or_default().segments,
+    })
+}
+
+async fn capabilities(socket: &Path) -> Result<Capabilities, Failure> {
+    let request = csi::NodeGetCapabilitiesRequest {};
+    let reply = rpc::call!(NodeClient.node_get_capabilities(request), socket, DESCRIBE_DEADLINE)
+        .await
+        .map_err(|error| error.failure("NodeGetCapabilities", &Scrubber::default()))?;
+    let has = |wanted| {
+        let mut all = reply.capabilities.iter().filter_map(|capability| capability.r#type);
+        all.any(|node_service_capability::Type::Rpc(rpc)| rpc.r#type() == wanted)
+    };
+    Ok(Capabilities {
+        stage: has(Type::StageUnstageVolume),
+        stats: has(Type::GetVolumeStats),
+        expand: has(Type::ExpandVolume),
+        single_node_multi_writer: has(Type::SingleNodeMultiWriter),
+        mount_group: has(Type::VolumeMountGroup),
+    })
+}

@@ -1,0 +1,214 @@
+//! Builds each request with the fields that kubelet would give it.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use mountwarden_core::{
+    AccessMode, Capabilities, Lifecycle, Setup, VolumeId, VolumeMode, VolumeSpec,
+};
+use mountwarden_proto::csi::{
+    self,
+    volume_capability::{self, AccessType, BlockVolume, MountVolume, access_mode::Mode},
+};
+
+const KEY_PREFIX: &str = "csi.storage.k8s.io/";
+const TOKENS_KEY: &str = "csi.storage.k8s.io/serviceAccount.tokens";
+
+/// The paths that a call names. A call ignores one that it has no field for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Paths {
+    /// Where the volume is published. Publish, Expand and Unpublish need it.
+    pub target: Option<PathBuf>,
+    /// Where it is staged. Stage and Unstage need it; Publish and Expand pass it on if it is set.
+    pub staging: Option<PathBuf>,
+}
+
+/// The confidential parts of one call.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Supplies {
+    /// The data of the Secret that goes with this kind of call.
+    pub secrets: BTreeMap<String, String>,
+    /// The pod's service account tokens, as the JSON that a driver expects. Only Publish sends it.
+    pub tokens: Option<String>,
+}
+
+impl fmt::Debug for Supplies {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tokens = if self.tokens.is_some() { "tokens" } else { "no tokens" };
+        write!(f, "<{} secrets, {tokens}>", self.secrets.len())
+    }
+}
+
+/// Why a request can't be made.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unsendable {
+    #[error("no {0} was given")]
+    Missing(&'static str),
+    #[error("the path {0:?} is not UTF-8, and CSI can carry no other")]
+    NotUtf8(PathBuf),
+    #[error("the size of {0} bytes is more than CSI can carry")]
+    TooLarge(u64),
+    #[error("the volume belongs to another driver")]
+    Foreign,
+}
+
+pub(crate) fn text(path: &Path) -> Result<String, Unsendable> {
+    path.to_str().map(str::to_owned).ok_or_else(|| Unsendable::NotUtf8(path.into()))
+}
+
+impl Paths {
+    fn target(&self) -> Result<String, Unsendable> {
+        text(self.target.as_deref().ok_or(Unsendable::Missing("target path"))?)
+    }
+
+    fn staging(&self) -> Result<String, Unsendable> {
+        text(self.staging.as_deref().ok_or(Unsendable::Missing("staging path"))?)
+    }
+
+    fn staging_or_empty(&self) -> Result<String, Unsendable> {
+        self.staging.as_deref().map_or(Ok(String::new()), text)
+    }
+}
+
+pub(crate) fn stage(
+    Setup { spec, publish_context, .. }: &Setup,
+    driver: Capabilities,
+    paths: &Paths,
+    supplies: &Supplies,
+) -> Result<csi::NodeStageVolumeRequest, Unsendable> {
+    Ok(csi::NodeStageVolumeRequest {
+        volume_id: spec.id.handle.to_string(),
+        publish_context: publish_context.clone(),
+        staging_target_path: paths.staging()?,
+        volume_capability: Some(capability(spec, driver, mount_for_pod(spec, driver))),
+        secrets: supplies.secrets.clone(),
+        volume_context: spec.attributes.clone(),
+    })
+}
+
+pub(crate) fn publish(
+    setup: &Setup,
+    driver: Capabilities,
+    paths: &Paths,
+    supplies: &Supplies,
+) -> Result<csi::NodePublishVolumeRequest, Unsendable> {
+    let spec = &setup.spec;
+    let (mut context, mut secrets) = (spec.attributes.clone(), supplies.secrets.clone());
+    if spec.policy.pod_info {
+        // It comes last, so that no attribute can pose as another pod.
+        context.extend(pod_info(setup));
+    }
+    if let (Some(tokens), VolumeMode::Filesystem) = (&supplies.tokens, spec.mode) {
+        let carrier = if spec.policy.tokens_in_secrets { &mut secrets } else { &mut context };
+        carrier.insert(TOKENS_KEY.into(), tokens.clone());
+    }
+    Ok(csi::NodePublishVolumeRequest {
+        volume_id: spec.id.handle.to_string(),
+        publish_context: setup.publish_context.clone(),
+        staging_target_path: paths.staging_or_empty()?,
+        target_path: paths.target()?,
+        volume_capability: Some(capability(spec, driver, mount_for_pod(spec, driver))),
+        readonly: spec.read_only,
+        secrets,
+        volume_context: context,
+    })
+}
+
+pub(crate) fn expand(
+    Setup { spec, .. }: &Setup,
+    driver: Capabilities,
+    paths: &Paths,
+    supplies: &Supplies,
+) -> Result<csi::NodeExpandVolumeRequest, Unsendable> {
+    let size = spec.grow_to.ok_or(Unsendable::Missing("new size"))?;
+    let required_bytes = size.try_into().map_err(|_| Unsendable::TooLarge(size))?;
+    Ok(csi::NodeExpandVolumeRequest {
+        volume_id: spec.id.handle.to_string(),
+        volume_path: paths.target()?,
+        capacity_range: Some(csi::CapacityRange { required_bytes, limit_bytes: 0 }),
+        staging_target_path: paths.staging_or_empty()?,
+        volume_capability: Some(capability(spec, driver, mount(spec))),
+        secrets: supplies.secrets.clone(),
+    })
+}
+
+pub(crate) fn unpublish(
+    volume: &VolumeId,
+    paths: &Paths,
+) -> Result<csi::NodeUnpublishVolumeRequest, Unsendable> {
+    let volume_id = volume.handle.to_string();
+    Ok(csi::NodeUnpublishVolumeRequest { volume_id, target_path: paths.target()? })
+}
+
+pub(crate) fn unstage(
+    volume: &VolumeId,
+    paths: &Paths,
+) -> Result<csi::NodeUnstageVolumeRequest, Unsendable> {
+    let volume_id = volume.handle.to_string();
+    Ok(csi::NodeUnstageVolumeRequest { volume_id, staging_target_path: paths.staging()? })
+}
+
+pub(crate) fn stats(
+    volume: &VolumeId,
+    path: &Path,
+) -> Result<csi::NodeGetVolumeStatsRequest, Unsendable> {
+    Ok(csi::NodeGetVolumeStatsRequest {
+        volume_id: volume.handle.to_string(),
+        volume_path: text(path)?,
+        staging_target_path: String::new(),
+    })
+}
+
+fn pod_info(Setup { pod, spec, .. }: &Setup) -> [(String, String); 5] {
+    [
+        ("pod.name", pod.name.name.clone()),
+        ("pod.namespace", pod.name.namespace.clone()),
+        ("pod.uid", pod.uid.to_string()),
+        ("serviceAccount.name", pod.service_account.clone()),
+        ("ephemeral", (spec.lifecycle == Lifecycle::Ephemeral).to_string()),
+    ]
+    .map(|(key, value)| (format!("{KEY_PREFIX}{key}"), value))
+}
+
+/// The mount as the PersistentVolume describes it.
+fn mount(spec: &VolumeSpec) -> MountVolume {
+    MountVolume {
+        fs_type: spec.fs_type.clone(),
+        mount_flags: spec.mount_options.0.clone(),
+        volume_mount_group: String::new(),
+    }
+}
+
+/// The same, with the pod's label and group.
+fn mount_for_pod(spec: &VolumeSpec, driver: Capabilities) -> MountVolume {
+    let mut mount = mount(spec);
+    mount.mount_flags.extend(spec.selinux_label.iter().map(|label| format!("context={label:?}")));
+    if let Some(group) = spec.fs_group.filter(|_| driver.mount_group) {
+        mount.volume_mount_group = group.to_string();
+    }
+    mount
+}
+
+fn capability(
+    spec: &VolumeSpec,
+    driver: Capabilities,
+    mount: MountVolume,
+) -> csi::VolumeCapability {
+    let mode = match (spec.access, driver.single_node_multi_writer) {
+        (AccessMode::ReadWriteOnce | AccessMode::ReadWriteOncePod, false) => Mode::SingleNodeWriter,
+        (AccessMode::ReadWriteOnce, true) => Mode::SingleNodeMultiWriter,
+        (AccessMode::ReadWriteOncePod, true) => Mode::SingleNodeSingleWriter,
+        (AccessMode::ReadOnlyMany, _) => Mode::MultiNodeReaderOnly,
+        (AccessMode::ReadWriteMany, _) => Mode::MultiNodeMultiWriter,
+    };
+    csi::VolumeCapability {
+        access_mode: Some(volume_capability::AccessMode { mode: mode.into() }),
+        access_type: Some(match spec.mode {
+            VolumeMode::Filesystem => AccessType::Mount(mount),
+            VolumeMode::Block => AccessType::Block(BlockVolume {}),
+        }),
+    }
+}

@@ -1,0 +1,59 @@
+//! What a driver says of a volume's space and health.
+
+use mountwarden_proto::csi::{self, volume_usage::Unit};
+
+/// The answer to NodeGetVolumeStats. A driver may leave out any part.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Its space.
+    pub bytes: Option<Amounts>,
+    /// Its inodes.
+    pub inodes: Option<Amounts>,
+    /// Its health.
+    pub condition: Option<Condition>,
+}
+
+/// How much there is of one resource. A figure that the driver does not know is zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amounts {
+    /// What a pod can still use.
+    pub available: u64,
+    /// The capacity.
+    pub total: u64,
+    /// What is taken.
+    pub used: u64,
+}
+
+/// A volume's health in its driver's opinion.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    /// Whether something is wrong.
+    pub abnormal: bool,
+    /// The driver's words, fit to show.
+    pub message: String,
+}
+
+impl Usage {
+    pub(crate) fn read(
+        reply: csi::NodeGetVolumeStatsResponse,
+        clean: impl FnOnce(&str) -> String,
+    ) -> Self {
+        let count = |figure: i64| figure.try_into().unwrap_or(0);
+        let amounts = |unit| {
+            reply.usage.iter().rfind(|usage| usage.unit() == unit).map(|usage| Amounts {
+                available: count(usage.available),
+                total: count(usage.total),
+                used: count(usage.used),
+            })
+        };
+        Self {
+            bytes: amounts(Unit::Bytes),
+            inodes: amounts(Unit::Inodes),
+            condition: reply.volume_condition.map(|condition| Condition {
+                abnormal: condition.abnormal,
+                message: clean(&condition.message),
+            }),
+        }
+    }
+}
