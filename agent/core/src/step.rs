@@ -16,6 +16,25 @@ pub enum Action {
     Start(Site, Step),
     /// Keep this volume in the Node's `volumesInUse`, or out of it. It takes no answer.
     InUse(VolumeId, bool),
+    /// Tell people of this. It takes no answer.
+    Setback(Setback),
+}
+
+/// A step has failed, or work has met an obstacle that may need a person.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Setback {
+    /// Where.
+    pub site: Site,
+    /// The site's volume, where it is known.
+    pub volume: Option<VolumeId>,
+    /// Whether it holds up set-up, as against teardown.
+    pub wanted: bool,
+    /// The pods that it holds up.
+    pub pods: Vec<Arc<PodInfo>>,
+    /// What happened.
+    pub message: String,
+    /// False if the same has been told before, so that a log need not repeat it.
+    pub new: bool,
 }
 
 /// A unit of work at one site. Each is safe to repeat.
@@ -59,6 +78,28 @@ pub enum Step {
     },
     /// Remove a site at which nothing is mounted.
     Remove(Removal),
+}
+
+impl Step {
+    /// What to call it in a message.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Inspect => "reading the record",
+            Self::Census => "looking for the pod's processes",
+            Self::Attach(_) => "waiting for the attachment",
+            Self::Restore(_) | Self::Prepare { .. } | Self::Settle { .. } => "writing the record",
+            Self::Call(Call::Stage(_)) => "NodeStageVolume",
+            Self::Call(Call::Publish(..)) => "NodePublishVolume",
+            Self::Call(Call::Expand(..)) => "NodeExpandVolume",
+            Self::Call(Call::Unpublish(_)) => "NodeUnpublishVolume",
+            Self::Call(Call::Unstage(_)) => "NodeUnstageVolume",
+            Self::Map => "mapping the device",
+            Self::Unmap => "unmapping the device",
+            Self::Own { .. } => "setting ownership",
+            Self::Unmount(_) => "unmounting",
+            Self::Remove(_) => "removing the directory",
+        }
+    }
 }
 
 /// How much of a site may go.

@@ -1,0 +1,51 @@
+//! What is fixed for one run of the reconciler.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DriverName, Step};
+
+/// Which of the planned steps may run. The plans themselves are the same in every mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Mode {
+    /// Only those that change nothing.
+    Observe,
+    /// All of them.
+    Manage,
+}
+
+impl Mode {
+    pub(crate) fn permits(self, step: &Step) -> bool {
+        self == Self::Manage || matches!(step, Step::Inspect | Step::Census)
+    }
+}
+
+/// The reconciler's settings.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Config {
+    /// Which steps may run.
+    pub mode: Mode,
+    /// The node that the pod list is for. That list proves nothing of a pod whose record names
+    /// another node. `None` takes it to cover the whole root.
+    pub node: Option<String>,
+    /// How long a state that may be passing lasts before it is a finding.
+    pub grace: Duration,
+    /// Drivers that publish with no mount on the host, and are taken at their word.
+    pub no_mount_drivers: BTreeSet<DriverName>,
+    /// Seeds the jitter of retries. `None` turns it off.
+    pub jitter: Option<u64>,
+}
+
+impl Config {
+    /// The defaults for a mode.
+    pub fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            node: None,
+            grace: Duration::from_secs(300),
+            no_mount_drivers: BTreeSet::new(),
+            jitter: None,
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! All that is known of the node, and the questions that planning and reporting both ask of it.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Capabilities, Config, DriverName, Lifecycle, Mode, ObjectRef, Position, PublishContext, Record,
+    Site, Stage, VolumeId, VolumeMode, VolumeSpec,
+    store::{Desired, Entry, Mounted, Phase, Recorded, Standing, Want},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Node {
+    pub(crate) config: Config,
+    pub(crate) desired: Desired,
+    pub(crate) recorded: Recorded,
+    pub(crate) mounted: Mounted,
+    pub(crate) drivers: BTreeMap<DriverName, Driver>,
+    pub(crate) volumes: BTreeMap<VolumeId, Volume>,
+    /// From each known volume's hashed stage back to it.
+    pub(crate) homes: BTreeMap<Stage, VolumeId>,
+}
+
+/// A driver that has registered in this run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Driver {
+    pub(crate) can: Capabilities,
+    pub(crate) present: bool,
+}
+
+/// What this run has learnt of a volume that is wanted, recorded or listed as in use.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Volume {
+    /// Its hashed stage.
+    pub(crate) home: Stage,
+    /// The last claim that was seen to stand for it.
+    pub(crate) claim: Option<ObjectRef>,
+    pub(crate) attachment: Attachment,
+    /// Staging it is known to mount something. Not every driver's does.
+    pub(crate) stage_mounts: bool,
+    /// The size that it has been expanded to.
+    pub(crate) grown_to: u64,
+}
+
+/// A volume's part in the interlock with the attach/detach controller.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Attachment {
+    /// Nothing says that it needs attaching.
+    Unneeded,
+    /// It needs attaching, and the Node does not list it as in use.
+    Unlisted,
+    /// The Node is to list it. Holds the publish context once the attachment has been read.
+    Listed(Option<PublishContext>),
+}
+
+impl Node {
+    pub(crate) fn new(config: Config) -> Self {
+        Self {
+            config,
+            desired: Desired::default(),
+            recorded: Recorded::default(),
+            mounted: Mounted::default(),
+            drivers: BTreeMap::new(),
+            volumes: BTreeMap::new(),
+            homes: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn manages(&self) -> bool {
+        self.config.mode == Mode::Manage
+    }
+
+    pub(crate) fn mounts_nothing(&self, volume: &VolumeId) -> bool {
+        self.config.no_mount_drivers.contains(&volume.driver)
+    }
+
+    /// The volume that a site is recorded for, or else wanted for.
+    pub(crate) fn volume_at(&self, site: &Site) -> Option<&VolumeId> {
+        match (self.recorded.get(site), site) {
+            (Some(entry), _) => entry.volume(),
+            (None, Site::Target(target)) => self.desired.want(target).map(|want| &want.spec.id),
+            (None, Site::Stage(stage)) => self.desired.volume_for(stage),
+            (None, Site::Pod(_)) => None,
+        }
+    }
+
+    /// The wish that a site serves. A site recorded for another volume than is wanted serves none.
+    pub(crate) fn want_at<'a>(&'a self, site: &Site) -> Option<Want<'a>> {
+        let volume = self.volume_at(site)?;
+        match site {
+            Site::Target(target) => self.desired.want(target).filter(|w| w.spec.id == *volume),
+            Site::Stage(stage) => self
+                .desired
+                .wants_of(volume)
+                .find(|&want| self.stage_of(want.spec).as_ref() == Some(stage) && self.fits(want)),
+            Site::Pod(_) => None,
+        }
+    }
+
+    /// Where a volume is really staged, or else where it will be. An inline volume never is.
+    pub(crate) fn stage_of(&self, spec: &VolumeSpec) -> Option<Stage> {
+        if spec.lifecycle == Lifecycle::Ephemeral {
+            return None;
+        }
+        let recorded = self.recorded.of_volume(&spec.id).filter_map(|(site, _)| match site {
+            Site::Stage(stage) if stage.mode() == spec.mode => Some((site, stage)),
+            _ => None,
+        });
+        let best = recorded.min_by_key(|(site, _)| !self.mounted.holds_volume(site));
+        Some(match (best, spec.mode, self.volumes.get(&spec.id)) {
+            (Some((_, stage)), ..) => stage.clone(),
+            (None, VolumeMode::Filesystem, Some(volume)) => volume.home.clone(),
+            (None, ..) => Stage::of(spec),
+        })
+    }
+
+    /// Whether a wish can be served from its volume's stage, which has one SELinux label for all.
+    pub(crate) fn fits(&self, want: Want<'_>) -> bool {
+        let begun = self.recorded.get(&want.spec.target(&want.pod.info.uid).into()).is_some();
+        let staged = self.stage_of(want.spec).and_then(|stage| self.recorded.get(&stage.into()));
+        let label = staged.and_then(Entry::identity).map(|record| &record.selinux_label);
+        begun || label.is_none_or(|label| *label == want.spec.selinux_label)
+    }
+
+    pub(crate) fn is_staged(&self, stage: &Stage) -> bool {
+        let entry = self.recorded.get(&stage.clone().into());
+        entry.is_some_and(|entry| matches!(entry.phase, Phase::Up(_)))
+    }
+
+    /// The stage whose bare directory is bound at a target, in place of a volume.
+    pub(crate) fn bare_bind(&self, site: &Site) -> Option<&Stage> {
+        if !matches!(site, Site::Target(_)) || self.mounts_nothing(self.volume_at(site)?) {
+            return None;
+        }
+        self.mounted.at(site, Position::At).find_map(|mount| mount.bare_stage.as_ref())
+    }
+
+    /// Whether the kernel shows a volume at a target, as far as its driver makes it show at all.
+    pub(crate) fn shows(&self, site: &Site, spec: &VolumeSpec) -> bool {
+        match spec.mode {
+            // A driver may publish a device as a link or a node, but the map is always a mount.
+            VolumeMode::Block => self.mounted.has(site, Position::DeviceMap),
+            VolumeMode::Filesystem if self.mounts_nothing(&spec.id) => true,
+            VolumeMode::Filesystem => {
+                self.mounted.has(site, Position::At) && self.bare_bind(site).is_none()
+            }
+        }
+    }
+
+    /// Whether a pod could use this volume now.
+    pub(crate) fn is_ready(&self, site: &Site, spec: &VolumeSpec) -> bool {
+        let serving = self.recorded.get(site).is_some_and(|entry| {
+            entry.standing == Standing::Serving && entry.volume() == Some(&spec.id)
+        });
+        serving && self.shows(site, spec) && self.missing_stage(spec).is_none()
+    }
+
+    /// The stage that a volume should have and lacks. Where nothing tells, none is expected.
+    pub(crate) fn missing_stage(&self, spec: &VolumeSpec) -> Option<Stage> {
+        let stage = self.stage_of(spec)?;
+        let expected = match self.drivers.get(&spec.id.driver) {
+            Some(driver) if self.manages() || !driver.can.stage => driver.can.stage,
+            _ => self.recorded.get(&stage.clone().into()).is_some(),
+        };
+        (expected && !self.is_staged(&stage)).then_some(stage)
+    }
+}
+
+impl From<&VolumeSpec> for Record {
+    fn from(spec: &VolumeSpec) -> Self {
+        Self {
+            volume: spec.id.clone(),
+            lifecycle: spec.lifecycle,
+            selinux_label: spec.selinux_label.clone(),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Setting a wanted volume up and keeping it so: attach, stage, publish, then the finishing steps.
+
+use std::time::Duration;
+
+use super::{Clearance, Plan, Planner, Unwanted, Wait};
+use crate::{
+    AccessMode, Call, Capabilities, Lifecycle, Position, PublishContext, Record, Setup, Site,
+    Stage, Step, Time, VolumeMode,
+    node::Attachment,
+    store::{Entry, Phase, Progress, Want},
+};
+
+/// How often a driver that asks for it is told to publish again.
+const REPUBLISH_EVERY: Duration = Duration::from_secs(60);
+
+impl Planner<'_> {
+    pub(super) fn stage(&self, want: Want<'_>) -> Result<Plan, Wait> {
+        let driver = self.node.drivers.get(&want.spec.id.driver);
+        if driver.is_some_and(|driver| !driver.can.stage) {
+            return Ok(Plan::Rest(None));
+        }
+        match self.node.recorded.get(self.site).map(|entry| (entry, entry.phase)) {
+            Some((entry, Phase::Up(Progress::Settled(_)))) => {
+                Ok(restore(entry).unwrap_or(Plan::Rest(None)))
+            }
+            Some((entry, Phase::Up(_))) => Ok(settle(entry)),
+            _ => {
+                self.driver(&want.spec.id)?;
+                Ok(self.call(want, Call::Stage))
+            }
+        }
+    }
+
+    pub(super) fn publish(&self, want: Want<'_>) -> Result<Plan, Wait> {
+        let Some(entry) = self.node.recorded.get(self.site) else {
+            self.check_exclusive(want)?;
+            return self.call_publish(want);
+        };
+        if self.node.bare_bind(self.site).is_some() {
+            return self.tear_down(entry, Unwanted::bare_bind(want.pod)?);
+        }
+        match entry.phase {
+            Phase::Up(Progress::Settled(at)) => self.keep_up(want, entry, at),
+            Phase::Up(progress) => self.finish(want, entry, progress),
+            _ => self.call_publish(want),
+        }
+    }
+
+    fn check_exclusive(&self, want: Want<'_>) -> Result<(), Wait> {
+        if want.spec.access != AccessMode::ReadWriteOncePod {
+            return Ok(());
+        }
+        let mut holders = self.node.recorded.of_volume(&want.spec.id).filter_map(|(s, _)| s.pod());
+        match holders.find(|&holder| *holder != want.pod.info.uid) {
+            Some(holder) => Err(Wait::Exclusive(holder.clone())),
+            None => Ok(()),
+        }
+    }
+
+    fn call_publish(&self, want: Want<'_>) -> Result<Plan, Wait> {
+        let can = self.driver(&want.spec.id)?;
+        if let Some(stage) = self.node.missing_stage(want.spec) {
+            return Err(Wait::Stage(stage));
+        }
+        if can.stage && !self.node.fits(want) {
+            return Err(Wait::Label);
+        }
+        Ok(self.call(want, |setup| Call::Publish(setup, self.staging(want, can))))
+    }
+
+    /// The staging path that a call carries. kubelet passes one for any block volume.
+    fn staging(&self, want: Want<'_>, can: Capabilities) -> Option<Stage> {
+        self.node.stage_of(want.spec).filter(|_| can.stage || want.spec.mode == VolumeMode::Block)
+    }
+
+    /// The next step toward a call that sets up: the attachment, the record, then the call itself.
+    fn call(&self, want: Want<'_>, call: impl FnOnce(Setup) -> Call) -> Plan {
+        let id = &want.spec.id;
+        let publish_context = match self.node.volumes.get(id).map(|volume| &volume.attachment) {
+            _ if !want.spec.policy.attach_required => PublishContext::new(),
+            Some(Attachment::Listed(Some(context))) => context.clone(),
+            _ => return Plan::Do(Step::Attach(id.clone()), Clearance::None),
+        };
+        if self.clearance == Clearance::ToSetUp {
+            return Plan::Do(Step::Call(call(setup(want, publish_context))), Clearance::None);
+        }
+        let would_cover = matches!(self.site, Site::Target(_))
+            && !self.node.mounted.has(self.site, Position::At)
+            && !self.node.mounts_nothing(id);
+        let record = Record::from(&**want.spec);
+        Plan::Do(Step::Prepare { record, rescue: would_cover }, Clearance::ToSetUp)
+    }
+
+    /// The first of the finishing steps, from `progress` on, that this volume needs.
+    fn finish(&self, want: Want<'_>, entry: &Entry, progress: Progress) -> Result<Plan, Wait> {
+        let spec = want.spec;
+        let next = |progress| self.finish(want, entry, progress);
+        match progress {
+            Progress::Mapping if spec.mode == VolumeMode::Block => {
+                Ok(Plan::Do(Step::Map, Clearance::None))
+            }
+            Progress::Mapping => next(Progress::Growing),
+            Progress::Growing => self.expand(want).map_or_else(|| next(Progress::Owning(None)), Ok),
+            Progress::Owning(policy) => match spec.fs_group.zip(spec.ownership) {
+                Some((gid, asked)) if !self.driver(&spec.id)?.mount_group => Ok(Plan::Do(
+                    Step::Own { gid, policy: policy.unwrap_or(asked) },
+                    Clearance::None,
+                )),
+                _ => next(Progress::Settling),
+            },
+            Progress::Settling | Progress::Settled(_) => Ok(settle(entry)),
+        }
+    }
+
+    fn keep_up(&self, want: Want<'_>, entry: &Entry, settled: Time) -> Result<Plan, Wait> {
+        let due = want.spec.policy.republish.then_some(settled + REPUBLISH_EVERY);
+        if due.is_some_and(|due| due <= self.now) {
+            return self.call_publish(want);
+        }
+        Ok(restore(entry).or_else(|| self.expand(want)).unwrap_or(Plan::Rest(due)))
+    }
+
+    fn expand(&self, want: Want<'_>) -> Option<Plan> {
+        let spec = want.spec;
+        let can = self.driver(&spec.id).ok()?;
+        let due = spec.grow_to? > self.node.volumes.get(&spec.id)?.grown_to
+            && can.expand
+            && !spec.read_only
+            && spec.lifecycle == Lifecycle::Persistent
+            && self.node.missing_stage(spec).is_none();
+        let call = || Call::Expand(setup(want, PublishContext::new()), self.staging(want, can));
+        due.then(|| Plan::Do(Step::Call(call()), Clearance::None))
+    }
+}
+
+fn setup(want: Want<'_>, publish_context: PublishContext) -> Setup {
+    Setup { pod: want.pod.info.clone(), spec: want.spec.clone(), publish_context }
+}
+
+fn settle(entry: &Entry) -> Plan {
+    Plan::Do(Step::Settle { late: entry.late() }, Clearance::None)
+}
+
+fn restore(entry: &Entry) -> Option<Plan> {
+    entry.fault.as_ref()?;
+    Some(Plan::Do(Step::Restore(entry.identity()?.clone()), Clearance::None))
+}

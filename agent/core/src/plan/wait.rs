@@ -1,0 +1,37 @@
+//! The reasons for which a site can't move on. Each ends with an input, never with time alone.
+
+use crate::{DriverName, ObjectRef, PodUid, Stage};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub(crate) enum Wait {
+    #[error("driver {0} is not registered")]
+    Driver(DriverName),
+    #[error("the volume is not staged yet")]
+    Stage(Stage),
+    #[error("the volume is staged with another pod's SELinux label")]
+    Label,
+    #[error("the volume is ReadWriteOncePod, and pod {0} has it")]
+    Exclusive(PodUid),
+    #[error("it is a bind of the bare staging directory, and a container is running")]
+    WrongDevice,
+    #[error("the list of pods is not complete: {0}")]
+    PodList(String),
+    #[error("its pod has a volume that is not resolved, which may be this one")]
+    Unresolved,
+    #[error("claim {0} can't be read, and may stand for this volume")]
+    Claim(ObjectRef),
+    #[error("its pod still needs it")]
+    Needed,
+    #[error("its record is for node {0:?}, whose pods are not being watched")]
+    OtherNode(String),
+    #[error("it is still published")]
+    Published,
+    #[error("it is mounted, and nothing tells which volume it is")]
+    Anonymous,
+    #[error("something else is mounted on top of it or inside it")]
+    Obstructed,
+    #[error("another step for the same volume is under way")]
+    Busy,
+    #[error("the agent only observes")]
+    Observing,
+}

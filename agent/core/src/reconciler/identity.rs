@@ -1,0 +1,152 @@
+//! Draws conclusions from the stores before any plan is made: which volume a site without a record
+//! belongs to, and whether an inherited site can be taken as set up.
+
+use std::collections::BTreeSet;
+
+use super::Reconciler;
+use crate::{
+    Lifecycle, OwnershipPolicy, Record, Site, Stage, Time, VolumeId, VolumeMode,
+    node::Node,
+    store::{Entry, Phase, Progress, Standing},
+};
+
+impl Reconciler {
+    /// Marks a site as changed if its identity is unknown.
+    pub(super) fn suspect(&mut self, site: Site) {
+        if self.node.recorded.anonymous().contains(&site) {
+            self.changed.sites.insert(site);
+        }
+    }
+
+    pub(super) fn learn(&mut self, now: Time) {
+        // One identity can lead to the next: a claim to its target, and that to its stage.
+        while let found @ [_, ..] = self.new_identities().as_slice() {
+            for (site, record) in found {
+                self.node.recorded.identify(site, record.clone());
+                self.touch(site);
+                self.hasten(site);
+            }
+        }
+        let changed = self.changed.volumes.clone();
+        changed.iter().for_each(|volume| self.spread(volume));
+        let sites = self.changed.sites.clone();
+        sites.iter().for_each(|site| self.expect_stage_mount(site));
+        sites.iter().for_each(|site| self.adopt(now, site));
+    }
+
+    fn new_identities(&self) -> Vec<(Site, Record)> {
+        let suspects = self.changed.sites.intersection(self.node.recorded.anonymous());
+        suspects.filter_map(|site| Some((site.clone(), identify(&self.node, site)?))).collect()
+    }
+
+    /// Marks every site of a volume as changed.
+    fn spread(&mut self, volume: &VolumeId) {
+        let (node, sites) = (&self.node, &mut self.changed.sites);
+        sites.extend(node.recorded.of_volume(volume).map(|(site, _)| site.clone()));
+        for want in node.desired.wants_of(volume) {
+            sites.insert(want.spec.target(&want.pod.info.uid).into());
+            sites.extend(node.stage_of(want.spec).map(Site::from));
+            if want.spec.mode == VolumeMode::Block {
+                sites.insert(Stage::of(want.spec).into());
+            }
+        }
+    }
+
+    /// Learns that a volume's stage is meant to hold a mount: it has one, or its bare directory
+    /// was published.
+    fn expect_stage_mount(&mut self, site: &Site) {
+        let bare = self.node.bare_bind(site).cloned().map(Site::from);
+        let shown = matches!(site, Site::Stage(_)) && self.node.mounted.holds_volume(site);
+        if !shown && bare.is_none() {
+            return;
+        }
+        let id = self.node.volume_at(site).cloned();
+        if let Some(volume) = id.and_then(|id| self.node.volumes.get_mut(&id)) {
+            volume.stage_mounts = true;
+        }
+        if let Some(stage) = bare.filter(|stage| !self.node.mounted.holds_volume(stage)) {
+            self.lose(&stage);
+        }
+    }
+
+    /// Takes a wanted site that someone else set up as it is, if the kernel shows it so.
+    fn adopt(&mut self, now: Time, site: &Site) {
+        let node = &self.node;
+        let open = |entry: &Entry| match entry.phase {
+            Phase::Inherited => true,
+            // An observer makes no call that could resolve a doubt.
+            phase => !node.manages() && !matches!(phase, Phase::Up(_)),
+        };
+        if !node.recorded.get(site).is_some_and(open) {
+            return;
+        }
+        let Some(want) = node.want_at(site) else { return };
+        let spec = want.spec;
+        let mounted = node.mounted.holds_volume(site) && node.bare_bind(site).is_none();
+        let progress = match site {
+            Site::Stage(_) if mounted => Progress::Settled(now),
+            Site::Stage(_) if node.manages() => return,
+            Site::Stage(_) if node.volumes.get(&spec.id).is_some_and(|v| v.stage_mounts) => return,
+            Site::Stage(_) => Progress::Settled(now),
+            _ if !node.manages() && node.shows(site, spec) => Progress::Settled(now),
+            _ if !node.manages() || !mounted => return,
+            _ if spec.mode == VolumeMode::Block => Progress::Mapping,
+            // The walk changes the top directory last, so that one tells whether it ended.
+            _ if spec.ownership.is_some() && !want.pod.running => {
+                Progress::Owning(Some(OwnershipPolicy::OnRootMismatch))
+            }
+            _ => Progress::Settled(now),
+        };
+        if let Some(entry) = self.node.recorded.get_mut(site) {
+            entry.phase = Phase::Up(progress);
+            if matches!(progress, Progress::Settled(_)) {
+                entry.standing = Standing::Serving;
+            }
+        }
+    }
+}
+
+/// The identity of a site that has no record, if the other sources give exactly one answer.
+fn identify(node: &Node, site: &Site) -> Option<Record> {
+    match site {
+        Site::Target(target) => {
+            match node.desired.known(&target.pod).and_then(|p| p.spec_at(target)) {
+                Some(spec) => Some(Record::from(&**spec)),
+                None => by_content(node, site),
+            }
+        }
+        Site::Stage(stage @ Stage::Hashed(..)) => node.homes.get(stage).map(|id| Record {
+            volume: id.clone(),
+            lifecycle: Lifecycle::Persistent,
+            selinux_label: node.desired.wants_of(id).find_map(|w| w.spec.selinux_label.clone()),
+        }),
+        Site::Stage(stage @ (Stage::Legacy(name) | Stage::Block(name))) => {
+            let specs = node.desired.all_known().flat_map(|pod| pod.specs());
+            let named = specs.filter(|spec| {
+                (&spec.dir, spec.mode, spec.lifecycle)
+                    == (name, stage.mode(), Lifecycle::Persistent)
+            });
+            only(named.map(|spec| Record::from(&**spec))).or_else(|| by_content(node, site))
+        }
+        Site::Pod(_) => None,
+    }
+}
+
+/// A target and a stage that show one directory are one volume. So are two such targets of one
+/// name; with two names they may be two volumes on one network share.
+fn by_content(node: &Node, site: &Site) -> Option<Record> {
+    let related = |other: &&Site| match (site, other) {
+        (Site::Target(this), Site::Target(other)) => this.dir == other.dir,
+        (Site::Stage(_), Site::Stage(_)) => false,
+        _ => true,
+    };
+    let others = node.mounted.sharing(site).filter(related);
+    let records = others.filter_map(|other| node.recorded.get(other)?.identity());
+    only(records.filter(|record| record.lifecycle == Lifecycle::Persistent).cloned())
+}
+
+fn only(records: impl Iterator<Item = Record>) -> Option<Record> {
+    let mut records: Vec<_> = records.collect();
+    let volumes: BTreeSet<_> = records.iter().map(|record| &record.volume).collect();
+    if volumes.len() == 1 { records.pop() } else { None }
+}

@@ -1,0 +1,102 @@
+//! The one owner of state. Inputs mark sites as changed; polling plans those sites and no others.
+
+mod identity;
+mod interlock;
+mod news;
+mod outcome;
+mod task;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
+
+pub(crate) use task::Task;
+
+use crate::{Action, Config, DriverName, Input, Site, Time, VolumeId, node::Node};
+
+/// Compares what is desired, recorded and mounted, and asks for the steps that close the difference.
+///
+/// At boot, give it the mount table and all that reconstruction found before the first [`poll`].
+/// From then on, poll after any inputs and at each [`next_deadline`].
+///
+/// [`poll`]: Self::poll
+/// [`next_deadline`]: Self::next_deadline
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reconciler {
+    pub(crate) node: Node,
+    pub(crate) tasks: BTreeMap<Site, Task>,
+    /// Volumes with a step in flight.
+    busy: BTreeSet<VolumeId>,
+    timers: BTreeSet<(Time, Site)>,
+    changed: Changed,
+    /// Sites that wait for a claim to be read.
+    held: BTreeSet<Site>,
+    /// Volumes with nothing left here, that can't be withdrawn from the Node yet.
+    lingering: BTreeSet<VolumeId>,
+    /// Drivers whose absence has been told.
+    missed: BTreeSet<DriverName>,
+    actions: Vec<Action>,
+}
+
+/// What needs a new look at the next poll.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Changed {
+    /// Sites whose step has just ended. They go first, while their clearance is fresh.
+    finished: BTreeSet<Site>,
+    sites: BTreeSet<Site>,
+    volumes: BTreeSet<VolumeId>,
+}
+
+impl Reconciler {
+    /// A reconciler that knows nothing yet.
+    pub fn new(config: Config) -> Self {
+        Self {
+            node: Node::new(config),
+            tasks: BTreeMap::new(),
+            busy: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            changed: Changed::default(),
+            held: BTreeSet::new(),
+            lingering: BTreeSet::new(),
+            missed: BTreeSet::new(),
+            actions: Vec::new(),
+        }
+    }
+
+    /// Takes in one piece of news. It decides nothing.
+    pub fn handle(&mut self, now: Time, input: Input) {
+        match input {
+            Input::Desired(update) => self.desire(update),
+            Input::Found(site, found) => self.record(&site, found.into()),
+            Input::Mounted(mount) => self.mounted(mount),
+            Input::Unmounted(id) => self.unmounted(id),
+            Input::DriverUp(name, can) => self.driver_up(&name, can),
+            Input::DriverDown(name) => self.driver_down(&name),
+            Input::Finished(site, outcome) => self.finished(now, &site, outcome),
+        }
+    }
+
+    /// Decides on all that has changed or come due. Start the actions in the order given.
+    pub fn poll(&mut self, now: Time) -> Vec<Action> {
+        while let Some((_, site)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            self.changed.sites.insert(site.clone());
+            self.timers.pop_first();
+        }
+        self.changed.volumes.append(&mut self.lingering);
+        self.learn(now);
+        for volume in mem::take(&mut self.changed.volumes) {
+            self.interlock(&volume);
+        }
+        let Changed { finished, sites, .. } = mem::take(&mut self.changed);
+        for site in finished.iter().chain(sites.difference(&finished)) {
+            self.advance(now, site);
+        }
+        mem::take(&mut self.actions)
+    }
+
+    /// When to poll again if no input comes. `None` means never.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+}

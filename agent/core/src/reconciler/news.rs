@@ -1,0 +1,188 @@
+//! Applies news from the populator, the kernel and the drivers, and marks what it bears on.
+
+use std::{collections::BTreeSet, mem};
+
+use super::Reconciler;
+use crate::{
+    Capabilities, DriverName, Mount, PodUid, Position, Site, Stage, Step, Update, VolumeId,
+    node::{Attachment, Driver, Volume},
+    store::{Desired, Entry, Listing, Phase, Standing},
+};
+
+impl Reconciler {
+    pub(super) fn desire(&mut self, update: Update) {
+        match update {
+            Update::Pod(pod) => self.change_pod(&pod.info.uid.clone(), |desired| desired.put(pod)),
+            Update::PodGone(uid) => self.change_pod(&uid, |desired| desired.depart(&uid)),
+            Update::Complete => self.change_listing(Listing::Complete),
+            Update::Incomplete(why) => self.change_listing(Listing::Incomplete(why)),
+            Update::Node { in_use, attached } => self.read_node(&in_use, &attached),
+            Update::Supplies => self.hasten_where(|reconciler, site| {
+                let failed = reconciler.tasks.get(site).and_then(|task| task.retry.as_ref());
+                failed.is_some() && reconciler.node.want_at(site).is_some()
+            }),
+        }
+    }
+
+    fn change_listing(&mut self, listing: Listing) {
+        if self.node.desired.listing != listing {
+            self.node.desired.ever_complete |= listing == Listing::Complete;
+            self.node.desired.listing = listing;
+            self.changed.sites.extend(self.tasks.keys().cloned());
+        }
+    }
+
+    fn change_pod(&mut self, uid: &PodUid, change: impl FnOnce(&mut Desired)) {
+        let before = self.node.desired.pod(uid).cloned();
+        change(&mut self.node.desired);
+        let after = self.node.desired.pod(uid).cloned();
+        if before == after {
+            return;
+        }
+        let mut sites: BTreeSet<Site> = self.node.recorded.of_pod(uid).cloned().collect();
+        for pod in before.iter().chain(&after) {
+            for (volume, spec) in pod.volumes.iter().filter_map(|v| Some((v, v.spec()?))) {
+                self.volume_mut(&spec.id).claim = pod.claim_of(volume);
+                sites.insert(spec.target(uid).into());
+                sites.extend(self.node.stage_of(spec).map(Site::from));
+                self.suspect(Stage::Legacy(spec.dir.clone()).into());
+            }
+        }
+        for site in &sites {
+            self.hasten(site);
+            if let Some(task) = self.tasks.get_mut(site) {
+                task.revoke_clearance();
+            }
+        }
+        self.changed.sites.append(&mut mem::take(&mut self.held));
+        self.forget_pod_if_gone(uid);
+    }
+
+    pub(super) fn forget_pod_if_gone(&mut self, uid: &PodUid) {
+        if self.node.recorded.of_pod(uid).next().is_none() {
+            self.node.desired.forget(uid);
+        }
+    }
+
+    fn read_node(&mut self, in_use: &BTreeSet<VolumeId>, attached: &BTreeSet<VolumeId>) {
+        for id in attached.union(in_use) {
+            let attachment = &mut self.volume_mut(id).attachment;
+            match attachment {
+                Attachment::Listed(_) => {}
+                _ if in_use.contains(id) => *attachment = Attachment::Listed(None),
+                _ => *attachment = Attachment::Unlisted,
+            }
+        }
+    }
+
+    /// What is known of a volume, which is marked as changed.
+    pub(super) fn volume_mut(&mut self, id: &VolumeId) -> &mut Volume {
+        self.changed.volumes.insert(id.clone());
+        self.node.volumes.entry(id.clone()).or_insert_with(|| {
+            let home = Stage::hashed(id);
+            self.node.homes.insert(home.clone(), id.clone());
+            self.changed.sites.insert(home.clone().into());
+            Volume {
+                home,
+                claim: None,
+                attachment: Attachment::Unneeded,
+                stage_mounts: false,
+                grown_to: 0,
+            }
+        })
+    }
+
+    /// Files what is known of a site, in place of whatever was.
+    pub(super) fn record(&mut self, site: &Site, entry: Entry) {
+        self.touch(site);
+        self.node.recorded.insert(site, entry);
+        self.touch(site);
+    }
+
+    /// Marks a site as changed, and with it its volume and the sites that show the same files.
+    pub(super) fn touch(&mut self, site: &Site) {
+        self.changed.sites.insert(site.clone());
+        self.changed.sites.extend(self.node.mounted.sharing(site).cloned());
+        if let Some(id) = self.node.volume_at(site).cloned() {
+            self.volume_mut(&id);
+        }
+    }
+
+    pub(super) fn mounted(&mut self, mount: Mount) {
+        let site = mount.site.clone();
+        let old = self.node.mounted.get(mount.id);
+        if old.is_some_and(|old| (&old.path, &old.content) != (&mount.path, &mount.content)) {
+            self.unmounted(mount.id);
+        }
+        self.node.mounted.insert(mount);
+        self.touch(&site);
+        self.hasten(&site);
+    }
+
+    pub(super) fn unmounted(&mut self, id: u64) {
+        let Some(site) = self.node.mounted.get(id).map(|mount| mount.site.clone()) else { return };
+        self.touch(&site);
+        self.hasten(&site);
+        let had_volume = self.node.mounted.holds_volume(&site);
+        let Some(mount) = self.node.mounted.remove(id) else { return };
+        self.changed.sites.extend(self.node.mounted.showing(&mount.content).cloned());
+        let lost = match mount.position {
+            Position::DeviceMap => !self.node.mounted.has(&site, Position::DeviceMap),
+            _ => had_volume && !self.node.mounted.holds_volume(&site),
+        };
+        if lost {
+            self.lose(&site);
+        }
+    }
+
+    /// A site that was set up is so no longer, whatever may be mounted there next.
+    pub(super) fn lose(&mut self, site: &Site) {
+        let mapping = self.tasks.get(site).and_then(|task| task.step()) == Some(&Step::Map);
+        let intact = mapping && self.node.mounted.has(site, Position::At);
+        let Some(entry) = self.node.recorded.get_mut(site).filter(|_| !intact) else { return };
+        if entry.standing == Standing::Serving {
+            entry.standing = Standing::Missing;
+        }
+        if matches!(entry.phase, Phase::Up(_) | Phase::Inherited) {
+            entry.phase = Phase::Uncertain;
+        }
+    }
+
+    pub(super) fn driver_up(&mut self, name: &DriverName, can: Capabilities) {
+        self.node.drivers.insert(name.clone(), Driver { can, present: true });
+        self.missed.remove(name);
+        self.hasten_where(|reconciler, site| reconciler.is_served_by(site, name));
+        self.touch_driver(name);
+    }
+
+    pub(super) fn driver_down(&mut self, name: &DriverName) {
+        if let Some(driver) = self.node.drivers.get_mut(name) {
+            driver.present = false;
+            self.touch_driver(name);
+        }
+    }
+
+    fn is_served_by(&self, site: &Site, driver: &DriverName) -> bool {
+        self.node.volume_at(site).is_some_and(|volume| volume.driver == *driver)
+    }
+
+    fn touch_driver(&mut self, name: &DriverName) {
+        let volumes = self.node.volumes.keys().filter(|volume| volume.driver == *name);
+        self.changed.volumes.extend(volumes.cloned());
+    }
+
+    /// Cuts a site's backoff short, since there is news of it.
+    pub(super) fn hasten(&mut self, site: &Site) {
+        self.changed.sites.insert(site.clone());
+        if let Some(retry) = self.tasks.get_mut(site).and_then(|task| task.retry.as_mut()) {
+            retry.at = None;
+        }
+    }
+
+    fn hasten_where(&mut self, concerned: impl Fn(&Self, &Site) -> bool) {
+        let sites: Vec<_> = self.tasks.keys().filter(|s| concerned(self, s)).cloned().collect();
+        for site in &sites {
+            self.hasten(site);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Applies the end of a step. An OK counts only where the kernel bears it out.
+
+use super::{Reconciler, task::Running};
+use crate::{
+    Call, Effect, Failure, Found, Outcome, Position, RecordFault, Site, Step, Time, VolumeMode,
+    node::Attachment,
+    store::{Entry, Phase, Progress, Standing},
+};
+
+impl Reconciler {
+    pub(super) fn finished(&mut self, now: Time, site: &Site, outcome: Outcome) {
+        let Some(running) = self.tasks.get_mut(site).and_then(|task| task.running.take()) else {
+            return;
+        };
+        if let Some(volume) = &running.volume {
+            self.busy.remove(volume);
+            self.volume_mut(volume);
+        }
+        self.changed.finished.insert(site.clone());
+        self.touch(site);
+        let result = match outcome {
+            Outcome::Failed(failure) => Err(failure),
+            outcome => self.confirm(site, &running.step).map(|()| outcome),
+        };
+        match result {
+            Ok(outcome) => {
+                if let Some(task) = self.tasks.get_mut(site) {
+                    task.clearance = running.grants;
+                }
+                self.succeeded(now, site, &running.step, outcome);
+            }
+            Err(failure) => self.failed(now, site, running, failure),
+        }
+    }
+
+    /// Holds a step's claim of success against the mount table.
+    fn confirm(&mut self, site: &Site, step: &Step) -> Result<(), Failure> {
+        let (node, mounted) = (&self.node, &self.node.mounted);
+        let nothing = "it answered OK, but nothing is mounted there. Check that the driver uses \
+                       this root directory, and has it with Bidirectional mount propagation";
+        let still = "it answered OK, but the kernel still shows a mount there";
+        let message = match step {
+            Step::Call(Call::Stage(setup)) => {
+                let expected = node.volumes.get(&setup.spec.id).is_some_and(|v| v.stage_mounts);
+                (expected && !mounted.holds_volume(site)).then_some(nothing)
+            }
+            Step::Call(Call::Publish(..)) if node.bare_bind(site).is_some() => {
+                Some("it answered OK, but bound the bare staging directory and not the volume")
+            }
+            // A device is confirmed when it is mapped.
+            Step::Call(Call::Publish(setup, _)) => (setup.spec.mode == VolumeMode::Filesystem
+                && !node.shows(site, &setup.spec))
+            .then_some(nothing),
+            Step::Call(Call::Unpublish(_) | Call::Unstage(_)) => {
+                mounted.occupies(site).then_some(still)
+            }
+            Step::Map => (!mounted.has(site, Position::DeviceMap))
+                .then_some("the kernel does not show the device bound"),
+            Step::Unmap => mounted
+                .has(site, Position::DeviceMap)
+                .then_some("the kernel still shows the device bound"),
+            _ => None,
+        };
+        let Some(message) = message else { return Ok(()) };
+        if let Some(entry) = self.node.recorded.get_mut(site).filter(|_| message == nothing) {
+            entry.standing = Standing::Missing;
+        }
+        Err(Failure { effect: Effect::Ended, message: format!("{}: {message}", step.name()) })
+    }
+
+    fn succeeded(&mut self, now: Time, site: &Site, step: &Step, outcome: Outcome) {
+        match (step, outcome) {
+            (_, Outcome::Inspected(found)) => self.inspected(site, found),
+            (Step::Attach(id), Outcome::Attached(context)) => {
+                if let Attachment::Listed(slot) = &mut self.volume_mut(id).attachment {
+                    *slot = Some(context);
+                }
+            }
+            (Step::Remove(_), _) => self.erase(site),
+            (Step::Call(Call::Expand(setup, _)), _) => {
+                self.volume_mut(&setup.spec.id).grown_to = setup.spec.grow_to.unwrap_or_default();
+                self.progress(now, site, step);
+            }
+            _ => self.progress(now, site, step),
+        }
+    }
+
+    /// Moves a site past a step. One that has lost its mount meanwhile stays uncertain.
+    fn progress(&mut self, now: Time, site: &Site, step: &Step) {
+        let Some(entry) = self.node.recorded.get_mut(site) else { return };
+        entry.phase = match (step, entry.phase) {
+            (Step::Restore(_) | Step::Prepare { .. }, phase) => {
+                (entry.fault, entry.node) = (None, None);
+                phase
+            }
+            (Step::Call(Call::Stage(_)), _) => Phase::Up(Progress::Settling),
+            (Step::Call(Call::Publish(..)), _) if entry.standing == Standing::Serving => {
+                Phase::Up(Progress::Settling)
+            }
+            (Step::Call(Call::Publish(..)), _) => Phase::Up(Progress::Mapping),
+            (Step::Call(Call::Unpublish(_) | Call::Unstage(_)), _) => Phase::Down,
+            (Step::Map, Phase::Up(_)) => Phase::Up(Progress::Growing),
+            (Step::Call(Call::Expand(..)), Phase::Up(Progress::Mapping | Progress::Growing)) => {
+                Phase::Up(Progress::Owning(None))
+            }
+            (Step::Own { .. }, Phase::Up(_)) => Phase::Up(Progress::Settling),
+            (Step::Settle { .. }, Phase::Up(_)) => {
+                (entry.standing, entry.doubt) = (Standing::Serving, false);
+                Phase::Up(Progress::Settled(now))
+            }
+            (_, phase) => phase,
+        };
+    }
+
+    fn inspected(&mut self, site: &Site, found: Option<Found>) {
+        let unrecorded = || Found { record: Err(RecordFault::Missing), node: None, note: None };
+        let Some(found) = found.or_else(|| self.node.mounted.occupies(site).then(unrecorded))
+        else {
+            return self.erase(site);
+        };
+        let mut entry = Entry::from(found);
+        if let Some(old) = self.node.recorded.get(site) {
+            if old.standing == Standing::Missing {
+                entry.standing = Standing::Missing;
+            }
+            if old.phase == Phase::Uncertain {
+                entry.phase = Phase::Uncertain;
+            }
+        }
+        self.record(site, entry);
+    }
+
+    fn erase(&mut self, site: &Site) {
+        self.node.recorded.remove(site);
+        self.touch(site);
+        if let Some(pod) = site.pod() {
+            self.forget_pod_if_gone(pod);
+        }
+    }
+
+    fn failed(&mut self, now: Time, site: &Site, running: Running, failure: Failure) {
+        let Running { step, volume, first, .. } = running;
+        match (&step, self.node.recorded.get_mut(site)) {
+            // A volume of the old size is better than none. It is tried again once the pod has it.
+            (Step::Call(Call::Expand(..)), _) => self.progress(now, site, &step),
+            (Step::Call(_), Some(entry)) => match failure.effect {
+                Effect::None if first => entry.phase = Phase::Unasked,
+                Effect::None | Effect::Ended => {}
+                Effect::Unknown => entry.doubt = true,
+            },
+            (Step::Map, Some(entry)) => entry.phase = Phase::Uncertain,
+            _ => {}
+        }
+        // The volume may have been attached anew, as another device.
+        if let (Step::Call(Call::Stage(_) | Call::Publish(..)), Some(id)) = (&step, volume)
+            && let Attachment::Listed(context) = &mut self.volume_mut(&id).attachment
+        {
+            *context = None;
+        }
+        let Some(task) = self.tasks.get_mut(site) else { return };
+        task.back_off(now, &step, site, self.node.config.jitter);
+        let last =
+            task.retry.get_or_insert_default().failure.replace((step, failure.message.clone()));
+        let new = last.is_none_or(|(_, message)| message != failure.message);
+        self.setback(site, failure.message, new);
+    }
+}

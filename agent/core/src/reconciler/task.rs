@@ -1,0 +1,183 @@
+//! Turns a site's plan into a step in flight, subject to the mode, the backoff, and the rule of one
+//! step at a time for a volume.
+
+use std::{collections::BTreeMap, mem};
+
+use super::Reconciler;
+use crate::{
+    Action, Call, FindingKind, Setback, Site, Step, Time, VolumeId,
+    finding::symptoms,
+    plan::{Clearance, Plan, Wait, plan},
+    store::{Entry, Phase, Standing},
+    time::backoff,
+};
+
+/// The work under way at one site. A site at rest has a task only while it is recorded.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Task {
+    pub(super) running: Option<Running>,
+    pub(super) clearance: Clearance,
+    pub(crate) retry: Option<Retry>,
+    pub(crate) waiting: Option<Wait>,
+    wake: Option<Time>,
+    /// What is amiss here, and since when.
+    pub(crate) symptoms: BTreeMap<FindingKind, Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Running {
+    pub(super) step: Step,
+    pub(super) volume: Option<VolumeId>,
+    pub(super) grants: Clearance,
+    /// No call for the site had reached the driver before this step.
+    pub(super) first: bool,
+}
+
+/// The attempts that have come to nothing since the site was last at rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Retry {
+    pub(crate) attempts: u32,
+    /// No step starts before this.
+    pub(super) at: Option<Time>,
+    /// The last step that failed, and why.
+    pub(crate) failure: Option<(Step, String)>,
+}
+
+impl Task {
+    pub(crate) fn step(&self) -> Option<&Step> {
+        self.running.as_ref().map(|running| &running.step)
+    }
+
+    /// Whatever was or is being established no longer counts.
+    pub(super) fn revoke_clearance(&mut self) {
+        self.clearance = Clearance::None;
+        if let Some(running) = &mut self.running {
+            running.grants = Clearance::None;
+        }
+    }
+
+    pub(super) fn back_off(&mut self, now: Time, step: &Step, site: &Site, seed: Option<u64>) {
+        let retry = self.retry.get_or_insert_default();
+        retry.attempts = retry.attempts.saturating_add(1);
+        retry.at = Some(now + backoff(step, retry.attempts, site, seed));
+    }
+}
+
+impl Reconciler {
+    pub(super) fn advance(&mut self, now: Time, site: &Site) {
+        let mut task = self.tasks.remove(site).unwrap_or_default();
+        if let Some(due) = task.wake.take() {
+            self.timers.remove(&(due, site.clone()));
+        }
+        if task.running.is_none() {
+            self.decide(now, site, &mut task);
+        }
+        let since = |kind| (kind, task.symptoms.get(&kind).copied().unwrap_or(now));
+        task.symptoms = symptoms(&self.node, site).into_iter().map(since).collect();
+        if let Some(due) = task.wake {
+            self.timers.insert((due, site.clone()));
+        }
+        if task != Task::default() || self.node.recorded.get(site).is_some() {
+            self.tasks.insert(site.clone(), task);
+        }
+    }
+
+    fn decide(&mut self, now: Time, site: &Site, task: &mut Task) {
+        let clearance = mem::take(&mut task.clearance);
+        let waited = task.waiting.take();
+        // Others write the disk beside an observer, and a person may mend a record that is lost.
+        let rereads = !self.node.manages() || self.node.recorded.anonymous().contains(site);
+        let next = match plan(&self.node, site, clearance, now) {
+            Ok(Plan::Rest(until)) => {
+                (task.retry, task.wake) = (None, until);
+                return;
+            }
+            _ if rereads && clearance == Clearance::None => {
+                Ok((Step::Inspect, Clearance::Inspected))
+            }
+            Ok(Plan::Do(step, grants)) if self.node.config.mode.permits(&step) => {
+                Ok((step, grants))
+            }
+            Ok(Plan::Do(..)) => Err(Wait::Observing),
+            Err(wait) => Err(wait),
+        };
+        let resting_until = task.retry.as_ref().and_then(|retry| retry.at).filter(|&at| at > now);
+        match next {
+            Ok(_) if resting_until.is_some() => (task.wake, task.waiting) = (resting_until, waited),
+            // A wait for a driver is found after the census, which need not be taken again.
+            Ok((Step::Census, _)) if self.still_lacks_driver(waited.as_ref()) && !rereads => {
+                task.waiting = waited;
+            }
+            Ok(_) if self.node.volume_at(site).is_some_and(|id| self.busy.contains(id)) => {
+                task.waiting = Some(Wait::Busy);
+            }
+            Ok((step, grants)) => self.start(site, task, step, grants),
+            Err(wait) => {
+                if rereads {
+                    task.back_off(now, &Step::Inspect, site, self.node.config.jitter);
+                    task.wake = task.retry.as_ref().and_then(|retry| retry.at);
+                }
+                self.wait(site, &wait, waited.as_ref() != Some(&wait));
+                task.waiting = Some(wait);
+            }
+        }
+    }
+
+    fn still_lacks_driver(&self, waited: Option<&Wait>) -> bool {
+        let Some(Wait::Driver(name)) = waited else { return false };
+        !self.node.drivers.get(name).is_some_and(|driver| driver.present)
+    }
+
+    fn wait(&mut self, site: &Site, wait: &Wait, new: bool) {
+        let first = match wait {
+            Wait::Claim(_) => {
+                self.held.insert(site.clone());
+                return;
+            }
+            _ if !new || !self.node.manages() => return,
+            Wait::Driver(name) => self.missed.insert(name.clone()),
+            Wait::Exclusive(_) | Wait::Label | Wait::WrongDevice => true,
+            Wait::Obstructed | Wait::OtherNode(_) => true,
+            _ => return,
+        };
+        self.setback(site, wait.to_string(), first);
+    }
+
+    pub(super) fn setback(&mut self, site: &Site, message: String, new: bool) {
+        let node = &self.node;
+        let pods = match (site.pod(), node.volume_at(site)) {
+            (Some(uid), _) => Vec::from_iter(node.desired.pod(uid).map(|pod| pod.info.clone())),
+            (None, Some(id)) => node.desired.wants_of(id).map(|w| w.pod.info.clone()).collect(),
+            (None, None) => Vec::new(),
+        };
+        self.actions.push(Action::Setback(Setback {
+            site: site.clone(),
+            volume: node.volume_at(site).cloned(),
+            wanted: node.want_at(site).is_some(),
+            pods,
+            message,
+            new,
+        }));
+    }
+
+    fn start(&mut self, site: &Site, task: &mut Task, step: Step, grants: Clearance) {
+        let volume = self.node.volume_at(site).cloned();
+        self.busy.extend(volume.clone());
+        if let (Step::Prepare { record, .. }, None) = (&step, self.node.recorded.get(site)) {
+            self.node.recorded.insert(site, Entry::new(record.clone()));
+        }
+        let entry = self.node.recorded.get_mut(site);
+        let first = entry.as_ref().is_some_and(|entry| entry.phase == Phase::Unasked);
+        match (entry, &step) {
+            (Some(entry), Step::Call(Call::Stage(_) | Call::Publish(..))) => {
+                entry.phase = Phase::Uncertain;
+            }
+            (Some(entry), Step::Unmap | Step::Call(Call::Unpublish(_) | Call::Unstage(_))) => {
+                (entry.phase, entry.standing) = (Phase::Uncertain, Standing::Unfinished);
+            }
+            _ => {}
+        }
+        self.actions.push(Action::Start(site.clone(), step.clone()));
+        task.running = Some(Running { step, volume, grants, first });
+    }
+}

@@ -1,0 +1,202 @@
+//! Answers to "how do things stand?", computed from the stores when asked and never cached.
+
+use std::sync::Arc;
+
+use crate::{
+    ObjectRef, Pod, PodInfo, PodVolume, Position, Reconciler, Resolution, Site, Target, VolumeId,
+    VolumeMode, VolumeSpec,
+    plan::Wait,
+    store::{Listing, Standing},
+};
+
+/// How a pod stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodReport {
+    /// The pod.
+    pub info: Arc<PodInfo>,
+    /// It needs its volumes, and every one that is managed is wholly set up.
+    pub ready: bool,
+    /// Its volumes, in the order of its spec.
+    pub volumes: Vec<VolumeReport>,
+}
+
+/// How one of a pod's volumes stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VolumeReport {
+    /// Its name in the pod's spec.
+    pub name: String,
+    /// Its state.
+    pub state: VolumeState,
+    /// Its place and identity, once resolved.
+    pub place: Option<(Target, VolumeId)>,
+    /// Why the pod can't use it, or why it has not gone. `None` when nothing is owed.
+    pub reason: Option<String>,
+}
+
+/// The state of one of a pod's volumes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum VolumeState {
+    /// It is not a CSI volume.
+    Unmanaged,
+    /// Its claim gives no volume yet.
+    Unresolved,
+    /// It is wanted, and not mounted.
+    Pending,
+    /// The kernel shows it mounted.
+    Mounted,
+    /// Its driver, which mounts nothing, has published it.
+    Published,
+    /// It is not wanted or mounted, and its record is still there.
+    Releasing,
+    /// Nothing is left of it under the pod.
+    Released,
+}
+
+impl Reconciler {
+    /// Whether the first pod list has been complete.
+    pub fn is_ready(&self) -> bool {
+        self.node.desired.ever_complete
+    }
+
+    /// Why nothing is being torn down, if that is so.
+    pub fn pod_list_problem(&self) -> Option<&str> {
+        match &self.node.desired.listing {
+            Listing::Incomplete(why) => Some(why),
+            Listing::Awaited | Listing::Complete => None,
+        }
+    }
+
+    /// Every pod in the source, and each that has left it and still has volumes.
+    pub fn pods(&self) -> impl Iterator<Item = PodReport> {
+        self.node.desired.all_known().map(|pod| self.report(pod))
+    }
+
+    /// Every volume that is wanted or recorded, and whether it is staged.
+    pub fn volumes(&self) -> impl Iterator<Item = (&VolumeId, bool)> {
+        let node = &self.node;
+        let ids = node.volumes.keys().filter(|id| {
+            node.desired.wants_of(id).next().is_some() || node.recorded.of_volume(id).count() > 0
+        });
+        ids.map(|id| {
+            let staged = node.recorded.of_volume(id).any(|(site, _)| match site {
+                Site::Stage(stage) => node.is_staged(stage) || node.mounted.holds_volume(site),
+                _ => false,
+            });
+            (id, staged)
+        })
+    }
+
+    /// Every target at which a pod has a filesystem or device ready, with its volume.
+    pub fn publications(&self) -> impl Iterator<Item = (&Pod, &PodVolume, &Arc<VolumeSpec>)> {
+        let volumes = self.node.desired.all_known().flat_map(|pod| {
+            pod.volumes.iter().filter_map(move |volume| Some((pod, volume, volume.spec()?)))
+        });
+        volumes.filter(|(pod, _, spec)| {
+            let site = spec.target(&pod.info.uid).into();
+            self.node.want_at(&site).is_some() && self.node.is_ready(&site, spec)
+        })
+    }
+
+    /// `Ok` if the pod of this name is ready, and else why not.
+    pub fn pod_ready(&self, name: &ObjectRef) -> Result<(), String> {
+        // A new pod may bear the name of one that is still on its way out.
+        let pod = self.node.desired.named(name).max_by_key(|pod| self.needs_volumes(pod));
+        let pod = pod.ok_or("the agent has not seen this pod")?;
+        if !self.needs_volumes(pod) {
+            return Err("the pod has ended or been deleted".into());
+        }
+        first_reason(self.report(pod))
+    }
+
+    /// `Ok` if no pod of this name has or wants a volume here, and else why not.
+    pub fn pod_released(&self, name: &ObjectRef) -> Result<(), String> {
+        let (desired, recorded) = (&self.node.desired, &self.node.recorded);
+        if !self.is_ready() && recorded.pods().any(|uid| desired.known(uid).is_none()) {
+            return Err("the list of pods has not been read yet".into());
+        }
+        for pod in desired.named(name) {
+            let needed = self.needs_volumes(pod);
+            let managed = |v: &PodVolume| !matches!(v.resolution, Resolution::Unmanaged(_));
+            if needed && pod.volumes.iter().any(managed) {
+                return Err("the pod still needs its volumes".into());
+            }
+            let left =
+                |site: &&Site| matches!(site, Site::Target(_)) || !needed && self.node.manages();
+            if let Some(site) = recorded.of_pod(&pod.info.uid).find(left) {
+                let obstacle = self.obstacle(site).unwrap_or_else(|| "it is still there".into());
+                return Err(format!("{site}: {obstacle}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn needs_volumes(&self, pod: &Pod) -> bool {
+        pod.needs_volumes() && self.node.desired.pod(&pod.info.uid).is_some()
+    }
+
+    fn report(&self, pod: &Pod) -> PodReport {
+        let needed = self.needs_volumes(pod);
+        let volumes: Vec<_> = pod.volumes.iter().map(|v| self.volume(pod, v, needed)).collect();
+        let ready = needed && volumes.iter().all(|volume| volume.reason.is_none());
+        PodReport { info: pod.info.clone(), ready, volumes }
+    }
+
+    fn volume(&self, pod: &Pod, volume: &PodVolume, needed: bool) -> VolumeReport {
+        let place = volume.spec().map(|spec| (spec.target(&pod.info.uid), spec.id.clone()));
+        let (state, reason) = match &volume.resolution {
+            Resolution::Unmanaged(_) => (VolumeState::Unmanaged, None),
+            Resolution::Blocked(why) | Resolution::Unknown(why) => {
+                (VolumeState::Unresolved, Some(why.clone()))
+            }
+            Resolution::Csi(spec) => self.state(&spec.target(&pod.info.uid).into(), spec, needed),
+        };
+        VolumeReport { name: volume.name.clone(), state, place, reason }
+    }
+
+    fn state(&self, site: &Site, spec: &VolumeSpec, needed: bool) -> (VolumeState, Option<String>) {
+        let node = &self.node;
+        let ours = node.volume_at(site).is_none_or(|id| *id == spec.id);
+        let entry = node.recorded.get(site).filter(|_| ours);
+        let by_word = spec.mode == VolumeMode::Filesystem
+            && node.mounts_nothing(&spec.id)
+            && !node.mounted.has(site, Position::At);
+        let state = match entry {
+            Some(entry) if by_word && entry.standing == Standing::Serving => VolumeState::Published,
+            _ if ours && !by_word && node.shows(site, spec) => VolumeState::Mounted,
+            _ if needed => VolumeState::Pending,
+            Some(_) => VolumeState::Releasing,
+            None => return (VolumeState::Released, None),
+        };
+        if needed && node.is_ready(site, spec) {
+            return (state, None);
+        }
+        let stage = node.missing_stage(spec).filter(|_| needed);
+        let reason = match self.obstacle(site).or_else(|| self.obstacle(&stage?.into())) {
+            _ if !ours => "another volume has its directory".into(),
+            Some(obstacle) => obstacle,
+            None => "it is not set up".into(),
+        };
+        (state, Some(reason))
+    }
+
+    /// What a site is waiting for or failing at, in words.
+    pub(crate) fn obstacle(&self, site: &Site) -> Option<String> {
+        let task = self.tasks.get(site)?;
+        let failure = task.retry.as_ref().and_then(|retry| retry.failure.as_ref());
+        match (&task.waiting, failure, task.step()) {
+            (Some(wait @ Wait::Stage(stage)), ..) => {
+                self.obstacle(&stage.clone().into()).or_else(|| Some(wait.to_string()))
+            }
+            (None | Some(Wait::Busy | Wait::Observing), Some((_, why)), _) => Some(why.clone()),
+            (Some(Wait::Observing), ..) => None,
+            (Some(wait), ..) => Some(wait.to_string()),
+            (None, None, step) => step.map(|step| format!("{} is under way", step.name())),
+        }
+    }
+}
+
+fn first_reason(report: PodReport) -> Result<(), String> {
+    let unready = report.volumes.into_iter().find_map(|v| Some((v.name, v.reason?)));
+    unready.map_or(Ok(()), |(name, reason)| Err(format!("volume {name:?}: {reason}")))
+}

@@ -1,0 +1,182 @@
+//! What pods ask for. Only the populator writes here: reconstruction never invents a wish.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::index::Index;
+use crate::{
+    Life, Lifecycle, ObjectRef, Pod, PodUid, PodVolume, Resolution, Stage, Target, VolumeId,
+    VolumeSpec,
+};
+
+/// Whether every pod of the node is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Listing {
+    /// The populator has not said yet.
+    #[default]
+    Awaited,
+    Complete,
+    Incomplete(String),
+}
+
+/// A pod's wish for one volume.
+#[derive(Clone, Copy)]
+pub(crate) struct Want<'a> {
+    pub(crate) pod: &'a Pod,
+    pub(crate) spec: &'a Arc<VolumeSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Desired {
+    pub(crate) listing: Listing,
+    pub(crate) ever_complete: bool,
+    pods: BTreeMap<PodUid, Pod>,
+    /// Pods that have left the source, kept for their names until their directories have gone.
+    departed: BTreeMap<PodUid, Pod>,
+    by_name: Index<ObjectRef, PodUid>,
+    by_volume: Index<VolumeId, Target>,
+    by_stage: Index<Stage, Target>,
+    /// Claims that a pod needs and that could not be read.
+    unread: Index<ObjectRef, PodUid>,
+}
+
+impl Desired {
+    /// Takes a pod in. Where a volume no longer resolves, its last resolution stands.
+    pub(crate) fn put(&mut self, mut pod: Pod) {
+        let uid = pod.info.uid.clone();
+        if let Some(old) = self.take(&uid) {
+            for volume in pod.volumes.iter_mut().filter(|volume| !volume.is_resolved()) {
+                let same = |old: &&PodVolume| {
+                    old.name == volume.name && old.claim == volume.claim && old.spec().is_some()
+                };
+                if let Some(old) = old.volumes.iter().find(same) {
+                    volume.resolution = old.resolution.clone();
+                }
+            }
+        }
+        self.forget(&uid);
+        self.by_name.set(pod.info.name.clone(), uid.clone(), true);
+        self.index(&pod, true);
+        self.pods.insert(uid, pod);
+    }
+
+    pub(crate) fn depart(&mut self, uid: &PodUid) {
+        if let Some(pod) = self.take(uid) {
+            self.by_name.set(pod.info.name.clone(), uid.clone(), true);
+            self.departed.insert(uid.clone(), pod);
+        }
+    }
+
+    /// Drops what is kept of a departed pod.
+    pub(crate) fn forget(&mut self, uid: &PodUid) {
+        if let Some(pod) = self.departed.remove(uid) {
+            self.by_name.set(pod.info.name.clone(), uid.clone(), false);
+        }
+    }
+
+    fn take(&mut self, uid: &PodUid) -> Option<Pod> {
+        let pod = self.pods.remove(uid)?;
+        self.by_name.set(pod.info.name.clone(), uid.clone(), false);
+        self.index(&pod, false);
+        Some(pod)
+    }
+
+    fn index(&mut self, pod: &Pod, present: bool) {
+        if !pod.needs_volumes() {
+            return;
+        }
+        let uid = &pod.info.uid;
+        for volume in &pod.volumes {
+            match (&volume.resolution, pod.claim_of(volume)) {
+                (Resolution::Csi(spec), _) => {
+                    self.by_volume.set(spec.id.clone(), spec.target(uid), present);
+                    if spec.lifecycle == Lifecycle::Persistent {
+                        self.by_stage.set(Stage::of(spec), spec.target(uid), present);
+                    }
+                }
+                (Resolution::Unknown(_), Some(claim)) => {
+                    self.unread.set(claim, uid.clone(), present);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// A pod that is in the source.
+    pub(crate) fn pod(&self, uid: &PodUid) -> Option<&Pod> {
+        self.pods.get(uid)
+    }
+
+    /// A pod that is in the source, or has departed.
+    pub(crate) fn known(&self, uid: &PodUid) -> Option<&Pod> {
+        self.pods.get(uid).or_else(|| self.departed.get(uid))
+    }
+
+    pub(crate) fn all_known(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values().chain(self.departed.values())
+    }
+
+    pub(crate) fn named(&self, name: &ObjectRef) -> impl Iterator<Item = &Pod> {
+        self.by_name.get(name).filter_map(|uid| self.known(uid))
+    }
+
+    pub(crate) fn want(&self, target: &Target) -> Option<Want<'_>> {
+        let pod = self.pods.get(&target.pod).filter(|pod| pod.needs_volumes())?;
+        Some(Want { pod, spec: pod.spec_at(target)? })
+    }
+
+    pub(crate) fn wants_of<'a>(&'a self, volume: &'a VolumeId) -> impl Iterator<Item = Want<'a>> {
+        let wants = self.by_volume.get(volume).filter_map(|target| self.want(target));
+        wants.filter(move |want| want.spec.id == *volume)
+    }
+
+    /// A wanted volume that would be staged here, if it is staged nowhere yet.
+    pub(crate) fn volume_for(&self, stage: &Stage) -> Option<&VolumeId> {
+        self.by_stage.get(stage).find_map(|target| self.want(target)).map(|want| &want.spec.id)
+    }
+
+    /// An unread claim that may stand for a volume, given the claim last seen to, if any.
+    pub(crate) fn unread_claim<'a>(&'a self, last: Option<&'a ObjectRef>) -> Option<&'a ObjectRef> {
+        match last {
+            Some(claim) => self.unread.contains(claim).then_some(claim),
+            None => self.unread.keys().next(),
+        }
+    }
+}
+
+impl Pod {
+    /// Whether its volumes are to be kept mounted.
+    pub(crate) fn needs_volumes(&self) -> bool {
+        match self.life {
+            Life::Active | Life::Static => true,
+            Life::Terminating | Life::Finished => self.running,
+        }
+    }
+
+    pub(crate) fn specs(&self) -> impl Iterator<Item = &Arc<VolumeSpec>> {
+        self.volumes.iter().filter_map(PodVolume::spec)
+    }
+
+    /// One publication serves a claim that is named twice, so it is writable if either name is.
+    pub(crate) fn spec_at(&self, target: &Target) -> Option<&Arc<VolumeSpec>> {
+        let here = |spec: &&Arc<VolumeSpec>| spec.dir == target.dir && spec.mode == target.mode;
+        self.specs().filter(here).min_by_key(|spec| spec.read_only)
+    }
+
+    pub(crate) fn claim_of(&self, volume: &PodVolume) -> Option<ObjectRef> {
+        let namespace = self.info.name.namespace.clone();
+        volume.claim.clone().map(|name| ObjectRef { namespace, name })
+    }
+}
+
+impl PodVolume {
+    pub(crate) fn spec(&self) -> Option<&Arc<VolumeSpec>> {
+        match &self.resolution {
+            Resolution::Csi(spec) => Some(spec),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_resolved(&self) -> bool {
+        matches!(self.resolution, Resolution::Csi(_) | Resolution::Unmanaged(_))
+    }
+}

@@ -1,0 +1,166 @@
+//! What was ever attempted here: read from disk at boot, then kept in step with each step.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::index::Index;
+use crate::{Found, Note, OwnershipPolicy, PodUid, Record, RecordFault, Site, Time, VolumeId};
+
+/// What the driver has been told about a site. It says nothing of what is mounted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Phase {
+    /// This run made the site, and no call for it has reached the driver.
+    Unasked,
+    /// It was on disk already, with no call pending.
+    Inherited,
+    /// A call may or may not have done its work. The way out is to repeat it or undo it.
+    Uncertain,
+    /// The driver set it up and the kernel agreed.
+    Up(Progress),
+    /// The driver tore it down and the kernel agreed.
+    Down,
+}
+
+/// What remains to do, in this order, once the driver has set a site up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Progress {
+    Mapping,
+    Growing,
+    /// The policy, if given, overrides the pod's.
+    Owning(Option<OwnershipPolicy>),
+    Settling,
+    Settled(Time),
+}
+
+/// What the site is to the pods that use it. A periodic republish changes the phase, but not this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Standing {
+    Unfinished,
+    /// Wholly set up, and its mount has been there ever since.
+    Serving,
+    /// Its mount has gone behind the agent's back, or its driver said OK and none came.
+    Missing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Entry {
+    /// The volume that the site is for, where any source tells. Change it through [`Recorded`].
+    identity: Option<Record>,
+    /// What is wrong with the record on disk.
+    pub(crate) fault: Option<RecordFault>,
+    /// The node that the record names.
+    pub(crate) node: Option<String>,
+    pub(crate) phase: Phase,
+    pub(crate) standing: Standing,
+    /// A call whose end was not seen may yet land, and the disk has no lasting note of that.
+    pub(crate) doubt: bool,
+}
+
+impl Entry {
+    pub(crate) fn new(record: Record) -> Self {
+        Self {
+            identity: Some(record),
+            fault: None,
+            node: None,
+            phase: Phase::Unasked,
+            standing: Standing::Unfinished,
+            doubt: false,
+        }
+    }
+
+    pub(crate) fn identity(&self) -> Option<&Record> {
+        self.identity.as_ref()
+    }
+
+    pub(crate) fn volume(&self) -> Option<&VolumeId> {
+        self.identity.as_ref().map(|record| &record.volume)
+    }
+
+    /// The identity to keep after the site is settled or removed.
+    pub(crate) fn late(&self) -> Option<Record> {
+        self.identity.clone().filter(|_| self.doubt)
+    }
+}
+
+impl From<Found> for Entry {
+    fn from(Found { record, node, note }: Found) -> Self {
+        let doubt = matches!(note, Some(Note::Pending(_)));
+        let landed_late = note.is_some() && record.is_err();
+        let noted = note.map(|(Note::Pending(record) | Note::Late(record))| record);
+        Self {
+            fault: record.as_ref().err().cloned(),
+            identity: record.ok().or(noted),
+            node,
+            phase: if doubt || landed_late { Phase::Uncertain } else { Phase::Inherited },
+            standing: Standing::Unfinished,
+            doubt,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Recorded {
+    entries: BTreeMap<Site, Entry>,
+    by_volume: Index<VolumeId, Site>,
+    by_pod: Index<PodUid, Site>,
+    anonymous: BTreeSet<Site>,
+}
+
+impl Recorded {
+    pub(crate) fn get(&self, site: &Site) -> Option<&Entry> {
+        self.entries.get(site)
+    }
+
+    pub(crate) fn get_mut(&mut self, site: &Site) -> Option<&mut Entry> {
+        self.entries.get_mut(site)
+    }
+
+    pub(crate) fn insert(&mut self, site: &Site, entry: Entry) {
+        self.remove(site);
+        self.index(site, &entry, true);
+        self.entries.insert(site.clone(), entry);
+    }
+
+    pub(crate) fn remove(&mut self, site: &Site) -> Option<Entry> {
+        let entry = self.entries.remove(site)?;
+        self.index(site, &entry, false);
+        Some(entry)
+    }
+
+    pub(crate) fn identify(&mut self, site: &Site, record: Record) {
+        if let Some(entry) = self.remove(site) {
+            self.insert(site, Entry { identity: Some(record), ..entry });
+        }
+    }
+
+    fn index(&mut self, site: &Site, entry: &Entry, present: bool) {
+        if let Some(pod) = site.pod() {
+            self.by_pod.set(pod.clone(), site.clone(), present);
+        }
+        match (entry.volume(), site) {
+            (Some(volume), _) => self.by_volume.set(volume.clone(), site.clone(), present),
+            (None, Site::Pod(_)) => {}
+            (None, _) if present => _ = self.anonymous.insert(site.clone()),
+            (None, _) => _ = self.anonymous.remove(site),
+        }
+    }
+
+    pub(crate) fn of_volume<'a>(
+        &'a self,
+        volume: &VolumeId,
+    ) -> impl Iterator<Item = (&'a Site, &'a Entry)> + use<'a> {
+        self.by_volume.get(volume).filter_map(|site| self.entries.get_key_value(site))
+    }
+
+    pub(crate) fn of_pod<'a>(&'a self, pod: &PodUid) -> impl Iterator<Item = &'a Site> + use<'a> {
+        self.by_pod.get(pod)
+    }
+
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &PodUid> {
+        self.by_pod.keys()
+    }
+
+    /// The targets and stages whose volume no source has told.
+    pub(crate) fn anonymous(&self) -> &BTreeSet<Site> {
+        &self.anonymous
+    }
+}
