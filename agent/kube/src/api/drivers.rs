@@ -1,0 +1,94 @@
+//! The cluster's CSIDriver objects: from a watch while that works, and else one GET at a time.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use k8s_openapi::api::storage::v1::CSIDriver;
+use tokio::sync::{mpsc, watch};
+
+use super::{
+    client::Client,
+    path::Path,
+    populator::News,
+    watch::{Change, Follower, follow},
+};
+use crate::{objects::Driver, resolve::Read, task::Task};
+
+/// How long lookups at boot wait for the first list, rather than each ask for itself.
+const FIRST_LIST_WITHIN: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(super) struct Drivers(watch::Receiver<Cache>);
+
+#[derive(Default)]
+enum Cache {
+    #[default]
+    Pending,
+    Current(BTreeMap<String, Driver>),
+    Unavailable,
+}
+
+impl Drivers {
+    pub(super) fn start(client: &Client, news: &mpsc::Sender<News>) -> (Self, Task) {
+        let (cache, reader) = watch::channel(Cache::default());
+        let keeper = Keeper { cache, listing: None, news: news.clone() };
+        let path = Path::collection::<CSIDriver>(None);
+        (Self(reader), Task::spawn(follow(client.clone(), path, keeper)))
+    }
+
+    /// `Unread` while there is no working watch to vouch for the answer.
+    pub(super) fn cached(&self, name: &str) -> Read<Driver> {
+        match &*self.0.borrow() {
+            Cache::Current(drivers) => drivers.get(name).cloned().into(),
+            Cache::Pending | Cache::Unavailable => Read::Unread,
+        }
+    }
+
+    pub(super) async fn first_list(&self) {
+        let mut cache = self.0.clone();
+        let settled = cache.wait_for(|cache| !matches!(cache, Cache::Pending));
+        let _ = tokio::time::timeout(FIRST_LIST_WITHIN, settled).await;
+    }
+}
+
+struct Keeper {
+    cache: watch::Sender<Cache>,
+    listing: Option<BTreeMap<String, Driver>>,
+    news: mpsc::Sender<News>,
+}
+
+impl Keeper {
+    fn edit(&mut self, edit: impl FnOnce(&mut BTreeMap<String, Driver>)) {
+        match &mut self.listing {
+            Some(drivers) => edit(drivers),
+            None => self.cache.send_modify(|cache| {
+                if let Cache::Current(drivers) = cache {
+                    edit(drivers);
+                }
+            }),
+        }
+    }
+}
+
+impl Follower<CSIDriver> for Keeper {
+    async fn take(&mut self, change: Change<CSIDriver>) {
+        let name = |driver: &CSIDriver| driver.metadata.name.clone().unwrap_or_default();
+        match change {
+            Change::Listing => self.listing = Some(BTreeMap::new()),
+            Change::Put(new) => self.edit(|all| drop(all.insert(name(&new), new.into()))),
+            Change::Deleted(old) => return self.edit(|all| drop(all.remove(&name(&old)))),
+            Change::Listed => {
+                self.cache.send_replace(Cache::Current(self.listing.take().unwrap_or_default()));
+            }
+            Change::Live => return,
+            Change::Failed(error) => {
+                tracing::debug!("reading CSIDrivers one by one: {error}");
+                self.cache.send_replace(Cache::Unavailable);
+                return;
+            }
+        }
+        if self.listing.is_none() {
+            // It fails only once nobody reads the updates.
+            let _ = self.news.send(News::Drivers).await;
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Warning Events on pods. A repeat is counted rather than sent, and a flood is dropped.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use mountwarden_core::{ObjectRef, PodInfo, PodUid};
+use serde_json::{Value, json};
+use tokio::{sync::mpsc, time::Instant};
+
+use super::{
+    client::{Client, optional},
+    path::Path,
+};
+use crate::{ApiError, task::Task, text::one_line};
+
+const QUEUE: usize = 1024;
+const MESSAGE_CHARS: usize = 1000;
+/// How often a repeated Event's count is brought up to date.
+const REPEAT_GAP: Duration = Duration::from_secs(300);
+/// How soon a repeat may make up for a write that failed or was over the pod's limit.
+const RETRY_GAP: Duration = Duration::from_secs(2);
+/// A pod may have this many writes at once, and earns another with each `POD_REFILL`.
+const POD_BURST: u32 = 10;
+const POD_REFILL: Duration = Duration::from_secs(30);
+/// The pause after each write, which bounds the whole node's rate.
+const PACE: Duration = Duration::from_millis(100);
+/// How many Events are remembered. Past that, the half that was written longest ago is forgotten.
+const MEMORY: usize = 8192;
+
+#[derive(Clone)]
+pub(crate) struct Events(mpsc::Sender<Warning>);
+
+struct Warning {
+    pod: PodInfo,
+    reason: &'static str,
+    message: String,
+}
+
+impl Events {
+    pub(super) fn start(client: &Client, node: &str) -> (Self, Task) {
+        let (queue, warnings) = mpsc::channel(QUEUE);
+        let (client, node) = (client.clone(), node.to_owned());
+        let recorder = Recorder { client, node, series: BTreeMap::new(), debts: BTreeMap::new() };
+        (Self(queue), Task::spawn(recorder.run(warnings)))
+    }
+
+    pub(crate) fn warn(&self, pod: &PodInfo, reason: &'static str, message: &str) {
+        let message = one_line(message, MESSAGE_CHARS);
+        // A failure that lasts is reported again, so a full queue loses nothing for good.
+        let _ = self.0.try_send(Warning { pod: pod.clone(), reason, message });
+    }
+}
+
+struct Recorder {
+    client: Client,
+    node: String,
+    series: BTreeMap<(PodUid, &'static str, String), Series>,
+    /// For each pod, when it will have earned back all of its writes.
+    debts: BTreeMap<PodUid, Instant>,
+}
+
+/// All occurrences of one warning.
+struct Series {
+    /// The Event's name, once it exists.
+    name: Option<String>,
+    count: i32,
+    due: Instant,
+}
+
+impl Recorder {
+    async fn run(mut self, mut warnings: mpsc::Receiver<Warning>) {
+        while let Some(warning) = warnings.recv().await {
+            let key = (warning.pod.uid.clone(), warning.reason, warning.message.clone());
+            let first = Series { name: None, count: 0, due: Instant::now() };
+            let mut series = self.series.remove(&key).unwrap_or(first);
+            series.count = series.count.saturating_add(1);
+            if series.due <= Instant::now() && self.afford(&warning.pod.uid) {
+                let outcome = self.write(&warning, &mut series).await;
+                series.due = Instant::now() + if outcome.is_ok() { REPEAT_GAP } else { RETRY_GAP };
+                let error = outcome.inspect_err(|error| tracing::debug!("{error}")).err();
+                tokio::time::sleep(error.and_then(|error| error.retry_after).unwrap_or(PACE)).await;
+            }
+            self.series.insert(key, series);
+            self.forget_the_oldest();
+        }
+    }
+
+    fn afford(&mut self, pod: &PodUid) -> bool {
+        let now = Instant::now();
+        let debt = self.debts.get(pod).map_or(now, |debt| now.max(*debt)) + POD_REFILL;
+        let affordable = debt - now <= POD_REFILL * POD_BURST;
+        if affordable {
+            self.debts.retain(|_, debt| *debt > now);
+            self.debts.insert(pod.clone(), debt);
+        }
+        affordable
+    }
+
+    fn forget_the_oldest(&mut self) {
+        if self.series.len() > MEMORY {
+            let mut dues: Vec<_> = self.series.values().map(|series| series.due).collect();
+            let median = *dues.select_nth_unstable(MEMORY / 2).1;
+            self.series.retain(|_, series| series.due > median);
+        }
+    }
+
+    async fn write(&self, warning: &Warning, series: &mut Series) -> Result<(), ApiError> {
+        let (now, pod) = (Time(Timestamp::now()), &warning.pod.name);
+        if let Some(name) = series.name.clone() {
+            let path = Path::namespaced::<Event>(&ObjectRef { name, ..pod.clone() });
+            let patch = json!({"count": series.count, "lastTimestamp": now});
+            // The server drops an Event after an hour.
+            if optional(self.client.patch(&path, &patch).await)?.is_some() {
+                return Ok(());
+            }
+        }
+        let stem: String = pod.name.chars().take(200).collect();
+        let name = format!("{}.{:x}", stem.trim_end_matches(['-', '.']), now.0.as_nanosecond());
+        let event = json!({
+            "metadata": {"name": name},
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "uid": warning.pod.uid,
+            },
+            "type": "Warning",
+            "reason": warning.reason,
+            "message": warning.message,
+            "source": {"component": "mountwarden", "host": self.node},
+            "reportingComponent": "mountwarden",
+            "reportingInstance": self.node,
+            "count": series.count,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        });
+        let events = Path::collection::<Event>(Some(&pod.namespace));
+        self.client.create::<Value>(&events, &event).await?;
+        series.name = Some(name);
+        Ok(())
+    }
+}

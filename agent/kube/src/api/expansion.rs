@@ -1,0 +1,77 @@
+//! Notices that a volume has grown, and records in its claim that the node has followed suit.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use mountwarden_core::{DirName, ObjectRef};
+use serde_json::json;
+
+use super::{backoff::jittered, client::Client, lookup::Lookups, path::Path, populator::News};
+use crate::{
+    ApiError,
+    objects::{Claim, Volume, storage},
+    quantity,
+    resolve::Read,
+};
+
+/// The conditions that a finished expansion ends.
+const RESIZE_CONDITIONS: [&str; 4] =
+    ["Resizing", "FileSystemResizePending", "ControllerResizeError", "NodeResizeError"];
+const CONFLICT_RETRIES: u32 = 3;
+
+/// A claim, and the volume that it is bound to.
+pub(super) type Binding = (ObjectRef, DirName);
+
+/// Reads the volume once in a while, and its claim too if that showed a smaller size.
+pub(super) async fn check(lookups: Arc<Lookups>, period: Duration, binding: Binding, shown: u64) {
+    let claim_path = Path::namespaced::<PersistentVolumeClaim>(&binding.0);
+    let volume_path = Path::global::<PersistentVolume>(binding.1.as_str());
+    let mut shown = shown;
+    loop {
+        tokio::time::sleep(jittered(period)).await;
+        let volume = lookups.read::<PersistentVolume, Volume>(&volume_path).await;
+        let Ok(Read::Found(Volume { capacity: Some(size), .. })) = volume else { continue };
+        if size <= shown {
+            continue;
+        }
+        let claim = lookups.read::<PersistentVolumeClaim, Claim>(&claim_path).await;
+        let Ok(Read::Found(Claim { capacity: Some(now), .. })) = claim else { continue };
+        shown = now;
+        let news = News::Sizes { binding: binding.clone(), volume: size, claim: shown };
+        if lookups.news.send(news).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Writes the claim's new size, and ends its resize conditions.
+pub(super) async fn record(client: &Client, claim: &ObjectRef, bytes: u64) -> Result<(), ApiError> {
+    let path = Path::namespaced::<PersistentVolumeClaim>(claim);
+    for _ in 0..CONFLICT_RETRIES {
+        match try_record(client, &path, bytes).await {
+            Err(error) if error.code == Some(409) => {}
+            outcome => return outcome,
+        }
+    }
+    try_record(client, &path, bytes).await
+}
+
+async fn try_record(client: &Client, path: &Path, bytes: u64) -> Result<(), ApiError> {
+    let claim: PersistentVolumeClaim = client.get(path).await?;
+    let status = claim.status.unwrap_or_default();
+    // Another node or pod got there first, and any conditions now are of a later expansion.
+    if storage(status.capacity.as_ref()) >= Some(bytes) {
+        return Ok(());
+    }
+    let mut conditions = status.conditions.unwrap_or_default();
+    conditions.retain(|condition| !RESIZE_CONDITIONS.contains(&condition.type_.as_str()));
+    let patch = json!({
+        "metadata": {"resourceVersion": claim.metadata.resource_version},
+        "status": {
+            "capacity": {"storage": quantity::format(bytes)},
+            "conditions": conditions,
+            "allocatedResourceStatuses": {"storage": null},
+        },
+    });
+    client.patch(&path.clone().subresource("status"), &patch).await.map(drop)
+}

@@ -1,0 +1,154 @@
+//! Reads the objects behind one volume of one pod, again and again until they give an answer.
+
+use std::{
+    collections::BTreeMap,
+    pin::pin,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+use k8s_openapi::api::{
+    core::v1::{PersistentVolume, PersistentVolumeClaim},
+    storage::v1::CSIDriver,
+};
+use mountwarden_core::{Life, Resolution};
+use serde::de::DeserializeOwned;
+use tokio::sync::{Semaphore, mpsc};
+
+use super::{
+    backoff::Backoff, client::Client, drivers::Drivers, events::Events, path::Path, populator::News,
+};
+use crate::{
+    ApiError,
+    request::{PodRequest, VolumeRequest},
+    resolve::{Facts, Need, Read, Resolver},
+    task::lock,
+    text::quoted,
+};
+
+/// How many reads may be in flight, not counting the slow ones.
+const BRISK_READS: usize = 16;
+/// How many may be in flight in all.
+const ALL_READS: usize = 128;
+const SLOW_AFTER: Duration = Duration::from_secs(1);
+/// How many tries a pod gets that was first seen terminating.
+const LAST_TRIES: u32 = 3;
+/// The Node authorizer learns of a new pod a moment after the node does, and refuses until then.
+const QUIET_FAILURES: u32 = 4;
+
+/// What the lookups share.
+pub(super) struct Lookups {
+    pub(super) drivers: Drivers,
+    pub(super) resolver: Resolver,
+    pub(super) news: mpsc::Sender<News>,
+    client: Client,
+    events: Option<Events>,
+    brisk: Semaphore,
+    all: Semaphore,
+    /// One read at a time of each object, so that a stuck one that many pods share takes one slot.
+    turns: Mutex<BTreeMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl Lookups {
+    pub(super) fn new(
+        client: &Client,
+        drivers: Drivers,
+        resolver: Resolver,
+        events: Option<Events>,
+        news: &mpsc::Sender<News>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            drivers,
+            resolver,
+            news: news.clone(),
+            client: client.clone(),
+            events,
+            brisk: Semaphore::new(BRISK_READS),
+            all: Semaphore::new(ALL_READS),
+            turns: Mutex::default(),
+        })
+    }
+
+    /// Reports each attempt, and ends with the first that finds the storage.
+    pub(super) async fn run(self: Arc<Self>, pod: Arc<PodRequest>, request: VolumeRequest) {
+        let mut backoff = Backoff::default();
+        let tries = if pod.life == Life::Terminating { LAST_TRIES } else { u32::MAX };
+        for attempt in 1..=tries {
+            let (facts, complaint, error) = match self.attempt(&pod, &request).await {
+                Ok((facts, Resolution::Blocked(why))) => (Ok(facts), Some(why), None),
+                Ok((facts, _)) => (Ok(facts), None, None),
+                Err(error) => (Err(error.to_string()), Some(error.to_string()), Some(error)),
+            };
+            let news = News::Looked(pod.info.uid.clone(), request.name.clone(), Box::new(facts));
+            let (Ok(()), Some(complaint)) = (self.news.send(news).await, complaint) else { return };
+            let lasting = error.is_none() || attempt > QUIET_FAILURES;
+            if let Some(events) =
+                self.events.as_ref().filter(|_| lasting && pod.life == Life::Active)
+            {
+                let message = format!("volume {}: {complaint}", quoted(&request.name));
+                events.warn(&pod.info, "FailedMount", &message);
+            }
+            backoff.wait(error.as_ref()).await;
+        }
+    }
+
+    async fn attempt(
+        &self,
+        pod: &PodRequest,
+        request: &VolumeRequest,
+    ) -> Result<(Facts, Resolution), ApiError> {
+        let mut facts = Facts::default();
+        loop {
+            match self.resolver.resolve(pod, request, &facts) {
+                Ok(resolution) => return Ok((facts, resolution)),
+                Err(Need::Claim(name)) => {
+                    let path = Path::namespaced::<PersistentVolumeClaim>(&name);
+                    facts.claim = self.read::<PersistentVolumeClaim, _>(&path).await?;
+                }
+                Err(Need::Volume(name)) => {
+                    let path = Path::global::<PersistentVolume>(&name);
+                    facts.volume = self.read::<PersistentVolume, _>(&path).await?;
+                }
+                Err(Need::Driver(name)) => {
+                    self.drivers.first_list().await;
+                    let path = Path::global::<CSIDriver>(name.as_str());
+                    facts.driver = match self.drivers.cached(name.as_str()) {
+                        Read::Unread => self.read::<CSIDriver, _>(&path).await?,
+                        known => known,
+                    };
+                }
+            }
+        }
+    }
+
+    /// One GET, within the bounds on reads in flight.
+    pub(super) async fn read<K, T>(&self, path: &Path) -> Result<Read<T>, ApiError>
+    where
+        K: DeserializeOwned + Into<T>,
+    {
+        let turn = self.turn(path);
+        let _turn = turn.lock().await;
+        let _slot = self.all.acquire().await;
+        let brisk = self.brisk.acquire().await;
+        let mut request = pin!(self.client.find::<K>(path));
+        let early = tokio::time::timeout(SLOW_AFTER, &mut request).await;
+        drop(brisk);
+        let object = match early {
+            Ok(answer) => answer?,
+            Err(_) => request.await?,
+        };
+        Ok(object.map(Into::into).into())
+    }
+
+    fn turn(&self, path: &Path) -> Arc<tokio::sync::Mutex<()>> {
+        let mut turns = lock(&self.turns);
+        if turns.len().is_power_of_two() {
+            turns.retain(|_, turn| turn.strong_count() > 0);
+        }
+        turns.get(&path.url).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let turn = Arc::default();
+            turns.insert(path.url.clone(), Arc::downgrade(&turn));
+            turn
+        })
+    }
+}

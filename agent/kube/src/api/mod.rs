@@ -1,0 +1,112 @@
+//! The API server as an origin, and everything that is written back to it.
+
+mod backoff;
+mod client;
+mod config;
+mod drivers;
+mod events;
+mod expansion;
+mod in_use;
+mod lease;
+mod lookup;
+mod path;
+mod pods;
+mod populator;
+mod progress;
+mod registrar;
+mod tokens;
+mod watch;
+
+use k8s_openapi::api::{core::v1::Secret, storage::v1::VolumeAttachment};
+use mountwarden_core::{ObjectRef, Update, VolumeId};
+use tokio::sync::mpsc;
+
+pub use self::lease::LiveLease;
+pub(crate) use self::{client::Client, registrar::Registration};
+use self::{
+    drivers::Drivers,
+    events::Events,
+    in_use::InUse,
+    lookup::Lookups,
+    path::Path,
+    populator::{News, Populator},
+    registrar::Registrar,
+    tokens::Tokens,
+};
+use crate::{ApiError, Error, Options, problems::Problems, resolve::Resolver, task::Task};
+
+/// The handles of the tasks that talk to one API server.
+pub(crate) struct Api {
+    pub(crate) write_status: bool,
+    pub(crate) events: Events,
+    pub(crate) in_use: InUse,
+    pub(crate) registrar: Registrar,
+    pub(crate) tokens: Tokens,
+    client: Client,
+    news: mpsc::Sender<News>,
+    _tasks: [Task; 5],
+}
+
+impl Api {
+    pub(crate) fn start(
+        client: Client,
+        options: &Options,
+        problems: &Problems,
+        updates: &mpsc::Sender<Update>,
+    ) -> Self {
+        let (node, write_status) = (&options.node, options.write_status);
+        let (news, inbox) = mpsc::channel(256);
+        let (events, events_task) = Events::start(&client, node);
+        let (in_use, in_use_task) = InUse::start(&client, node, problems, updates);
+        let (drivers, drivers_task) = Drivers::start(&client, &news);
+        let tokens = Tokens::new(&client);
+        let lookups = Lookups::new(
+            &client,
+            drivers,
+            Resolver { selinux: options.selinux },
+            write_status.then(|| events.clone()),
+            &news,
+        );
+        let populator = Populator::new(lookups, options, &tokens, updates);
+        let pods = pods::follow_pods(client.clone(), node, problems.clone(), news.clone());
+        let (pods_task, populator_task) = (Task::spawn(pods), Task::spawn(populator.run(inbox)));
+        Self {
+            write_status,
+            events,
+            in_use,
+            registrar: Registrar::new(&client, node, problems),
+            tokens,
+            client,
+            news,
+            _tasks: [events_task, in_use_task, drivers_task, pods_task, populator_task],
+        }
+    }
+
+    pub(crate) async fn attachment(
+        &self,
+        volume: &VolumeId,
+        name: &str,
+    ) -> Result<Option<VolumeAttachment>, Error> {
+        if self.write_status {
+            self.in_use.listed(volume).await?;
+        }
+        Ok(self.client.find(&Path::global::<VolumeAttachment>(name)).await?)
+    }
+
+    pub(crate) async fn secret(&self, name: &ObjectRef) -> Result<Option<Secret>, ApiError> {
+        self.client.find(&Path::namespaced::<Secret>(name)).await
+    }
+
+    pub(crate) async fn resized(&self, claim: &ObjectRef, bytes: u64) -> Result<(), ApiError> {
+        if self.write_status {
+            expansion::record(&self.client, claim, bytes).await?;
+            // It fails only once nobody reads the updates.
+            let _ = self.news.send(News::Resized(claim.clone(), bytes)).await;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn live_lease(&self, node: &str) -> Result<Option<LiveLease>, ApiError> {
+        lease::live(&self.client, node).await
+    }
+}

@@ -1,0 +1,75 @@
+//! One volume of one pod, on its way from unread to resolved.
+
+use std::sync::Arc;
+
+use mountwarden_core::{Life, Resolution};
+
+use super::{expansion::Binding, lookup::Lookups};
+use crate::{
+    request::{PodRequest, VolumeRequest},
+    resolve::{Facts, Need, Read},
+    task::Task,
+};
+
+/// How far one volume of one pod has got.
+pub(super) struct Progress {
+    pub(super) facts: Facts,
+    pub(super) resolution: Resolution,
+    pub(super) lookup: Option<Task>,
+    pub(super) check: Option<Arc<Task>>,
+}
+
+impl Progress {
+    pub(super) fn begin(
+        lookups: &Arc<Lookups>,
+        pod: &Arc<PodRequest>,
+        request: &VolumeRequest,
+        may_read: bool,
+    ) -> Self {
+        let facts = Facts::default();
+        let resolution = lookups.resolver.resolve(pod, request, &facts).unwrap_or_else(|need| {
+            let object = if matches!(need, Need::Driver(_)) { "CSIDriver" } else { "claim" };
+            Resolution::Unknown(format!("its {object} has not been read"))
+        });
+        let mut progress = Self { facts, resolution, lookup: None, check: None };
+        if may_read && !progress.settled() {
+            progress.lookup = Some(Task::spawn(lookups.clone().run(pod.clone(), request.clone())));
+        }
+        progress
+    }
+
+    pub(super) fn settled(&self) -> bool {
+        matches!(self.resolution, Resolution::Csi(_) | Resolution::Unmanaged(_))
+    }
+
+    /// Works from the facts at hand and the newest CSIDriver. A settled volume stays settled.
+    pub(super) fn resolve(&mut self, lookups: &Lookups, pod: &PodRequest, request: &VolumeRequest) {
+        let resolver = lookups.resolver;
+        let known = std::mem::take(&mut self.facts.driver);
+        let newest = match resolver.resolve(pod, request, &self.facts) {
+            Err(Need::Driver(name)) => lookups.drivers.cached(name.as_str()),
+            _ => Read::Unread,
+        };
+        // A driver that is being reinstalled has not changed its ways.
+        self.facts.driver = if matches!(newest, Read::Found(_)) { newest } else { known };
+        match resolver.resolve(pod, request, &self.facts) {
+            Ok(resolution @ Resolution::Csi(_)) => self.resolution = resolution,
+            Ok(resolution) if !self.settled() => self.resolution = resolution,
+            Ok(_) | Err(_) => {}
+        }
+    }
+
+    /// The claim to check for expansion, and the size that it shows.
+    pub(super) fn expandable(
+        &self,
+        pod: &PodRequest,
+        request: &VolumeRequest,
+    ) -> Option<(Binding, u64)> {
+        let (Resolution::Csi(spec), Read::Found(claim)) = (&self.resolution, &self.facts.claim)
+        else {
+            return None;
+        };
+        let binding = (pod.beside(request.claim()?), spec.dir.clone());
+        Some((binding, claim.capacity?)).filter(|_| pod.life == Life::Active && !spec.read_only)
+    }
+}

@@ -1,0 +1,194 @@
+//! Tells the cluster which drivers this node has: in the CSINode, and on the Node itself.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use k8s_openapi::api::{core::v1::Node, storage::v1::CSINode};
+use mountwarden_core::DriverName;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::{backoff::Backoff, client::Client, path::Path};
+use crate::{
+    Error,
+    problems::Problems,
+    task::{Task, lock},
+};
+
+const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
+/// Without it, the attach-detach controller leaves the node alone.
+const CONTROLLER_ATTACHES: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
+/// How long a caller waits to hear of a refusal.
+const VERDICT_WITHIN: Duration = Duration::from_secs(3);
+
+/// What a driver says of this node.
+pub(crate) struct Registration {
+    pub(crate) node_id: String,
+    pub(crate) max_volumes: Option<i64>,
+    pub(crate) topology: BTreeMap<String, String>,
+}
+
+pub(crate) struct Registrar {
+    writer: Arc<Writer>,
+    /// The newest wish for each driver, which cancels the one before.
+    tasks: Mutex<BTreeMap<DriverName, Task>>,
+}
+
+struct Writer {
+    client: Client,
+    node: String,
+    problems: Problems,
+    /// All drivers share two objects, so taking turns spares them conflicts.
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Registrar {
+    pub(super) fn new(client: &Client, node: &str, problems: &Problems) -> Self {
+        let (client, node, problems) = (client.clone(), node.to_owned(), problems.clone());
+        let writer = Arc::new(Writer { client, node, problems, turn: Default::default() });
+        Self { writer, tasks: Mutex::default() }
+    }
+
+    /// Enters a driver, or with `None` takes it out.
+    pub(crate) async fn set(
+        &self,
+        driver: &DriverName,
+        wish: Option<Registration>,
+    ) -> Result<(), Error> {
+        let (verdict, heard) = oneshot::channel();
+        let work = self.writer.clone().pursue(driver.clone(), wish, verdict);
+        lock(&self.tasks).insert(driver.clone(), Task::spawn(work));
+        match tokio::time::timeout(VERDICT_WITHIN, heard).await {
+            Ok(Ok(refusal)) => Err(refusal),
+            Ok(Err(_)) | Err(_) => Ok(()),
+        }
+    }
+}
+
+impl Writer {
+    /// Tries until it succeeds. `verdict` gets a refusal, and is dropped on any other outcome.
+    async fn pursue(
+        self: Arc<Self>,
+        driver: DriverName,
+        wish: Option<Registration>,
+        verdict: oneshot::Sender<Error>,
+    ) {
+        let (mut verdict, mut backoff) = (Some(verdict), Backoff::default());
+        let topic = format!("driver {driver}");
+        while let Err(error) = self.write(driver.as_str(), wish.as_ref()).await {
+            let cause = if let Error::Api(cause) = &error { Some(cause.clone()) } else { None };
+            let code = cause.as_ref().and_then(|cause| cause.code);
+            let message = format!("the cluster's record of driver {driver} is behind: {error}");
+            if code != Some(409) {
+                let refused = cause.is_none() || code == Some(422);
+                if verdict.take().is_some_and(|caller| refused && caller.send(error).is_ok()) {
+                    break;
+                }
+                self.problems.raise(&topic, message);
+            }
+            backoff.wait(cause.as_ref()).await;
+        }
+        self.problems.clear(&topic);
+    }
+
+    async fn write(&self, driver: &str, wish: Option<&Registration>) -> Result<(), Error> {
+        let _turn = self.turn.lock().await;
+        let path = Path::global::<Node>(&self.node);
+        let node: Node = match self.client.get(&path).await {
+            Err(error) if error.code == Some(404) && wish.is_none() => return Ok(()),
+            node => node?,
+        };
+        if let Some(patch) = node_patch(&node, driver, wish)? {
+            self.client.patch(&path, &patch).await?;
+        }
+        self.write_csi_node(&node, driver, wish.map(|wish| entry(driver, wish))).await
+    }
+
+    /// The object is kept as JSON, so that fields newer than this code survive.
+    async fn write_csi_node(
+        &self,
+        node: &Node,
+        driver: &str,
+        entry: Option<Value>,
+    ) -> Result<(), Error> {
+        let owners = json!([{"apiVersion": "v1", "kind": "Node", "name": self.node, "uid": node.metadata.uid}]);
+        let path = Path::global::<CSINode>(&self.node);
+        let Some(mut object @ Value::Object(_)) = self.client.find(&path).await? else {
+            if let Some(entry) = entry {
+                let metadata = json!({"name": self.node, "ownerReferences": owners});
+                let object = json!({"metadata": metadata, "spec": {"drivers": [entry]}});
+                self.client.create::<Value>(&Path::collection::<CSINode>(None), &object).await?;
+            }
+            return Ok(());
+        };
+        let drivers = object["spec"]["drivers"].as_array().cloned().unwrap_or_default();
+        let (old, mut drivers): (Vec<_>, _) =
+            drivers.into_iter().partition(|d| d["name"] == driver);
+        if old.first() == entry.as_ref() && object["metadata"]["ownerReferences"] == owners {
+            return Ok(());
+        }
+        object["metadata"]["ownerReferences"] = owners;
+        // An entry can't be changed, only removed and added.
+        if !old.is_empty() {
+            object["spec"]["drivers"] = json!(drivers);
+            object = self.client.replace(&path, &object).await?;
+        }
+        if let Some(entry) = entry {
+            drivers.push(entry);
+            object["spec"]["drivers"] = json!(drivers);
+            self.client.replace(&path, &object).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A driver's entry in the CSINode, spelled as the server returns it.
+fn entry(driver: &str, wish: &Registration) -> Value {
+    let keys = Some(Vec::from_iter(wish.topology.keys())).filter(|keys| !keys.is_empty());
+    let mut entry = json!({"name": driver, "nodeID": wish.node_id, "topologyKeys": keys});
+    if let Some(count) = wish.max_volumes.filter(|count| *count > 0) {
+        entry["allocatable"] = json!({"count": count.min(i32::MAX.into())});
+    }
+    entry
+}
+
+/// `None` if the Node is already as it should be.
+fn node_patch(
+    node: &Node,
+    driver: &str,
+    wish: Option<&Registration>,
+) -> Result<Option<Value>, Error> {
+    let annotations = node.metadata.annotations.clone().unwrap_or_default();
+    let labels = node.metadata.labels.clone().unwrap_or_default();
+    let old: BTreeMap<String, String> = annotations
+        .get(NODE_IDS)
+        .and_then(|ids| serde_json::from_str(ids).ok())
+        .unwrap_or_default();
+    let (mut ids, mut new_labels) = (old.clone(), BTreeMap::new());
+    ids.remove(driver);
+    ids.extend(wish.map(|wish| (driver.to_owned(), wish.node_id.clone())));
+    for (key, wanted) in wish.into_iter().flat_map(|wish| wish.topology.clone()) {
+        match labels.get(&key).cloned() {
+            Some(found) if found != wanted => {
+                return Err(Error::TopologyConflict { key, wanted, found });
+            }
+            Some(_) => {}
+            None => drop(new_labels.insert(key, wanted)),
+        }
+    }
+    let unmarked = wish.is_some() && !annotations.contains_key(CONTROLLER_ATTACHES);
+    if ids == old && new_labels.is_empty() && !unmarked {
+        return Ok(None);
+    }
+    let mut annotations = json!({NODE_IDS: (!ids.is_empty()).then(|| json!(ids).to_string())});
+    if unmarked {
+        annotations[CONTROLLER_ATTACHES] = json!("true");
+    }
+    let version = &node.metadata.resource_version;
+    Ok(Some(json!({
+        "metadata": {"resourceVersion": version, "annotations": annotations, "labels": new_labels},
+    })))
+}

@@ -1,0 +1,243 @@
+//! The folder's files, each with the last good content that it had. All of this blocks.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs::{self, File, Metadata},
+    io::{self, Read},
+    os::{
+        fd::OwnedFd,
+        unix::fs::{MetadataExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use tokio::io::unix::AsyncFd;
+
+use super::{
+    fault::Fault,
+    linger::DELAY,
+    parse::{Parsed, parse},
+    watcher::{Touch, Watcher, is_manifest},
+    yaml::{MAX_BYTES, too_large},
+};
+use crate::text::one_line;
+
+/// How long a file that is still open may lie unwritten before it is read as it is.
+const WRITER_PATIENCE: Duration = Duration::from_secs(5);
+/// When to try again after an error whose end no event will announce.
+const RETRY: Duration = Duration::from_secs(5);
+
+pub(super) struct Folder {
+    path: PathBuf,
+    watcher: Watcher,
+    files: BTreeMap<OsString, Manifest>,
+    /// Why the folder can't be listed.
+    fault: Option<io::Error>,
+    /// Events have come that no scan has followed.
+    stale: bool,
+    retry: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Manifest {
+    good: Option<Parsed>,
+    /// Why `good` is not what the file holds now.
+    fault: Option<Fault>,
+    /// It is a directory, a FIFO or the like, and so hides no pods.
+    special: bool,
+    /// What the file was when it was last read. `None` to read it again.
+    stamp: Option<Stamp>,
+    /// When it was last written to, while its writer has it open.
+    writing: Option<Instant>,
+    /// An editor that saves by rename brings it back, perhaps broken.
+    missing_since: Option<Instant>,
+}
+
+#[derive(PartialEq)]
+struct Stamp([u64; 3], [i64; 2]);
+
+impl Stamp {
+    fn of(file: &Metadata) -> Self {
+        Self([file.dev(), file.ino(), file.size()], [file.ctime(), file.ctime_nsec()])
+    }
+}
+
+/// What the folder holds.
+#[derive(Default)]
+pub(super) struct View<'a> {
+    /// The content in force, by path.
+    pub(super) files: Vec<(String, &'a Parsed)>,
+    pub(super) problems: Vec<String>,
+    /// Why pods may be missing from `files`.
+    pub(super) gap: Option<String>,
+}
+
+impl Folder {
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        fs::read_dir(path)?;
+        let (path, watcher) = (std::path::absolute(path)?, Watcher::new()?);
+        Ok(Self { path, watcher, files: BTreeMap::new(), fault: None, stale: true, retry: None })
+    }
+
+    pub(super) fn signal(&self) -> io::Result<AsyncFd<OwnedFd>> {
+        AsyncFd::new(self.watcher.signal()?)
+    }
+
+    /// How long ago an entry last came or went.
+    pub(super) fn undisturbed_for(&self) -> Option<Duration> {
+        fs::metadata(&self.path).ok()?.modified().ok()?.elapsed().ok()
+    }
+
+    /// Takes in the waiting events, and says whether a scan is due. This alone does not block.
+    pub(super) fn absorb(&mut self) -> bool {
+        let activity = self.watcher.drain();
+        if activity.overflow {
+            self.files.values_mut().for_each(|file| (file.stamp, file.writing) = (None, None));
+        }
+        for (name, touch) in activity.files {
+            let file = self.files.entry(name).or_default();
+            (file.stamp, file.writing) = (None, (touch == Touch::Writing).then(Instant::now));
+        }
+        self.stale |= activity.any;
+        self.stale || self.deadline().is_some_and(|due| due <= Instant::now())
+    }
+
+    /// When a scan is due, if no event comes first.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let writers = self.files.values().filter_map(|file| Some(file.writing? + WRITER_PATIENCE));
+        writers.chain(self.retry).chain(self.stale.then(Instant::now)).min()
+    }
+
+    /// Renews the watches, and reads the files that have changed.
+    pub(super) fn scan(&mut self) {
+        let now = Instant::now();
+        (self.stale, self.retry) = (false, None);
+        for file in self.files.values_mut() {
+            file.writing.take_if(|last| *last + WRITER_PATIENCE <= now);
+        }
+        let real = self.watcher.begin(&self.path);
+        self.fault = list(&real).map(|names| self.read_all(&real, names, now)).err();
+        self.watcher.end();
+        if self.watcher.failure.is_some() || self.fault.as_ref().is_some_and(is_passing) {
+            self.retry = Some(now + RETRY);
+        }
+    }
+
+    fn read_all(&mut self, real: &Path, names: Vec<OsString>, now: Instant) {
+        self.files.retain(|_, file| file.missing_since.is_none_or(|since| now < since + DELAY));
+        for file in self.files.values_mut() {
+            file.missing_since.get_or_insert(now);
+        }
+        let mut readings = Vec::new();
+        for name in names {
+            self.watcher.add_file(real, &name);
+            let file = self.files.entry(name.clone()).or_default();
+            file.missing_since = None;
+            if file.writing.is_none() {
+                let reading = read(&real.join(&name), file);
+                readings.push((name, reading));
+            }
+        }
+        // A file that was written to meanwhile may have been read in part.
+        self.absorb();
+        for (name, reading) in readings {
+            let shown = self.shown(&name);
+            let Some(file) = self.files.get_mut(&name) else { continue };
+            match reading {
+                Ok(Some(content)) if file.stamp.is_some() => file.accept(content, &shown),
+                Ok(_) => {}
+                Err(error) => {
+                    self.retry = self.retry.or(is_passing(&error).then_some(now + RETRY));
+                    file.accept(Err(Fault::of_file(format!("it can't be read: {error}"))), &shown);
+                    file.stamp = None;
+                }
+            }
+        }
+    }
+
+    pub(super) fn view(&self) -> View<'_> {
+        let mut view = View::default();
+        let folder = one_line(&self.path.to_string_lossy(), 4096);
+        if let Some(why) = &self.watcher.failure {
+            view.problems.push(format!("{folder} can't be watched, so changes come late: {why}"));
+        }
+        if let Some(error) = &self.fault {
+            view.add_gap(format!("{folder} can't be read: {error}"));
+            return view;
+        }
+        for (name, file) in self.files.iter().filter(|(_, file)| file.missing_since.is_none()) {
+            let path = self.shown(name);
+            match (&file.fault, &file.good) {
+                (None, Some(_)) => {}
+                (None, None) => view.gap = view.gap.or(Some(format!("{path} is being written"))),
+                (Some(fault), Some(_)) => {
+                    view.problems.push(format!("{path}: {fault} (its last good content is kept)"));
+                }
+                (Some(fault), None) if file.special => {
+                    view.problems.push(format!("{path}: {fault}"))
+                }
+                (Some(fault), None) => view.add_gap(format!("{path}: {fault}")),
+            }
+            view.files.extend(file.good.as_ref().map(|good| (path, good)));
+        }
+        view
+    }
+
+    fn shown(&self, name: &OsString) -> String {
+        one_line(&self.path.join(name).to_string_lossy(), 4096)
+    }
+}
+
+impl View<'_> {
+    pub(super) fn add_gap(&mut self, why: String) {
+        self.problems.push(format!("{why} (nothing is torn down until this is mended)"));
+        self.gap.get_or_insert(why);
+    }
+}
+
+impl Manifest {
+    fn accept(&mut self, content: Result<Parsed, Fault>, path: &str) {
+        self.fault = content.as_ref().err().cloned();
+        let Ok(parsed) = content else { return };
+        let known = self.good.as_ref().map_or(&[][..], |good| &good.notices);
+        for notice in parsed.notices.iter().filter(|notice| !known.contains(notice)) {
+            tracing::info!("{path}: {notice}");
+        }
+        self.good = Some(parsed);
+    }
+}
+
+fn list(folder: &Path) -> io::Result<Vec<OsString>> {
+    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));
+    names.filter(|name| name.as_deref().map_or(true, is_manifest)).collect()
+}
+
+/// `None` if the file is as it was when it was last read.
+fn read(path: &Path, manifest: &mut Manifest) -> io::Result<Option<Result<Parsed, Fault>>> {
+    manifest.special = false;
+    let metadata = fs::metadata(path)?;
+    manifest.special = !metadata.is_file();
+    let stamp = Some(Stamp::of(&metadata));
+    if manifest.stamp == stamp {
+        return Ok(None);
+    }
+    manifest.stamp = stamp;
+    Ok(Some(if manifest.special {
+        Err(Fault::of_file("it is not a regular file, and is skipped"))
+    } else if metadata.len() > MAX_BYTES as u64 {
+        Err(too_large())
+    } else {
+        // It may have become a FIFO since, or have grown.
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let mut content = Vec::new();
+        file.take(MAX_BYTES as u64 + 1).read_to_end(&mut content)?;
+        parse(&content)
+    }))
+}
+
+/// Whether an error, such as running out of descriptors, can end with no change to any file.
+fn is_passing(error: &io::Error) -> bool {
+    !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::EACCES | libc::ELOOP))
+}

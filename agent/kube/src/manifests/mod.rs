@@ -1,0 +1,77 @@
+//! A folder of manifests as an origin.
+//!
+//! `watcher` says when to look and `folder` reads what changed. `yaml`, `decode` and `parse` turn
+//! a file into objects, `catalog` joins those of all files, and `populator` sends the result.
+
+mod catalog;
+mod decode;
+mod encoding;
+mod fault;
+mod folder;
+mod linger;
+mod parse;
+mod populator;
+mod tree;
+mod validate;
+mod watcher;
+mod yaml;
+
+use std::{path::Path, sync::Arc};
+
+use k8s_openapi::api::{core::v1::Secret, storage::v1::VolumeAttachment};
+use mountwarden_core::{ObjectRef, Update, VolumeId};
+use tokio::sync::{mpsc, watch};
+
+use self::{catalog::Catalog, folder::Folder, populator::Populator};
+use crate::{Error, Options, problems::Problems, task::Task};
+
+/// The handle of the task that follows one folder.
+pub(crate) struct Manifests {
+    catalog: watch::Receiver<Arc<Catalog>>,
+    resized: mpsc::UnboundedSender<(ObjectRef, u64)>,
+    _task: Task,
+}
+
+impl Manifests {
+    pub(crate) fn start(
+        path: &Path,
+        options: &Options,
+        problems: &Problems,
+        updates: &mpsc::Sender<Update>,
+    ) -> Result<Self, Error> {
+        let fail = |cause| Error::Folder { path: path.to_owned(), cause };
+        let folder = Folder::open(path).map_err(fail)?;
+        let signal = folder.signal().map_err(fail)?;
+        let (publisher, catalog) = watch::channel(Arc::default());
+        let (resized, sizes) = mpsc::unbounded_channel();
+        let populator = Populator::new(options, problems, updates, publisher);
+        Ok(Self { catalog, resized, _task: Task::spawn(populator.run(folder, signal, sizes)) })
+    }
+
+    pub(crate) async fn attachment(&self, id: &VolumeId, name: &str) -> Option<VolumeAttachment> {
+        self.catalog().await.attachment(id, name).cloned()
+    }
+
+    pub(crate) async fn secret(&self, name: &ObjectRef) -> Option<Secret> {
+        self.catalog().await.secret(name).cloned()
+    }
+
+    pub(crate) fn resized(&self, claim: &ObjectRef, bytes: u64) {
+        // It fails only once nobody reads the updates.
+        let _ = self.resized.send((claim.clone(), bytes));
+    }
+
+    /// Waits for the first look at the folder.
+    async fn catalog(&self) -> Arc<Catalog> {
+        let mut catalog = self.catalog.clone();
+        let _ = catalog.changed().await;
+        catalog.borrow().clone()
+    }
+}
+
+/// Parses the content of one file, for fuzzing. It gives a dump of the objects, less their
+/// secrets, or else the error that a user would see.
+pub fn check_manifest(content: &[u8]) -> Result<String, String> {
+    let parsed = parse::parse(content).map_err(|fault| fault.to_string())?;
+    Ok(parsed.objects.iter().map(|(key, object)| format!("{key}: {object:?}\n")).collect())
+}

@@ -1,0 +1,296 @@
+//! From a pod's volume to the storage behind it, by kubelet's rules, with no I/O.
+//!
+//! The resolver names the next object that it needs, and its caller supplies that and asks again.
+
+use std::{fmt::Display, sync::Arc};
+
+use k8s_openapi::api::core::v1::{CSIVolumeSource, SecretReference};
+use mountwarden_core::{
+    AccessMode, DirName, DriverName, Life, Lifecycle, MountOptions, ObjectRef, OwnershipPolicy,
+    Resolution, SecretRefs, VolumeHandle, VolumeId, VolumeMode, VolumeSpec,
+};
+
+use crate::{
+    objects::{Claim, Driver, FsGroupPolicy, Volume, object_ref},
+    request::{Backing, PodRequest, VolumeRequest},
+    text::quoted,
+};
+
+/// What is known of one object.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Read<T> {
+    #[default]
+    Unread,
+    Absent,
+    Found(T),
+}
+
+impl<T> From<Option<T>> for Read<T> {
+    fn from(object: Option<T>) -> Self {
+        object.map_or(Self::Absent, Self::Found)
+    }
+}
+
+/// The objects behind one volume of one pod, as far as they have been read.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Facts {
+    pub(crate) claim: Read<Claim>,
+    pub(crate) volume: Read<Volume>,
+    pub(crate) driver: Read<Driver>,
+}
+
+/// An object that has to be read before there is an answer. Its name has been checked.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Need {
+    Claim(ObjectRef),
+    Volume(String),
+    Driver(DriverName),
+}
+
+/// The resolver, and the one thing that it must know of the node.
+#[derive(Clone, Copy)]
+pub(crate) struct Resolver {
+    pub(crate) selinux: bool,
+}
+
+enum Stop {
+    Blocked(String),
+    Unmanaged(String),
+    Needs(Need),
+}
+
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err(Stop::Blocked(format!($($message)+)));
+        }
+    };
+}
+
+impl Resolver {
+    /// The answer is never `Unknown`: that is for a caller who can't meet a [`Need`].
+    pub(crate) fn resolve(
+        self,
+        pod: &PodRequest,
+        request: &VolumeRequest,
+        facts: &Facts,
+    ) -> Result<Resolution, Need> {
+        let spec = match &request.backing {
+            Backing::Other(kind) => Err(Stop::Unmanaged(kind.clone())),
+            Backing::Inline(source) => inline(pod, request, source, facts),
+            // A node may read nothing on behalf of a mirror pod.
+            Backing::Claim { .. } if pod.life == Life::Static => {
+                Err(Stop::Unmanaged("persistentVolumeClaim".to_owned()))
+            }
+            Backing::Claim { name, read_only, generated } => {
+                let wanted =
+                    Wanted { pod, request, claim: pod.beside(name), generated: *generated };
+                wanted.resolve(self, *read_only, facts)
+            }
+        };
+        match spec {
+            Ok(spec) => Ok(Resolution::Csi(Arc::new(spec))),
+            Err(Stop::Blocked(why)) => Ok(Resolution::Blocked(why)),
+            Err(Stop::Unmanaged(kind)) => Ok(Resolution::Unmanaged(kind)),
+            Err(Stop::Needs(need)) => Err(need),
+        }
+    }
+}
+
+/// A claim, as one pod names it.
+struct Wanted<'a> {
+    pod: &'a PodRequest,
+    request: &'a VolumeRequest,
+    claim: ObjectRef,
+    generated: bool,
+}
+
+impl Wanted<'_> {
+    fn resolve(&self, node: Resolver, read_only: bool, facts: &Facts) -> Result<VolumeSpec, Stop> {
+        let (claim, dir) = self.bound_claim(facts)?;
+        let what = format!("PersistentVolume {}", quoted(dir.as_str()));
+        let volume = self.bound_volume(claim, &dir, &what, facts)?;
+        let csi = volume.csi.as_ref().map_err(|kind| Stop::Unmanaged(kind.clone()))?;
+        let id = VolumeId {
+            driver: field(DriverName::new(&csi.driver), &what, "spec.csi.driver")?,
+            handle: field(VolumeHandle::new(&csi.volume_handle), &what, "spec.csi.volumeHandle")?,
+        };
+        let secret = |name, reference: &Option<SecretReference>| {
+            let Some(SecretReference { namespace, name: secret }) = reference.clone() else {
+                return Ok(None);
+            };
+            let secret = object_ref(namespace, secret.unwrap_or_default());
+            field(check_ref(&secret), &what, name).map(|()| Some(secret))
+        };
+        let secrets = SecretRefs {
+            stage: secret("spec.csi.nodeStageSecretRef", &csi.node_stage_secret_ref)?,
+            publish: secret("spec.csi.nodePublishSecretRef", &csi.node_publish_secret_ref)?,
+            expand: secret("spec.csi.nodeExpandSecretRef", &csi.node_expand_secret_ref)?,
+        };
+        let driver = read(&facts.driver, || Need::Driver(id.driver.clone()))?;
+        let driver = driver.cloned().unwrap_or_default();
+        require!(driver.persistent, "CSIDriver {} lacks Persistent in {MODES}", id.driver);
+
+        let mut spec = VolumeSpec::new(id, dir);
+        spec.mode = claim.mode;
+        spec.access = volume.access.first().copied().unwrap_or(AccessMode::ReadWriteOnce);
+        spec.read_only = read_only;
+        spec.attributes = csi.volume_attributes.clone().unwrap_or_default();
+        spec.secrets = secrets;
+        spec.grow_to = volume
+            .capacity
+            .filter(|size| !read_only && claim.capacity.is_some_and(|shown| shown < *size));
+        if spec.mode == VolumeMode::Filesystem {
+            spec.fs_type = csi.fs_type.clone().unwrap_or_default();
+            spec.mount_options = MountOptions(volume.mount_options.clone());
+            let one_writer = [AccessMode::ReadWriteOnce, AccessMode::ReadWriteOncePod];
+            let one_writer = one_writer.iter().any(|mode| volume.access.contains(mode));
+            set_ownership(&mut spec, self.pod, &driver, one_writer)?;
+            let one_pod = volume.access == [AccessMode::ReadWriteOncePod];
+            if node.selinux && driver.selinux_mount && one_pod && !self.pod.relabel_recursively {
+                spec.selinux_label = selinux_label(self.request)?;
+            }
+        }
+        spec.policy = driver.policy;
+        Ok(spec)
+    }
+
+    /// The claim, if the pod may use it, and the name of its volume.
+    fn bound_claim<'f>(&self, facts: &'f Facts) -> Result<(&'f Claim, DirName), Stop> {
+        field(DirName::new(&self.request.name), "the pod", "spec.volumes[].name")?;
+        field(check_ref(&self.claim), "the pod", "persistentVolumeClaim.claimName")?;
+        let what = self.what();
+        let claim = read(&facts.claim, || Need::Claim(self.claim.clone()))?;
+        let claim = claim.ok_or_else(|| Stop::Blocked(format!("{what} does not exist")))?;
+        require!(!claim.doomed, "{what} is being deleted");
+        let owned = claim.controller.as_ref().is_some_and(|owner| match owner.uid.as_str() {
+            // Only a manifest can leave the UID out.
+            "" => owner.kind == "Pod" && owner.name == self.pod.info.name.name,
+            uid => uid == self.pod.object_uid,
+        });
+        require!(
+            owned || !self.generated,
+            "{what} was not made for this pod: its metadata.ownerReferences must name the pod, \
+             with controller: true"
+        );
+        let volume = claim.volume.as_ref().filter(|_| claim.bound);
+        let volume = volume.ok_or_else(|| Stop::Blocked(format!("{what} is not bound")))?;
+        let (misused, list) = match claim.mode {
+            VolumeMode::Filesystem => (self.request.as_device, "volumeDevices"),
+            VolumeMode::Block => (self.request.as_mount, "volumeMounts"),
+        };
+        require!(!misused, "{what} has volumeMode {:?}, but is named in {list}", claim.mode);
+        Ok((claim, field(DirName::new(volume), &what, "spec.volumeName")?))
+    }
+
+    /// The claim's volume, if it is bound to the claim in turn.
+    fn bound_volume<'f>(
+        &self,
+        claim: &Claim,
+        name: &DirName,
+        what: &str,
+        facts: &'f Facts,
+    ) -> Result<&'f Volume, Stop> {
+        let volume = read(&facts.volume, || Need::Volume(name.to_string()))?;
+        let volume = volume.ok_or_else(|| Stop::Blocked(format!("{what} does not exist")))?;
+        let mutual = volume.claim.as_ref().is_some_and(|(name, uid)| {
+            *name == self.claim && uid.as_ref().zip(claim.uid.as_ref()).is_none_or(|(a, b)| a == b)
+        });
+        require!(mutual, "{what}: spec.claimRef does not match {} by name and uid", self.what());
+        require!(
+            volume.mode == claim.mode,
+            "{what} has volumeMode {:?}, but its claim has {:?}",
+            volume.mode,
+            claim.mode
+        );
+        Ok(volume)
+    }
+
+    fn what(&self) -> String {
+        format!("PersistentVolumeClaim {}", quoted(&self.claim.to_string()))
+    }
+}
+
+const MODES: &str = "spec.volumeLifecycleModes";
+
+fn inline(
+    pod: &PodRequest,
+    request: &VolumeRequest,
+    source: &CSIVolumeSource,
+    facts: &Facts,
+) -> Result<VolumeSpec, Stop> {
+    let dir = field(DirName::new(&request.name), "the pod", "spec.volumes[].name")?;
+    let name = field(DriverName::new(&source.driver), "the pod", "csi.driver")?;
+    require!(!request.as_device, "an inline CSI volume can't be named in volumeDevices");
+    let secret = source.node_publish_secret_ref.as_ref().map(|secret| pod.beside(&secret.name));
+    field(secret.iter().try_for_each(check_ref), "the pod", "csi.nodePublishSecretRef")?;
+    let Some(driver) = read(&facts.driver, || Need::Driver(name.clone()))? else {
+        return Err(Stop::Blocked(format!("an inline volume needs the CSIDriver {name}")));
+    };
+    require!(driver.inline, "CSIDriver {name} lacks Ephemeral in {MODES}");
+
+    let mut spec = VolumeSpec::new(VolumeId::inline(name, &pod.info.uid, &dir), dir);
+    spec.lifecycle = Lifecycle::Ephemeral;
+    spec.read_only = source.read_only.unwrap_or(false);
+    spec.fs_type = source.fs_type.clone().unwrap_or_default();
+    spec.attributes = source.volume_attributes.clone().unwrap_or_default();
+    spec.secrets.publish = secret;
+    spec.policy = driver.policy.clone();
+    spec.policy.attach_required = false;
+    set_ownership(&mut spec, pod, driver, true)?;
+    Ok(spec)
+}
+
+fn set_ownership(
+    spec: &mut VolumeSpec,
+    pod: &PodRequest,
+    driver: &Driver,
+    one_writer: bool,
+) -> Result<(), Stop> {
+    let Some(group) = pod.fs_group else { return Ok(()) };
+    let id = u32::try_from(group).ok().filter(|id| i32::try_from(*id).is_ok());
+    require!(id.is_some(), "the pod: spec.securityContext.fsGroup: {group} is not a group id");
+    let applies = match driver.fs_group {
+        FsGroupPolicy::None => false,
+        FsGroupPolicy::File => true,
+        FsGroupPolicy::ReadWriteOnceWithFsType => one_writer && !spec.fs_type.is_empty(),
+    };
+    spec.fs_group = id;
+    spec.ownership = (applies && !spec.read_only).then_some(match pod.on_root_mismatch {
+        true => OwnershipPolicy::OnRootMismatch,
+        false => OwnershipPolicy::Always,
+    });
+    Ok(())
+}
+
+fn selinux_label(request: &VolumeRequest) -> Result<Option<String>, Stop> {
+    require!(request.labels.len() < 2, "the containers that mount it differ in seLinuxOptions");
+    let label = request.labels.first().cloned().flatten();
+    // The label goes between quotes in a mount option.
+    let harmless = |c: char| c.is_ascii_alphanumeric() || "_.,:-".contains(c);
+    let valid = label.as_ref().is_none_or(|label| label.chars().all(harmless));
+    require!(valid, "the pod: seLinuxOptions: the user or level is not valid");
+    Ok(label)
+}
+
+fn read<T>(object: &Read<T>, need: impl FnOnce() -> Need) -> Result<Option<&T>, Stop> {
+    match object {
+        Read::Unread => Err(Stop::Needs(need())),
+        Read::Absent => Ok(None),
+        Read::Found(object) => Ok(Some(object)),
+    }
+}
+
+/// Blames a failed check on a field of an object.
+fn field<T>(checked: Result<T, impl Display>, object: &str, path: &str) -> Result<T, Stop> {
+    checked.map_err(|error| Stop::Blocked(format!("{object}: {path}: {error}")))
+}
+
+/// An object's name is a segment of a URL, so it has to be as harmless as a directory's.
+pub(crate) fn check_name(name: &str) -> Result<(), String> {
+    DirName::new(name).map(drop).map_err(|_| format!("{} is not a valid name", quoted(name)))
+}
+
+fn check_ref(object: &ObjectRef) -> Result<(), String> {
+    check_name(&object.namespace).and_then(|()| check_name(&object.name))
+}

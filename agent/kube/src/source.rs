@@ -1,0 +1,200 @@
+//! The crate's front: one handle over either origin.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use mountwarden_core::{
+    DriverName, ObjectRef, PodInfo, PublishContext, TokenRequest, Update, VolumeId,
+};
+use tokio::sync::mpsc;
+
+use crate::{
+    Error, LiveLease,
+    api::{Api, Client, Registration},
+    manifests::Manifests,
+    problems::Problems,
+    supplies,
+};
+
+/// How many updates may wait for their reader before the populator does.
+const BACKLOG: usize = 1024;
+
+/// Where desired state comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// A watched folder of manifests.
+    Manifests(PathBuf),
+    /// The API server of this kubeconfig's current context.
+    Kubeconfig(PathBuf),
+    /// The API server of the cluster that this runs in, or else the one that kubectl would use.
+    Infer,
+}
+
+/// How to start a [`Source`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where desired state comes from.
+    pub origin: Origin,
+    /// This node's name.
+    pub node: String,
+    /// Whether the agent is the node's volume manager, and so writes the Node, the CSINode and
+    /// claims' statuses. Off by default.
+    pub write_status: bool,
+    /// About how often each claim in use is checked for expansion. Five minutes by default.
+    pub expansion_period: Duration,
+    /// Whether volumes may be mounted with an SELinux label. By default, whether SELinux is on.
+    pub selinux: bool,
+}
+
+impl Options {
+    /// The defaults, which write nothing.
+    pub fn new(origin: Origin, node: impl Into<String>) -> Self {
+        Self {
+            origin,
+            node: node.into(),
+            write_status: false,
+            expansion_period: Duration::from_secs(300),
+            selinux: Path::new("/sys/fs/selinux/enforce").exists(),
+        }
+    }
+}
+
+/// The agent's view of Kubernetes. Clones share it, and its tasks end with the last of them.
+#[derive(Clone)]
+pub struct Source(Arc<Shared>);
+
+struct Shared {
+    node: String,
+    problems: Problems,
+    backend: Backend,
+}
+
+enum Backend {
+    Api(Api),
+    Manifests(Manifests),
+}
+
+impl Source {
+    /// Starts the populator. It needs a usable configuration, but no API server that answers.
+    pub async fn start(options: Options) -> Result<(Self, mpsc::Receiver<Update>), Error> {
+        let (updates, receiver) = mpsc::channel(BACKLOG);
+        let problems = Problems::default();
+        let api = |client| Backend::Api(Api::start(client, &options, &problems, &updates));
+        let backend = match &options.origin {
+            Origin::Manifests(folder) => {
+                Backend::Manifests(Manifests::start(folder, &options, &problems, &updates)?)
+            }
+            Origin::Kubeconfig(file) => api(Client::new(Some(file)).await?),
+            Origin::Infer => api(Client::new(None).await?),
+        };
+        Ok((Self(Arc::new(Shared { node: options.node, problems, backend })), receiver))
+    }
+
+    /// The publish context of an attached volume. It first waits a while for the Node's status
+    /// to list the volume, as [`set_in_use`](Self::set_in_use) asked, and then looks once.
+    pub async fn attachment(&self, volume: &VolumeId) -> Result<PublishContext, Error> {
+        let name = volume.attachment_name(&self.0.node);
+        let attachment = match &self.0.backend {
+            Backend::Api(api) => api.attachment(volume, &name).await?,
+            Backend::Manifests(manifests) => manifests.attachment(volume, &name).await,
+        };
+        supplies::publish_context(name, attachment)
+    }
+
+    /// A Secret's data, read afresh.
+    pub async fn secret(&self, name: &ObjectRef) -> Result<BTreeMap<String, String>, Error> {
+        let secret = match &self.0.backend {
+            Backend::Api(api) => api.secret(name).await?,
+            Backend::Manifests(manifests) => manifests.secret(name).await,
+        };
+        supplies::secret_data(name, secret)
+    }
+
+    /// Tokens bound to `pod`, as the JSON that drivers expect. Each is reused for 80% of its life.
+    pub async fn tokens(&self, pod: &PodInfo, requests: &[TokenRequest]) -> Result<String, Error> {
+        Ok(self.api().ok_or(Error::NoTokens)?.tokens.json(pod, requests).await?)
+    }
+
+    /// Has `volume` listed in the Node's `volumesInUse`, or withdrawn, soon. It never blocks.
+    pub fn set_in_use(&self, volume: VolumeId, in_use: bool) {
+        if let Some(api) = self.manager() {
+            api.in_use.set(&volume, in_use);
+        }
+    }
+
+    /// Enters a driver in the CSINode, and in the Node's annotation and labels.
+    ///
+    /// It fails only if what the driver reports is refused. While the API server is away or the
+    /// Node is missing it returns within seconds, and the work goes on in the background.
+    pub async fn register_driver(
+        &self,
+        driver: &DriverName,
+        node_id: &str,
+        max_volumes: Option<i64>,
+        topology: &BTreeMap<String, String>,
+    ) -> Result<(), Error> {
+        let Some(api) = self.manager() else { return Ok(()) };
+        let (node_id, topology) = (node_id.to_owned(), topology.clone());
+        api.registrar.set(driver, Some(Registration { node_id, max_volumes, topology })).await
+    }
+
+    /// Undoes [`register_driver`](Self::register_driver), as patiently. The labels stay.
+    pub async fn unregister_driver(&self, driver: &DriverName) -> Result<(), Error> {
+        let Some(api) = self.manager() else { return Ok(()) };
+        api.registrar.set(driver, None).await
+    }
+
+    /// Records that a claim's volume has been expanded on this node, which clears `grow_to`.
+    pub async fn resized(&self, claim: &ObjectRef, bytes: u64) -> Result<(), Error> {
+        match &self.0.backend {
+            Backend::Api(api) => api.resized(claim, bytes).await?,
+            Backend::Manifests(manifests) => manifests.resized(claim, bytes),
+        }
+        Ok(())
+    }
+
+    /// Puts a Warning Event on `pod`, unless it repeats one or there are too many. It never blocks.
+    pub fn event(&self, pod: &PodInfo, reason: &'static str, message: &str) {
+        if let Some(api) = self.api() {
+            api.events.warn(pod, reason, message);
+        }
+    }
+
+    /// The Node's Lease, if something still renews it.
+    ///
+    /// A Lease that was just written, yet looks expired, may come from a machine whose clock is
+    /// wrong. Telling takes one renewal interval: 12 seconds with kubelet's defaults.
+    pub async fn kubelet_lease(&self) -> Result<Option<LiveLease>, Error> {
+        let Some(api) = self.api() else { return Ok(None) };
+        Ok(api.live_lease(&self.0.node).await?)
+    }
+
+    /// What is wrong at the moment: bad manifests, or requests that keep failing.
+    pub fn problems(&self) -> Vec<String> {
+        self.0.problems.list()
+    }
+
+    fn api(&self) -> Option<&Api> {
+        match &self.0.backend {
+            Backend::Api(api) => Some(api),
+            Backend::Manifests(_) => None,
+        }
+    }
+
+    fn manager(&self) -> Option<&Api> {
+        self.api().filter(|api| api.write_status)
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").field("node", &self.0.node).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,44 @@
+//! What a call takes from a Secret or a VolumeAttachment, wherever those were read.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::{core::v1::Secret, storage::v1::VolumeAttachment};
+use mountwarden_core::{ObjectRef, PublishContext};
+
+use crate::{Error, text::one_line};
+
+pub(crate) fn secret_data(
+    name: &ObjectRef,
+    secret: Option<Secret>,
+) -> Result<BTreeMap<String, String>, Error> {
+    let secret = secret.ok_or_else(|| Error::NoSecret(name.clone()))?;
+    let mut data = secret.string_data.unwrap_or_default();
+    for (key, bytes) in secret.data.into_iter().flatten() {
+        if !data.contains_key(&key) {
+            let binary = |_| Error::BinarySecret { secret: name.clone(), key: key.clone() };
+            let text = String::from_utf8(bytes.0).map_err(binary)?;
+            data.insert(key, text);
+        }
+    }
+    Ok(data)
+}
+
+pub(crate) fn publish_context(
+    name: String,
+    attachment: Option<VolumeAttachment>,
+) -> Result<PublishContext, Error> {
+    let Some(VolumeAttachment { metadata, status, .. }) = attachment else {
+        return Err(Error::NotAttached { name, state: "does not exist".to_owned() });
+    };
+    let status = status.unwrap_or_default();
+    let state = match (metadata.deletion_timestamp, status.attached) {
+        (None, true) => return Ok(status.attachment_metadata.unwrap_or_default()),
+        (None, false) => "is not attached yet",
+        (Some(_), _) => "is being deleted",
+    };
+    let state = match status.attach_error.and_then(|error| error.message) {
+        Some(error) => format!("{state}, with attachError: {}", one_line(&error, 1024)),
+        None => state.to_owned(),
+    };
+    Err(Error::NotAttached { name, state })
+}
