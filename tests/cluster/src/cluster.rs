@@ -1,0 +1,167 @@
+//! Starts etcd and kube-apiserver on loopback, with the authorizers of a real cluster.
+
+use std::{
+    fs,
+    net::{Ipv4Addr, TcpListener},
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
+
+use mountwarden_test_rig::{eventually, tools};
+use rcgen::KeyPair;
+use serde_json::{Value, json};
+
+use crate::{Sandbox, server::Server, wire::Endpoint};
+
+/// Another process may take a free port before the server does.
+const TRIES: u32 = 3;
+
+/// A control plane with no controllers. It ends with its last clone and sandbox, or the process.
+#[derive(Clone)]
+pub struct Cluster(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) token: String,
+    pub(crate) dir: PathBuf,
+    _servers: [Server; 2],
+    _sweeper: Server,
+}
+
+impl Cluster {
+    /// The one cluster of this process, which the first caller starts. Any thread may call it,
+    /// isolated or not. `None`, after saying so, if a program is missing.
+    pub fn shared() -> Option<&'static Self> {
+        static SHARED: OnceLock<Cluster> = OnceLock::new();
+        let (etcd, apiserver) = (tools::find("etcd")?, tools::find("kube-apiserver")?);
+        Some(SHARED.get_or_init(|| Self::launch(&etcd, &apiserver)))
+    }
+
+    /// A cluster for one test alone. It costs seconds of CPU.
+    pub fn start() -> Option<Self> {
+        Some(Self::launch(&tools::find("etcd")?, &tools::find("kube-apiserver")?))
+    }
+
+    /// A new namespace, Node and proxy.
+    pub fn sandbox(&self) -> Sandbox {
+        Sandbox::new(self.clone())
+    }
+
+    /// Any request, as the admin and past every proxy. A `PATCH` is a JSON merge patch.
+    #[track_caller]
+    pub fn request(&self, method: &str, path: &str, body: Option<&Value>) -> (u16, Value) {
+        match self.0.endpoint.call(&self.0.token, method, path, body) {
+            Ok(answer) => answer,
+            Err(error) => panic!("{method} {path}: {error}"),
+        }
+    }
+
+    /// The admin's kubeconfig, over TLS and past every proxy. kubectl takes this one.
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.0.dir.join("admin.kubeconfig")
+    }
+
+    fn launch(etcd: &Path, apiserver: &Path) -> Self {
+        let dir = tempfile::Builder::new().prefix("mountwarden-cluster-").tempdir();
+        let dir = dir.expect("a temporary directory can be made").keep();
+        let sweeper = Server::sweeper(&dir);
+        let (certificate, token) = write_credentials(&dir);
+        let mut logs = String::new();
+        for attempt in 0..TRIES {
+            let [store, peer, port] = free_ports();
+            let data = dir.join(format!("etcd-{attempt}"));
+            let mut servers = [
+                Server::start(apiserver, &api_flags(&dir, store, port), dir.join("apiserver.log")),
+                Server::start(etcd, &etcd_flags(&data, store, peer), dir.join("etcd.log")),
+            ];
+            let endpoint = Endpoint::new(port, &certificate);
+            let answers = |path| matches!(endpoint.call(&token, "GET", path, None), Ok((200, _)));
+            let started = eventually("kube-apiserver to be ready", || {
+                let ready = answers("/readyz") && answers("/api/v1/namespaces/kube-node-lease");
+                (ready || servers.iter_mut().any(Server::exited)).then_some(ready)
+            });
+            if started {
+                let server = format!("https://127.0.0.1:{port}");
+                let cluster =
+                    json!({"server": server, "certificate-authority": dir.join("tls.crt")});
+                write_kubeconfig(&dir.join("admin.kubeconfig"), &cluster, &json!({"token": token}));
+                let shared = Shared { endpoint, token, dir, _servers: servers, _sweeper: sweeper };
+                return Self(Arc::new(shared));
+            }
+            logs = servers.map(|server| server.log_tail()).join("\n\n");
+        }
+        panic!("the cluster did not start in {TRIES} tries:\n{logs}");
+    }
+}
+
+pub(crate) fn write_kubeconfig(path: &Path, cluster: &Value, user: &Value) {
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": user}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    });
+    fs::write(path, format!("{config:#}")).expect("the kubeconfig can be written");
+}
+
+/// Returns the server's certificate and the admin's token.
+fn write_credentials(dir: &Path) -> (rcgen::Certificate, String) {
+    let tls = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).expect("ring works");
+    let [accounts, random] = [(); 2].map(|()| KeyPair::generate().expect("ring works"));
+    let token = String::from_iter(random.public_key_raw().iter().map(|byte| format!("{byte:02x}")));
+    for (name, content) in [
+        ("tls.crt", tls.cert.pem()),
+        ("tls.key", tls.signing_key.serialize_pem()),
+        ("accounts.key", accounts.serialize_pem()),
+        ("accounts.pub", accounts.public_key_pem()),
+        ("tokens.csv", format!("{token},admin,admin,system:masters\n")),
+    ] {
+        fs::write(dir.join(name), content).expect("the credentials can be written");
+    }
+    (tls.cert, token)
+}
+
+fn free_ports<const N: usize>() -> [u16; N] {
+    let held = [(); N].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free port"));
+    held.map(|listener| listener.local_addr().expect("it is bound").port())
+}
+
+fn etcd_flags(data: &Path, port: u16, peer: u16) -> [String; 8] {
+    [
+        format!("--data-dir={}", data.display()),
+        format!("--listen-client-urls=http://127.0.0.1:{port}"),
+        format!("--advertise-client-urls=http://127.0.0.1:{port}"),
+        format!("--listen-peer-urls=http://127.0.0.1:{peer}"),
+        format!("--initial-advertise-peer-urls=http://127.0.0.1:{peer}"),
+        format!("--initial-cluster=default=http://127.0.0.1:{peer}"),
+        "--unsafe-no-fsync".to_owned(),
+        "--log-level=warn".to_owned(),
+    ]
+}
+
+fn api_flags(dir: &Path, etcd: u16, port: u16) -> Vec<String> {
+    let files = [
+        ("tls-cert-file", "tls.crt"),
+        ("tls-private-key-file", "tls.key"),
+        ("token-auth-file", "tokens.csv"),
+        ("service-account-key-file", "accounts.pub"),
+        ("service-account-signing-key-file", "accounts.key"),
+    ];
+    let fixed = [
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--service-account-issuer=https://kubernetes.default.svc",
+        "--service-cluster-ip-range=10.96.0.0/24",
+        "--endpoint-reconciler-type=none",
+        "--authorization-mode=Node,RBAC",
+        "--enable-admission-plugins=NodeRestriction",
+        "--disable-admission-plugins=ServiceAccount",
+        "--allow-privileged",
+    ];
+    (files.iter().map(|(flag, file)| format!("--{flag}={}", dir.join(file).display())))
+        .chain(fixed.map(str::to_owned))
+        .chain([format!("--etcd-servers=http://127.0.0.1:{etcd}"), format!("--secure-port={port}")])
+        .collect()
+}
