@@ -81,6 +81,7 @@ impl Folder {
         Ok(Self { path, watcher, files: BTreeMap::new(), fault: None, stale: true, retry: None })
     }
 
+    #[allow(deprecated, reason = "it is sound for a descriptor that it owns, as here")]
     pub(super) fn signal(&self) -> io::Result<AsyncFd<OwnedFd>> {
         AsyncFd::new(self.watcher.signal()?)
     }
