@@ -1,1 +1,39 @@
-//! kubelet's directory layout, its records, and changes to them that lose no data.
+//! kubelet's layout on the node's disk: records, reconstruction, and removal that loses nothing.
+//!
+//! All work is relative to directory handles. It follows no symlink below the root, and enters no
+//! volume's mount, except where [`Disk::own`] and [`Disk::map`] must. Nothing is deleted but
+//! records, placeholders and empty directories: any other file is moved to `<root>/rescued`.
+//!
+//! Calls block, and may run in parallel for different sites. Each step may be repeated, and may be
+//! killed at any point.
+
+mod block;
+mod cgroups;
+mod claim;
+mod dir;
+mod disk;
+mod error;
+mod kubelet;
+mod layout;
+mod loopdev;
+mod notes;
+mod own;
+mod record;
+mod remove;
+mod rescue;
+mod restore;
+mod scan;
+mod unmount;
+mod walk;
+
+pub use cgroups::{CensusError, Cgroups};
+pub use disk::{Access, Disk};
+pub use error::{Error, Result};
+pub use kubelet::Kubelet;
+pub use layout::Layout;
+#[doc(hidden)]
+pub use notes::parse_note;
+pub use record::RECORD_LIMIT;
+#[doc(hidden)]
+pub use record::{parse_record, render_record};
+pub use scan::Scan;

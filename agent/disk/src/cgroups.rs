@@ -1,0 +1,180 @@
+//! The proof that none of a pod's processes lives: its cgroup is absent or empty in the host's view.
+
+use std::{
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use mountwarden_core::PodUid;
+use rustix::{fs::statfs, io::Errno};
+
+const DEFAULT_ROOT: &str = "/sys/fs/cgroup";
+/// The inode number that the kernel reserves for the first PID namespace.
+const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+/// Why a pod can't be said to have no processes.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CensusError {
+    /// It has some, in this cgroup.
+    #[error("processes of the pod still run, in the cgroup {0:?}")]
+    Occupied(PathBuf),
+    /// It may have some.
+    #[error("can't tell from {path:?} whether processes of the pod still run: {reason}")]
+    CannotLook {
+        /// Where the agent looked.
+        path: PathBuf,
+        /// Why that shows nothing, and what to do.
+        reason: String,
+    },
+}
+
+/// The host's cgroups: version 1, version 2 or both.
+#[derive(Clone, Debug)]
+pub struct Cgroups {
+    root: Option<PathBuf>,
+}
+
+/// What one cgroup says of itself and those below it.
+#[derive(Clone, Copy, PartialEq)]
+enum Count {
+    Occupied,
+    Empty,
+    /// It lists no process, but would leave out those of other PID namespaces.
+    NoneInSight,
+}
+
+impl Cgroups {
+    /// Takes a directory that is trusted to hold every pod's cgroup. Without one it uses
+    /// `/sys/fs/cgroup`, if that is the top of the host's cgroups and not a container's part.
+    pub fn new(root: Option<PathBuf>) -> Self {
+        Self { root }
+    }
+
+    /// Succeeds only if no process lives in a cgroup of this pod.
+    pub fn census(&self, pod: &PodUid) -> Result<(), CensusError> {
+        let tops = match &self.root {
+            Some(root) => fs::read_dir(root).map(|_| vec![root.clone()]).map_err(failed(root))?,
+            None => host_hierarchies(DEFAULT_ROOT.as_ref())?,
+        };
+        let (mut proven, mut doubtful) = (false, None);
+        for cgroup in search(tops, |name| is_pods(name, pod))? {
+            match count(&cgroup)? {
+                Count::Occupied => return Err(CensusError::Occupied(cgroup)),
+                Count::Empty => proven = true,
+                Count::NoneInSight => doubtful = Some(cgroup),
+            }
+        }
+        match doubtful {
+            Some(path) if !proven => Err(CensusError::CannotLook {
+                path,
+                reason: "this cgroup hides those of other PID namespaces; run the agent in the \
+                         host's (hostPID), or let it see the pids controller"
+                    .into(),
+            }),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The hierarchies at or in `root`, if each is shown from its very top.
+fn host_hierarchies(root: &Path) -> Result<Vec<PathBuf>, CensusError> {
+    let mut hierarchies = vec![root.to_owned()];
+    if is_top(root).is_none() {
+        hierarchies = subdirectories(root)?;
+        hierarchies.retain(|dir| is_top(dir).is_some());
+    }
+    if hierarchies.is_empty() || hierarchies.iter().any(|dir| is_top(dir) != Some(true)) {
+        let reason = "it is not the top of the host's cgroups; mount the host's /sys/fs/cgroup \
+                      there, or pass --cgroup-root with a directory that holds all pods' cgroups";
+        return Err(CensusError::CannotLook { path: root.into(), reason: reason.into() });
+    }
+    Ok(hierarchies)
+}
+
+/// Whether a cgroup is its hierarchy's real root, which a namespace or a bind can't imitate. `None`
+/// for a directory that is no cgroup.
+fn is_top(dir: &Path) -> Option<bool> {
+    let kind = statfs(dir).ok()?.f_type;
+    if kind == libc::CGROUP2_SUPER_MAGIC as rustix::fs::FsWord {
+        Some(dir.join("cgroup.events").try_exists().is_ok_and(|exists| !exists))
+    } else if kind == libc::CGROUP_SUPER_MAGIC as rustix::fs::FsWord {
+        Some(dir.join("release_agent").exists())
+    } else {
+        None
+    }
+}
+
+/// Whether a name is `pod<uid>`, or systemd's `<parents>-pod<u_i_d>.slice`, to which a runtime may
+/// have appended its own.
+fn is_pods(name: &str, pod: &PodUid) -> bool {
+    name.strip_prefix("pod") == Some(pod.as_str())
+        || (name.contains(".slice")
+            && format!("-{name}")
+                .contains(&format!("-pod{}.slice", pod.as_str().replace('-', "_"))))
+}
+
+/// The directories below `tops` whose names are `wanted`.
+fn search(tops: Vec<PathBuf>, wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>, CensusError> {
+    let (mut unvisited, mut found) = (tops, Vec::new());
+    while let Some(dir) = unvisited.pop() {
+        if dir.file_name().and_then(|name| name.to_str()).is_some_and(&wanted) {
+            found.push(dir.clone());
+        }
+        // Most cgroups have dozens of files and no children, which their link count shows.
+        if !fs::metadata(&dir).is_ok_and(|dir| dir.nlink() == 2) {
+            unvisited.extend(subdirectories(&dir)?);
+        }
+    }
+    Ok(found)
+}
+
+fn subdirectories(dir: &Path) -> Result<Vec<PathBuf>, CensusError> {
+    let list = || -> io::Result<_> {
+        let mut found = Vec::new();
+        for entry in fs::read_dir(dir)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                found.push(entry.path());
+            }
+        }
+        Ok(found)
+    };
+    Ok(unless_gone(list(), dir)?.unwrap_or_default())
+}
+
+fn count(cgroup: &Path) -> Result<Count, CensusError> {
+    let read = |path: PathBuf| unless_gone(fs::read_to_string(&path), &path);
+    let empty_if = |empty| if empty { Count::Empty } else { Count::Occupied };
+    if let Some(events) = read(cgroup.join("cgroup.events"))? {
+        return Ok(empty_if(events.lines().any(|line| line == "populated 0")));
+    }
+    for dir in search(vec![cgroup.into()], |_| true)? {
+        if read(dir.join("cgroup.procs"))?.is_some_and(|pids| !pids.trim().is_empty()) {
+            return Ok(Count::Occupied);
+        }
+    }
+    let namespace = fs::metadata("/proc/self/ns/pid");
+    if namespace.is_ok_and(|namespace| namespace.ino() == HOST_PID_NAMESPACE) {
+        return Ok(Count::Empty);
+    }
+    Ok(read(cgroup.join("pids.current"))?.map_or(Count::NoneInSight, |n| empty_if(n.trim() == "0")))
+}
+
+/// Only an empty cgroup can be removed, so one that vanishes held nothing.
+fn unless_gone<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>, CensusError> {
+    match result {
+        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NODEV)) => {
+            Ok(None)
+        }
+        result => result.map(Some).map_err(failed(path)),
+    }
+}
+
+fn failed(path: &Path) -> impl FnOnce(io::Error) -> CensusError {
+    move |error| CensusError::CannotLook {
+        path: path.into(),
+        reason: format!("{error}; check --cgroup-root, and that the agent runs as root"),
+    }
+}

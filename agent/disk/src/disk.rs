@@ -1,0 +1,137 @@
+//! One root, opened for reading or for managing.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    path::{self, Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use mountwarden_core::{DirName, Site};
+
+use crate::{
+    Error, Kubelet, Layout, Result, claim,
+    dir::{Dir, Kind},
+    error::Doing,
+    kubelet,
+    layout::{self, Place},
+    notes::Notes,
+};
+
+/// How many block volumes can have their shared files changed at once.
+const BLOCK_LOCKS: usize = 32;
+
+/// What may be done to a root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// Look. Every step is refused, and the root need not exist.
+    ReadOnly,
+    /// Be its only volume manager.
+    Manage {
+        /// Take over pods that another manager left in it.
+        adopt: bool,
+    },
+}
+
+/// A root in kubelet's layout. Between calls it holds nothing open below the root.
+#[derive(Debug)]
+pub struct Disk {
+    pub(crate) layout: Layout,
+    pub(crate) node: String,
+    pub(crate) notes: Notes,
+    /// The root, locked, if it is managed.
+    claim: Option<Dir>,
+    block_locks: [Mutex<()>; BLOCK_LOCKS],
+    hasher: RandomState,
+}
+
+impl Disk {
+    /// Opens a root, which may be or lie behind a symlink or a bind mount.
+    ///
+    /// To manage it, this creates it. Before changing anything it refuses a root of another manager
+    /// or a live kubelet, and, without `adopt`, one with pods that mountwarden did not set up.
+    pub fn open(
+        root: impl AsRef<Path>,
+        state_dir: impl AsRef<Path>,
+        node_name: &str,
+        access: Access,
+    ) -> Result<Self> {
+        let (root, state_dir) = (absolute(root.as_ref())?, absolute(state_dir.as_ref())?);
+        let claim = match access {
+            Access::ReadOnly => Dir::top(&root).map(|_| None)?,
+            Access::Manage { adopt } => Some(claim::take(&root, adopt)?),
+        };
+        let resolved = resolve(&root);
+        Ok(Self {
+            notes: Notes::new(&state_dir, &resolved),
+            layout: Layout::new(root, resolved),
+            node: node_name.to_owned(),
+            claim,
+            block_locks: Default::default(),
+            hasher: RandomState::new(),
+        })
+    }
+
+    /// The root's paths.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The kubelet that runs on this root now, if one can be seen.
+    pub fn live_kubelet(&self) -> Option<Kubelet> {
+        kubelet::find(&self.root().ok()??)
+    }
+
+    /// The root as its path shows it now. A handle that was kept would not see into a later bind of
+    /// the root onto itself, which is where drivers would then mount.
+    pub(crate) fn root(&self) -> Result<Option<Dir>> {
+        Dir::top(self.layout.resolved_root())
+    }
+
+    /// The root, for a step that changes something.
+    pub(crate) fn managed_root(&self) -> Result<Dir> {
+        let refuse = |reason| Err(Error::refused("change", self.layout.root(), reason));
+        match (&self.claim, self.root()?) {
+            (None, _) => refuse("it was opened for reading only"),
+            (Some(claim), Some(root)) if claim.identity()? == root.identity()? => Ok(root),
+            _ => refuse("it was removed, replaced or covered since the agent started; restart it"),
+        }
+    }
+
+    /// Keeps a block volume's other sites from the record and directories that they all share.
+    pub(crate) fn lock_shared(&self, site: &Site) -> Result<Option<MutexGuard<'_, ()>>> {
+        let Some(volume) = layout::block_volume(site) else { return Ok(None) };
+        self.refuse_reserved(volume)?;
+        let lock = &self.block_locks[self.hasher.hash_one(volume) as usize % BLOCK_LOCKS];
+        Ok(Some(lock.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    pub(crate) fn refuse_reserved(&self, volume: &DirName) -> Result<()> {
+        if layout::is_reserved(volume) {
+            let path = self.layout.root().join(layout::block_dir(volume));
+            let reason = "kubelet's layout reserves that name; give the PersistentVolume another";
+            return Err(Error::refused("keep a block volume in", &path, reason));
+        }
+        Ok(())
+    }
+}
+
+impl Place<'_> {
+    /// What lies here.
+    pub(crate) fn kind(&self, root: &Dir) -> Result<Option<Kind>> {
+        root.descend(&self.dir)?.map_or(Ok(None), |dir| dir.kind(self.name))
+    }
+}
+
+fn absolute(path: &Path) -> Result<PathBuf> {
+    Ok(path::absolute(path).doing("find", path)?.components().collect())
+}
+
+/// Resolves the symlinks in as much of a path as exists.
+fn resolve(path: &Path) -> PathBuf {
+    let through = |known: &Path| {
+        let rest = path.strip_prefix(known).ok()?;
+        Some(known.canonicalize().ok()?.components().chain(rest.components()).collect())
+    };
+    path.ancestors().find_map(through).unwrap_or_else(|| path.into())
+}

@@ -1,0 +1,146 @@
+//! Notes of calls whose end the agent has not seen, in `<state-dir>/calls`.
+//!
+//! They matter only across a crash of the agent, since no call outlives a reboot. So they are never
+//! synced, and a failure to keep one is a warning.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, DirBuilder},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
+
+use mountwarden_core::{Note, Record, Site};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    RECORD_LIMIT, Result,
+    dir::{Dir, Small, draft},
+    error::Doing,
+};
+
+const VERSION: u32 = 1;
+const PENDING: &str = "pending";
+const LATE: &str = "late";
+/// How long a call is thought able to land.
+const LATE_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
+const LATE_WRITES_BETWEEN_PRUNINGS: u32 = 64;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    /// Agents of different roots may be given one state directory.
+    root: String,
+    site: Site,
+    note: Note,
+}
+
+/// Parses a note's file into its root, site and note. A later version gives `None`.
+pub fn parse_note(bytes: &[u8]) -> Option<(String, Site, Note)> {
+    let Stored { version, root, site, note } = serde_json::from_slice(bytes).ok()?;
+    (version == VERSION).then_some((root, site, note))
+}
+
+/// The notes of one root.
+#[derive(Debug)]
+pub(crate) struct Notes {
+    dir: PathBuf,
+    root: String,
+    late_writes: AtomicU32,
+}
+
+impl Notes {
+    pub(crate) fn new(state_dir: &Path, root: &Path) -> Self {
+        let root = root.to_string_lossy().into_owned();
+        Self { dir: state_dir.join("calls"), root, late_writes: AtomicU32::new(0) }
+    }
+
+    /// What is noted of a site. A pending call comes before a late one.
+    pub(crate) fn of(&self, site: &Site) -> Option<Note> {
+        let dir = Dir::top(&self.dir).ok()??;
+        let read = |kind| self.read(&dir, &file_name(site, kind));
+        read(PENDING).or_else(|| read(LATE)).map(|(_, note)| note)
+    }
+
+    /// The sites that have a call pending.
+    pub(crate) fn pending(&self) -> Result<Vec<Site>> {
+        let Some(dir) = Dir::top(&self.dir)? else { return Ok(Vec::new()) };
+        let names = dir.names()?;
+        let notes = names.iter().filter_map(|name| self.read(&dir, name.to_str()?));
+        Ok(notes
+            .filter_map(|(site, note)| matches!(note, Note::Pending(_)).then_some(site))
+            .collect())
+    }
+
+    pub(crate) fn note_pending(&self, site: &Site, record: &Record) {
+        warn(self.write(site, Note::Pending(record.clone())));
+    }
+
+    pub(crate) fn note_late(&self, site: &Site, record: &Record) {
+        warn(self.write(site, Note::Late(record.clone())));
+        let writes = self.late_writes.fetch_add(1, Ordering::Relaxed);
+        if writes.is_multiple_of(LATE_WRITES_BETWEEN_PRUNINGS) {
+            self.prune();
+        }
+    }
+
+    pub(crate) fn drop_pending(&self, site: &Site) {
+        let unlink = |dir: Dir| dir.unlink(file_name(site, PENDING));
+        warn(Dir::top(&self.dir).and_then(|dir| dir.map_or(Ok(()), unlink)));
+    }
+
+    /// Drops late notes, and drafts that a crash left, once they are a day old.
+    pub(crate) fn prune(&self) {
+        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
+            let path = entry.path();
+            let expires = matches!(path.extension().and_then(OsStr::to_str), Some(LATE | "new"));
+            let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+            if expires && age().is_some_and(|age| age > LATE_LIFE) {
+                warn(fs::remove_file(&path).doing("remove", &path));
+            }
+        }
+    }
+
+    fn read(&self, dir: &Dir, name: &str) -> Option<(Site, Note)> {
+        let Ok(Small::Content(bytes)) = dir.read(name, RECORD_LIMIT) else { return None };
+        let (root, site, note) = parse_note(&bytes)?;
+        (root == self.root && name == file_name(&site, kind_of(&note))).then_some((site, note))
+    }
+
+    fn write(&self, site: &Site, note: Note) -> Result<()> {
+        let name = file_name(site, kind_of(&note));
+        let (path, draft) = (self.dir.join(&name), self.dir.join(draft(&name)));
+        let stored = Stored { version: VERSION, root: self.root.clone(), site: site.clone(), note };
+        let written = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.dir)
+            .and_then(|()| fs::write(&draft, serde_json::to_vec(&stored)?))
+            .and_then(|()| fs::rename(&draft, &path));
+        if written.is_err() {
+            let _ = fs::remove_file(&draft);
+        }
+        written.doing("write", &path)
+    }
+}
+
+fn kind_of(note: &Note) -> &'static str {
+    match note {
+        Note::Pending(_) => PENDING,
+        Note::Late(_) => LATE,
+    }
+}
+
+/// Each kind has a file of its own, so that settling is one unlink, which a full disk allows.
+fn file_name(site: &Site, kind: &str) -> String {
+    format!("{}.{kind}", hex::encode(Sha256::digest(site.to_string())))
+}
+
+fn warn(result: Result<()>) {
+    if let Err(error) = result {
+        tracing::warn!("going on without a note of calls in flight: {error}");
+    }
+}

@@ -1,0 +1,117 @@
+//! `vol_data.json`, as kubelet writes and reads it.
+
+use std::collections::BTreeMap;
+
+use mountwarden_core::{
+    DriverName, Lifecycle, Record, RecordFault, Site, Stage, Target, VolumeHandle, VolumeId,
+    VolumeMode,
+};
+use serde::Deserialize;
+
+use crate::{
+    Result,
+    dir::{Dir, Small},
+    layout::RECORD,
+};
+
+/// The size in bytes past which a file is no record, and is not read.
+pub const RECORD_LIMIT: usize = 64 * 1024;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// A record and the node that it names, or why there is none.
+pub(crate) type Reading = Result<(Record, Option<String>), RecordFault>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Keys {
+    driver_name: DriverName,
+    volume_handle: VolumeHandle,
+    node_name: Option<String>,
+    volume_lifecycle_mode: Option<String>,
+    se_linux_mount_context: Option<String>,
+}
+
+/// Reads the record of `site` from its directory.
+pub(crate) fn read(dir: &Dir, site: &Site) -> Reading {
+    match dir.read(RECORD, RECORD_LIMIT) {
+        Ok(Small::Content(bytes)) => parse_record(site, &bytes),
+        Ok(Small::Absent) => Err(RecordFault::Missing),
+        Ok(Small::NotAFile) => Err(corrupt("it is not a regular file")),
+        Ok(Small::TooLarge) => Err(too_large()),
+        Err(error) => Err(RecordFault::Unreadable(error.to_string())),
+    }
+}
+
+/// Parses the record of `site`, giving also the node that it names.
+pub fn parse_record(site: &Site, bytes: &[u8]) -> Result<(Record, Option<String>), RecordFault> {
+    if bytes.len() > RECORD_LIMIT {
+        return Err(too_large());
+    }
+    let json = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes).trim_ascii();
+    let keys: Keys = match json.first() {
+        None => return Err(corrupt("it is empty")),
+        Some(b'{') => serde_json::from_slice(json).map_err(|error| match error.is_eof() {
+            true => corrupt("it is cut short"),
+            false => corrupt(&format!("it is not a valid record: {error}")),
+        })?,
+        Some(_) => return Err(corrupt("it is not a JSON object")),
+    };
+    let lifecycle = match keys.volume_lifecycle_mode.as_deref() {
+        None | Some("" | "Persistent") => Lifecycle::Persistent,
+        Some("Ephemeral") => Lifecycle::Ephemeral,
+        Some(_) => return Err(corrupt("its volumeLifecycleMode is not Persistent or Ephemeral")),
+    };
+    let volume = VolumeId { driver: keys.driver_name, handle: keys.volume_handle };
+    if !belongs(site, &volume) {
+        return Err(corrupt("it names another volume than its directory does"));
+    }
+    let selinux_label = keys.se_linux_mount_context.filter(|label| !label.is_empty());
+    Ok((
+        Record { volume, lifecycle, selinux_label },
+        keys.node_name.filter(|node| !node.is_empty()),
+    ))
+}
+
+/// The file that kubelet would write for `site` on `node`.
+pub fn render_record(site: &Site, record: &Record, node: &str) -> Vec<u8> {
+    let Record { volume, lifecycle, selinux_label } = record;
+    let attachment = volume.attachment_name(node);
+    let mut keys = BTreeMap::from([
+        ("driverName", volume.driver.as_str()),
+        ("volumeHandle", volume.handle.as_str()),
+    ]);
+    if let Site::Target(Target { dir, .. }) | Site::Stage(Stage::Block(dir)) = site {
+        keys.extend([
+            ("specVolID", dir.as_str()),
+            ("nodeName", node),
+            ("attachmentID", &attachment),
+        ]);
+    }
+    if let Site::Target(Target { mode: VolumeMode::Filesystem, .. }) = site {
+        let mode = match lifecycle {
+            Lifecycle::Persistent => "Persistent",
+            Lifecycle::Ephemeral => "Ephemeral",
+        };
+        keys.insert("volumeLifecycleMode", mode);
+    }
+    if let (Some(label), None) = (selinux_label, crate::layout::block_volume(site)) {
+        keys.insert("seLinuxMountContext", label);
+    }
+    format!("{}\n", serde_json::json!(keys)).into_bytes()
+}
+
+/// Whether `volume` can be at `site`. Only a hashed stage's name says anything about that.
+fn belongs(site: &Site, volume: &VolumeId) -> bool {
+    match site {
+        Site::Stage(stage @ Stage::Hashed(..)) => *stage == Stage::hashed(volume),
+        _ => true,
+    }
+}
+
+fn corrupt(why: &str) -> RecordFault {
+    RecordFault::Corrupt(why.to_owned())
+}
+
+fn too_large() -> RecordFault {
+    corrupt(&format!("it is larger than {} KiB", RECORD_LIMIT / 1024))
+}

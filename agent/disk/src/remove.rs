@@ -1,0 +1,226 @@
+//! Forgetting last: takes a site off the disk, by rmdir and by unlinking files that hold no data.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
+use mountwarden_core::{DirName, PodUid, Removal, Site, Target, VolumeMode};
+
+use crate::{
+    Disk, Error, RECORD_LIMIT, Result,
+    dir::{Dir, Kind, Small, draft},
+    layout::{self, CSI, DATA, MAPS, POD_DEVICES, POD_VOLUMES, PODS, Place, RECORD, SUBPATHS},
+    rescue::{Rescue, is_placeholder, refuse_mounts},
+    scan::block_users,
+    walk::walk,
+};
+
+impl Disk {
+    /// Removes a site at which nothing is mounted, and then each parent that this leaves empty. It
+    /// succeeds if the site is already gone.
+    ///
+    /// [`Removal::Everything`] first moves any files to a new directory, which is returned.
+    /// [`Removal::EmptyDirectories`] fails with [`Error::Remains`] if it meets one.
+    pub fn remove(&self, site: &Site, removal: &Removal) -> Result<Option<PathBuf>> {
+        let root = self.managed_root()?;
+        let _shared = self.lock_shared(site)?;
+        let rescue = match removal {
+            Removal::EmptyDirectories => None,
+            Removal::Everything { late } => {
+                late.iter().for_each(|record| self.notes.note_late(site, record));
+                Some(Rescue::new(&root, site))
+            }
+        };
+        let mut remover = Remover { root: &root, site, rescue };
+        remover.site()?;
+        self.notes.drop_pending(site);
+        Ok(remover.rescue.and_then(|rescue| rescue.destination(&self.layout)))
+    }
+
+    /// Clears what a crash can leave and no site owns: empty directories of drivers, and old notes.
+    /// Call it at boot. A failure is a warning.
+    pub fn tidy(&self) {
+        let tidied = self.managed_root().and_then(|root| {
+            self.notes.prune();
+            prune_devices(&root)?;
+            let Some(csi) = root.descend(CSI)? else { return Ok(()) };
+            csi.names()?.iter().try_for_each(|driver| csi.remove_dir(driver).map(drop))
+        });
+        if let Err(error) = tidied {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
+struct Remover<'a> {
+    root: &'a Dir,
+    site: &'a Site,
+    /// `None` if no file may be touched.
+    rescue: Option<Rescue<'a>>,
+}
+
+impl Remover<'_> {
+    fn site(&mut self) -> Result<()> {
+        let place = Place::of(self.site);
+        match self.site {
+            Site::Pod(_) => {}
+            Site::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
+                // The map is the pod's trace, so it goes last.
+                self.places(&[Place::link(target), place, Place::map(target)])?;
+            }
+            Site::Target(target) => {
+                self.refuse_mounts(&place)?;
+                self.subpaths(&Place::subpaths(target))?;
+                self.record_dir(&place.dir, Some(place.name))?;
+            }
+            Site::Stage(_) if layout::block_volume(self.site).is_some() => self.places(&[place])?,
+            Site::Stage(_) => {
+                self.record_dir(&place.dir, Some(place.name))?;
+                self.root.prune(&place.dir, CSI)?;
+            }
+        }
+        // The pod's directory goes before a shared record, which would not lead back to it.
+        self.site.pod().map_or(Ok(()), |pod| prune_pod(self.root, pod))?;
+        layout::block_volume(self.site).map_or(Ok(()), |volume| self.shared(volume))
+    }
+
+    fn refuse_mounts(&self, place: &Place) -> Result<()> {
+        self.root
+            .descend(&place.dir)?
+            .map_or(Ok(()), |dir| refuse_mounts(&dir, place.name.as_ref()))
+    }
+
+    fn places(&mut self, places: &[Place]) -> Result<()> {
+        places.iter().try_for_each(|place| self.refuse_mounts(place))?;
+        for place in places {
+            if let Some(dir) = self.root.descend(&place.dir)? {
+                self.mount_point(&dir, place.name.as_ref())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes something that was made to be mounted on.
+    fn mount_point(&mut self, dir: &Dir, name: &OsStr) -> Result<()> {
+        match dir.kind(name)? {
+            Some(kind) if self.rescue.is_some() && is_placeholder(self.site, kind) => {
+                dir.unlink(name)
+            }
+            Some(_) => self.stray(dir, name),
+            None => Ok(()),
+        }
+    }
+
+    /// Gets an entry out of the way without destroying any file in it.
+    fn stray(&mut self, dir: &Dir, name: &OsStr) -> Result<()> {
+        if dir.remove_dir(name)? {
+            return Ok(());
+        }
+        match &mut self.rescue {
+            Some(rescue) => rescue.take(dir, name),
+            None => remove_hollow(dir, name),
+        }
+    }
+
+    /// Removes `<volume>/<container>/<index>`, where each index was a mount point.
+    fn subpaths(&mut self, place: &Place) -> Result<()> {
+        self.refuse_mounts(place)?;
+        let Some(parent) = self.root.descend(&place.dir)? else { return Ok(()) };
+        if self.rescue.is_some() && parent.kind(place.name)? == Some(Kind::Directory) {
+            let Some(volume) = parent.child(place.name)? else { return Ok(()) };
+            for name in volume.names()? {
+                if let Ok(Some(container)) = volume.child(&name) {
+                    remove_placeholders(&container)?;
+                    volume.remove_dir(&name)?;
+                }
+            }
+        }
+        self.stray(&parent, place.name.as_ref())
+    }
+
+    /// Empties and removes the directory of a record, which goes last.
+    fn record_dir(&mut self, path: &Path, mount_point: Option<&str>) -> Result<()> {
+        let Some(dir) = self.root.descend(path)? else { return Ok(()) };
+        let names = dir.names()?;
+        names.iter().try_for_each(|name| refuse_mounts(&dir, name))?;
+        let own = [draft(RECORD), RECORD.to_owned()];
+        if let Some(name) = mount_point {
+            self.mount_point(&dir, name.as_ref())?;
+        }
+        for name in names.iter().filter(|&name| own.iter().all(|own| name != own.as_str())) {
+            self.stray(&dir, name)?;
+        }
+        for name in &own {
+            match dir.read(name, RECORD_LIMIT)? {
+                Small::Content(_) if self.rescue.is_some() => dir.unlink(name)?,
+                _ => self.stray(&dir, name.as_ref())?,
+            }
+        }
+        self.remove_emptied(path)
+    }
+
+    /// Removes a directory that should be empty by now.
+    fn remove_emptied(&self, path: &Path) -> Result<()> {
+        self.root.prune(path, path.parent().unwrap_or(path))?;
+        match self.root.descend(path)? {
+            Some(dir) => Err(Error::Remains { path: dir.path().into(), names: dir.names()? }),
+            None => Ok(()),
+        }
+    }
+
+    /// Removes what the sites of a block volume share, if this was the last of them. Until then
+    /// even its empty directories stay: a driver may be about to publish into one.
+    fn shared(&mut self, volume: &DirName) -> Result<()> {
+        if !block_users(self.root, volume)?.is_empty() {
+            return Ok(());
+        }
+        self.remove_emptied(&layout::publish_dir(volume))?;
+        let path = layout::block_dir(volume);
+        if let Some(dir) = self.root.descend(&path)? {
+            self.stray(&dir, MAPS.as_ref())?;
+            for name in dir.names()?.iter().filter(|&name| name != DATA) {
+                self.stray(&dir, name)?;
+            }
+            self.record_dir(&path.join(DATA), None)?;
+            self.remove_emptied(&path)?;
+        }
+        prune_devices(self.root)
+    }
+}
+
+/// Removes the empty files and empty directories in `dir`.
+fn remove_placeholders(dir: &Dir) -> Result<()> {
+    dir.names()?.iter().try_for_each(|name| match dir.kind(name)? {
+        Some(Kind::EmptyFile) => dir.unlink(name),
+        _ => dir.remove_dir(name).map(drop),
+    })
+}
+
+/// Removes a tree that is directories all the way down. Any other is left whole.
+fn remove_hollow(dir: &Dir, name: &OsStr) -> Result<()> {
+    let remains = |dir: &Dir| Err(Error::Remains { path: dir.path().into(), names: dir.names()? });
+    let tree = match dir.child(name) {
+        Err(Error::NotADirectory(_)) => return remains(dir),
+        tree => tree?,
+    };
+    let Some(tree) = tree else { return Ok(()) };
+    walk(&tree, |entry| match entry.inode.map(|inode| inode.kind()) {
+        Some(Kind::Directory) => Ok(()),
+        _ => remains(entry.parent),
+    })?;
+    walk(&tree, |entry| entry.parent.remove_dir(entry.name).map(drop))?;
+    if dir.remove_dir(name)? { Ok(()) } else { remains(&tree) }
+}
+
+fn prune_pod(root: &Dir, pod: &PodUid) -> Result<()> {
+    let dir = layout::pod_dir(pod);
+    [POD_VOLUMES, POD_DEVICES, SUBPATHS]
+        .iter()
+        .try_for_each(|part| root.prune(&dir.join(part), PODS))
+}
+
+fn prune_devices(root: &Dir) -> Result<()> {
+    let dir = layout::devices_dir();
+    [layout::STAGING, layout::PUBLISH].iter().try_for_each(|part| root.prune(&dir.join(part), CSI))
+}

@@ -1,0 +1,156 @@
+//! Moves somebody's files out of harm's way, to `<root>/rescued/<site>/<time>`.
+//!
+//! Files move by rename alone, within a clone of the root's mount that has nothing mounted in it. So
+//! a rescue reaches what lies beneath a volume, and can't reach the volume.
+
+use std::{
+    ffi::{OsStr, OsString},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use mountwarden_core::{Site, Target, VolumeMode};
+use rustix::{
+    fs::{Mode, RenameFlags, renameat_with},
+    io::Errno,
+};
+
+use crate::{
+    Error, Layout, Result,
+    dir::{Dir, Kind, despite_removals},
+    layout::{Place, RESCUED},
+    walk::walk,
+};
+
+/// Rescued files keep their owners, and those may be anybody.
+const PRIVATE: Mode = Mode::from_raw_mode(0o700);
+/// How often a directory is emptied before it is clear that something keeps filling it.
+const ROUNDS: usize = 8;
+
+/// One step's rescue. It makes its directory when the first file needs it.
+pub(crate) struct Rescue<'a> {
+    root: &'a Dir,
+    site: &'a Site,
+    /// Relative to the root.
+    destination: Option<PathBuf>,
+}
+
+/// Whether something of this kind, at a path that a driver is given, is only a placeholder.
+pub(crate) fn is_placeholder(site: &Site, kind: Kind) -> bool {
+    let is_device = matches!(site, Site::Target(Target { mode: VolumeMode::Block, .. }));
+    kind == Kind::EmptyFile || (is_device && matches!(kind, Kind::Device | Kind::Symlink))
+}
+
+impl<'a> Rescue<'a> {
+    pub(crate) fn new(root: &'a Dir, site: &'a Site) -> Self {
+        Self { root, site, destination: None }
+    }
+
+    /// Where the files went, if there were any.
+    pub(crate) fn destination(self, layout: &Layout) -> Option<PathBuf> {
+        self.destination.map(|path| layout.root().join(path))
+    }
+
+    /// Leaves nothing of anybody's at the site's path, or beneath the mount there.
+    pub(crate) fn clear_site(&mut self) -> Result<()> {
+        let Place { dir, name } = Place::of(self.site);
+        let Some(mut dir) = self.root.descend(dir)? else { return Ok(()) };
+        if dir.kind(name)? == Some(Kind::Mount) {
+            dir = dir.beneath_mounts()?;
+        }
+        match dir.kind(name)? {
+            Some(Kind::Directory) => dir.child(name)?.map_or(Ok(()), |dir| self.empty(&dir, name)),
+            Some(kind) if !is_placeholder(self.site, kind) => self.take(&dir, name.as_ref()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Moves one entry of `dir`, under its own name.
+    pub(crate) fn take(&mut self, dir: &Dir, name: &OsStr) -> Result<()> {
+        self.transfer(dir, &[name.to_owned()], "")
+    }
+
+    /// Moves all entries of `dir` into a directory called `label`. A mount point can't be renamed,
+    /// so `dir` itself stays.
+    fn empty(&mut self, dir: &Dir, label: &str) -> Result<()> {
+        for _ in 0..ROUNDS {
+            match dir.names()?.as_slice() {
+                [] => return Ok(()),
+                names => self.transfer(dir, names, label)?,
+            }
+        }
+        Err(Error::refused("give up", dir.path(), "a process keeps writing to it; stop that first"))
+    }
+
+    fn transfer(&mut self, dir: &Dir, names: &[OsString], label: &str) -> Result<()> {
+        names.iter().try_for_each(|name| refuse_mounts(dir, name))?;
+        let view = self.root.beneath_mounts()?;
+        let from = same_directory(&view, dir)?;
+        let destination = match self.destination.take() {
+            Some(destination) => destination,
+            None => despite_removals(|| self.create_destination(&view))?,
+        };
+        let path = destination.join(label);
+        let moved = view.create(&path, PRIVATE).and_then(|to| rename_all(&from, names, &to));
+        match moved {
+            Ok(()) => tracing::warn!(
+                "moved files that were in {:?} to {:?}",
+                dir.path(),
+                view.path().join(&path)
+            ),
+            // A step that fails is repeated, and must not leave a directory each time.
+            Err(_) => drop(view.prune(&path, "")),
+        }
+        self.destination = Some(destination);
+        moved
+    }
+
+    fn create_destination(&self, view: &Dir) -> Result<PathBuf> {
+        let path = Path::new(RESCUED).join(self.site.to_string());
+        let parent = view.create(&path, PRIVATE)?;
+        let mut time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        while !parent.make_dir(time.to_string(), PRIVATE)? {
+            time += 1;
+        }
+        Ok(path.join(time.to_string()))
+    }
+}
+
+/// Fails if anything is mounted on or in an entry: a rename would take that mount along.
+pub(crate) fn refuse_mounts(dir: &Dir, name: &OsStr) -> Result<()> {
+    let tree = match dir.inode(name)? {
+        Some(inode) if inode.kind() == Kind::Directory => dir.child(name)?,
+        _ => None,
+    };
+    let Some(tree) = tree else { return Ok(()) };
+    walk(&tree, |entry| match entry.inode {
+        Some(_) => Ok(()),
+        None => Err(Error::Mounted(entry.parent.path().join(entry.name))),
+    })
+}
+
+/// Finds `dir` in the view of the root. It is not there if `pods` or `plugins` is mounted from
+/// elsewhere.
+fn same_directory(view: &Dir, dir: &Dir) -> Result<Dir> {
+    let seen = dir.path().strip_prefix(view.path()).map_or(Ok(None), |path| view.descend(path))?;
+    match seen {
+        Some(seen) if seen.identity()? == dir.identity()? => Ok(seen),
+        _ => Err(Error::refused(
+            "rescue the files in",
+            dir.path(),
+            "they are on another mount than the root, so no rename can move them; move them by hand",
+        )),
+    }
+}
+
+fn rename_all(from: &Dir, names: &[OsString], to: &Dir) -> Result<()> {
+    let moved = names.iter().try_for_each(|name| {
+        match renameat_with(from, name, to, name, RenameFlags::NOREPLACE) {
+            Ok(()) => Ok(()),
+            Err(Errno::NOENT) if from.kind(name)?.is_none() => Ok(()),
+            Err(errno) => Err(Error::io("rescue", &from.path().join(name), errno)),
+        }
+    });
+    // The new names are durable before the old ones are durably gone.
+    moved.and(to.sync()).and(from.sync())
+}

@@ -1,0 +1,118 @@
+//! Writing ahead: what must be on disk before a driver is called.
+
+use std::path::PathBuf;
+
+use mountwarden_core::{Record, Site, Target, VolumeMode};
+
+use crate::{
+    Disk, Error, RECORD_LIMIT, Result,
+    dir::{DIR_MODE, Dir, Small, despite_removals},
+    layout::{self, Place, RECORD},
+    parse_record, render_record,
+    rescue::Rescue,
+    scan::block_users,
+};
+
+impl Disk {
+    /// Makes the site's directories and record durable. An equal record is not written again.
+    ///
+    /// It creates a staging directory, but no publish target: that is the driver's to make.
+    pub fn restore(&self, site: &Site, record: &Record) -> Result<()> {
+        let root = self.managed_root()?;
+        let _shared = self.lock_shared(site)?;
+        despite_removals(|| {
+            // The record comes first, so that whatever a crash leaves has an identity.
+            self.write_record(&root, site, record)?;
+            create_places(&root, site)
+        })
+    }
+
+    /// Gets ready for a call: restores the record, and notes that a call is pending.
+    ///
+    /// With `rescue`, it also moves whatever lies at the site's path, or beneath the mount there, to
+    /// a new directory, which it returns. If it fails, the driver must not be called.
+    pub fn prepare(&self, site: &Site, record: &Record, rescue: bool) -> Result<Option<PathBuf>> {
+        self.restore(site, record)?;
+        let mut rescued = None;
+        if rescue {
+            let root = self.managed_root()?;
+            let mut rescue = Rescue::new(&root, site);
+            rescue.clear_site()?;
+            rescued = rescue.destination(&self.layout);
+        }
+        self.notes.note_pending(site, record);
+        Ok(rescued)
+    }
+
+    /// Notes that no call is pending, and keeps the identity of one that may yet land.
+    ///
+    /// Notes are kept as well as the state directory allows, so this can't fail.
+    pub fn settle(&self, site: &Site, late: Option<&Record>) {
+        if let Some(record) = late {
+            self.notes.note_late(site, record);
+        }
+        self.notes.drop_pending(site);
+    }
+
+    fn write_record(&self, root: &Dir, site: &Site, record: &Record) -> Result<()> {
+        let refuse = |reason| Error::refused("write", &self.layout.record_path(site), reason);
+        let path = layout::record_dir(site).ok_or_else(|| refuse("a pod has no record"))?;
+        let content = render_record(site, record, &self.node);
+        let (wanted, _) = parse_record(site, &content).map_err(|_| {
+            refuse("the record is too large, or is of another volume than this one")
+        })?;
+
+        let dir = root.create(path, DIR_MODE)?;
+        match dir.read(RECORD, RECORD_LIMIT)? {
+            Small::Absent => {}
+            Small::NotAFile | Small::TooLarge => {
+                Rescue::new(root, site).take(&dir, RECORD.as_ref())?;
+            }
+            Small::Content(old) => match parse_record(site, &old) {
+                // Its writer may have died before syncing it, and kubelet never does.
+                Ok((old, _)) if old == wanted => return dir.sync_file(RECORD),
+                Ok((old, _)) if old.volume != wanted.volume && is_shared(root, site)? => {
+                    return Err(refuse("another block volume of that name is still set up here"));
+                }
+                _ => {}
+            },
+        }
+        dir.replace(RECORD, &content)
+    }
+}
+
+/// Whether another site depends on this site's record.
+fn is_shared(root: &Dir, site: &Site) -> Result<bool> {
+    let Some(volume) = layout::block_volume(site) else { return Ok(false) };
+    Ok(block_users(root, volume)?.iter().any(|user| user != site))
+}
+
+fn create_places(root: &Dir, site: &Site) -> Result<()> {
+    let place = Place::of(site);
+    match site {
+        Site::Stage(_) => {
+            let dir = root.create(&place.dir, DIR_MODE)?;
+            match dir.create(place.name, DIR_MODE) {
+                Ok(_) | Err(Error::Mounted(_)) => Ok(()),
+                Err(error) => Err(error),
+            }
+        }
+        Site::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
+            create_map_file(root, target)?;
+            root.create(&place.dir, DIR_MODE).map(drop)
+        }
+        Site::Target(_) | Site::Pod(_) => Ok(()),
+    }
+}
+
+/// Makes a block target's map file, and returns its directory. The record is shared, so until the
+/// driver has published, this file is all that shows that the pod has the volume.
+pub(crate) fn create_map_file(root: &Dir, target: &Target) -> Result<Dir> {
+    let map = Place::map(target);
+    let dir = root.create(&map.dir, DIR_MODE)?;
+    if dir.kind(map.name)?.is_none() {
+        dir.create_file(map.name)?;
+    }
+    dir.sync()?;
+    Ok(dir)
+}

@@ -1,0 +1,203 @@
+//! Reconstruction: what the disk holds, read with no help from drivers or the API server.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use mountwarden_core::{DirName, Found, PodUid, RecordFault, Site, Stage, Target, VolumeMode};
+
+use crate::{
+    Disk, Error, Result,
+    dir::{Dir, Kind},
+    layout::{self, CSI, DEVICES, MAPS, POD_DEVICES, POD_VOLUMES, PODS, PUBLISH, Place, STAGING},
+    record::{self, Reading},
+};
+
+/// What `pods` holds if it is a filesystem of its own.
+pub(crate) const LOST_AND_FOUND: &str = "lost+found";
+
+/// All that a root holds.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Scan {
+    /// Each site that is on disk or has a call pending, once and in order.
+    pub sites: Vec<(Site, Found)>,
+    /// The entries that could not be read or understood. None of them hides another.
+    pub problems: Vec<Error>,
+}
+
+impl Disk {
+    /// Finds every site.
+    pub fn scan(&self) -> Scan {
+        let mut search = Search::default();
+        match self.root() {
+            Ok(Some(root)) => search.root(&root),
+            Ok(None) => {}
+            Err(error) => search.problems.push(error),
+        }
+        match self.notes.pending() {
+            Ok(pending) => search.sites.extend(pending),
+            Err(error) => search.problems.push(error),
+        }
+        let (sites, problems) = search.finish();
+        let found = |site| self.inspect(&site).map(|found| (site, found));
+        Scan { sites: sites.into_iter().filter_map(found).collect(), problems }
+    }
+
+    /// What the disk holds for one site: `None` if it is not there and nothing is noted of it.
+    pub fn inspect(&self, site: &Site) -> Option<Found> {
+        let reading = self
+            .read_site(site)
+            .unwrap_or_else(|error| Some(Err(RecordFault::Unreadable(error.to_string()))));
+        let note = self.notes.of(site);
+        let reading = reading.or_else(|| note.is_some().then_some(Err(RecordFault::Missing)))?;
+        Some(match reading {
+            Ok((record, node)) => Found { record: Ok(record), node, note },
+            Err(fault) => Found { record: Err(fault), node: None, note },
+        })
+    }
+
+    fn read_site(&self, site: &Site) -> Result<Option<Reading>> {
+        let Some(root) = self.root()? else { return Ok(None) };
+        let _shared = self.lock_shared(site)?;
+        if !is_on_disk(&root, site)? {
+            return Ok(None);
+        }
+        let dir = layout::record_dir(site).map_or(Ok(None), |dir| root.descend(dir))?;
+        Ok(Some(dir.map_or(Err(RecordFault::Missing), |dir| record::read(&dir, site))))
+    }
+}
+
+fn is_on_disk(root: &Dir, site: &Site) -> Result<bool> {
+    let has = |place: Place| Ok::<_, Error>(place.kind(root)?.is_some());
+    Ok(match site {
+        Site::Pod(_) => has(Place::of(site))?,
+        Site::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
+            has(Place::map(target))? || has(Place::target(target))? || has(Place::link(target))?
+        }
+        // What a block volume's sites share falls to its stage once there is no target.
+        Site::Stage(Stage::Block(volume)) => {
+            let mut shared = [layout::block_dir(volume), layout::publish_dir(volume)].into_iter();
+            let any = shared
+                .try_fold(false, |any, dir| root.descend(dir).map(|dir| any || dir.is_some()));
+            has(Place::of(site))? || (any? && block_users(root, volume)?.is_empty())
+        }
+        _ => root.descend(Place::of(site).dir)?.is_some(),
+    })
+}
+
+/// The sites of a block volume that have files of their own in the CSI plugin's directory.
+pub(crate) fn block_users(root: &Dir, volume: &DirName) -> Result<BTreeSet<Site>> {
+    let mut users = BTreeSet::new();
+    for dir in [layout::block_dir(volume).join(MAPS), layout::publish_dir(volume)] {
+        let pods = root.descend(dir)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
+        let target = |pod: &str| layout::target(pod, volume.as_str(), VolumeMode::Block);
+        users.extend(pods.iter().filter_map(|pod| target(pod.to_str()?)));
+    }
+    if Place::block_stage(volume).kind(root)?.is_some() {
+        users.insert(Stage::Block(volume.clone()).into());
+    }
+    Ok(users)
+}
+
+/// Which entries of a directory count.
+#[derive(Clone, Copy, PartialEq)]
+enum Expect {
+    Directories,
+    Anything,
+}
+
+/// Gathers the sites that may be on disk, by name alone.
+#[derive(Default)]
+struct Search {
+    sites: BTreeSet<Site>,
+    pods: Vec<PodUid>,
+    problems: Vec<Error>,
+}
+
+impl Search {
+    fn root(&mut self, root: &Dir) {
+        for pod in self.list(root, PODS.as_ref(), Expect::Directories, |pod| PodUid::new(pod).ok())
+        {
+            if pod.as_str() != LOST_AND_FOUND {
+                self.pod(root, pod);
+            }
+        }
+        for group in
+            self.list(root, CSI.as_ref(), Expect::Directories, |name| Some(name.to_owned()))
+        {
+            if group == DEVICES {
+                self.devices(root);
+            } else {
+                let stage = |dir: &str| layout::stage(&group, dir).map(Site::from);
+                self.add(root, &Path::new(CSI).join(&group), Expect::Directories, stage);
+            }
+        }
+    }
+
+    fn pod(&mut self, root: &Dir, pod: PodUid) {
+        let (dir, uid) = (layout::pod_dir(&pod), pod.as_str());
+        let target = |mode| move |volume: &str| layout::target(uid, volume, mode);
+        self.add(root, &dir.join(POD_VOLUMES), Expect::Directories, target(VolumeMode::Filesystem));
+        self.add(root, &dir.join(POD_DEVICES), Expect::Anything, target(VolumeMode::Block));
+        self.pods.push(pod);
+    }
+
+    fn devices(&mut self, root: &Dir) {
+        let devices = layout::devices_dir();
+        let mut volumes = BTreeSet::new();
+        let dirs: [PathBuf; 3] = [devices.join(STAGING), devices.join(PUBLISH), devices];
+        for dir in dirs {
+            volumes
+                .extend(self.list(root, &dir, Expect::Directories, |name| DirName::new(name).ok()));
+        }
+        for volume in volumes.into_iter().filter(|volume| !layout::is_reserved(volume)) {
+            let target = |pod: &str| layout::target(pod, volume.as_str(), VolumeMode::Block);
+            self.add(root, &layout::block_dir(&volume).join(MAPS), Expect::Anything, target);
+            self.add(root, &layout::publish_dir(&volume), Expect::Anything, target);
+            self.sites.insert(Stage::Block(volume).into());
+        }
+    }
+
+    fn add(&mut self, root: &Dir, dir: &Path, expect: Expect, site: impl Fn(&str) -> Option<Site>) {
+        let sites = self.list(root, dir, expect, site);
+        self.sites.extend(sites);
+    }
+
+    /// The entries of a directory, as `parse` takes their names. The rest are problems.
+    fn list<T>(
+        &mut self,
+        root: &Dir,
+        path: &Path,
+        expect: Expect,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Vec<T> {
+        let Some(dir) = self.note(root.descend(path)).flatten() else { return Vec::new() };
+        let names = self.note(dir.names()).unwrap_or_default();
+        let check = |name: std::ffi::OsString| {
+            let path = || dir.path().join(&name);
+            let parsed = name.to_str().and_then(&parse).ok_or_else(|| Error::OddName(path()))?;
+            match (expect, dir.kind(&name)) {
+                (Expect::Directories, Ok(Some(kind)))
+                    if !matches!(kind, Kind::Directory | Kind::Mount) =>
+                {
+                    Err(Error::NotADirectory(path()))
+                }
+                _ => Ok(parsed),
+            }
+        };
+        names.into_iter().filter_map(|name| self.note(check(name))).collect()
+    }
+
+    fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.problems.push(error)).ok()
+    }
+
+    fn finish(mut self) -> (BTreeSet<Site>, Vec<Error>) {
+        let with_volumes: BTreeSet<_> = self.sites.iter().filter_map(Site::pod).cloned().collect();
+        let bare = self.pods.into_iter().filter(|pod| !with_volumes.contains(pod));
+        self.sites.extend(bare.map(Site::Pod));
+        (self.sites, self.problems)
+    }
+}
