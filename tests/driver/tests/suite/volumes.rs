@@ -9,7 +9,11 @@ use std::{
 
 use mountwarden_core::{Lifecycle, MountOptions, PodUid, VolumeId, VolumeMode, VolumeSpec};
 use mountwarden_test_driver::{DevDriver, Method, volume_dir};
-use mountwarden_test_rig::{is_mounted, mounts, until};
+use mountwarden_test_rig::{
+    binary,
+    guest::{Guest, Kernel},
+    is_mounted, mounts, tools, until,
+};
 use rustix::{
     fs::{StatVfsMountFlags, statvfs},
     mount::{UnmountFlags, mount_bind, unmount},
@@ -160,17 +164,29 @@ fn a_block_device_outlasts_the_driver_grows_and_goes_with_its_last_bind() {
 }
 
 #[test]
-fn a_mounted_ext4_grows_or_the_missing_capability_is_named() {
+fn a_mounted_ext4_grows() {
     let Some(node) = Node::new() else { return };
     let ((_dev, csi), volume) = (node.serve(node.driver()), ext4("vol"));
     let target = csi.set_up(&volume, "a");
     let grown = csi.expand(&volume, 256 * MIB);
-    if capabilities(None).unwrap().effective.contains(CapabilitySet::SYS_RESOURCE) {
-        assert_eq!(grown.unwrap().capacity_bytes, Some(256 * MIB));
-        assert!(csi.stats(&volume, &target).unwrap().bytes.unwrap().total > 200 * MIB);
-    } else {
+    if !capabilities(None).unwrap().effective.contains(CapabilitySet::SYS_RESOURCE) {
         assert!(grown.unwrap_err().message.contains("CAP_SYS_RESOURCE"));
+        return pass_in_a_guest("volumes::a_mounted_ext4_grows");
     }
+    assert_eq!(grown.unwrap().capacity_bytes, Some(256 * MIB));
+    assert!(csi.stats(&volume, &target).unwrap().bytes.unwrap().total > 200 * MIB);
+}
+
+/// Runs one of these tests where root has every capability.
+fn pass_in_a_guest(test: &str) {
+    let (true, Some(mkfs)) = (Guest::is_available(), tools::find("mkfs.ext4")) else { return };
+    let suite = std::env::current_exe().unwrap();
+    let script = format!("CI=1 {} --exact {test}", suite.file_name().unwrap().display());
+    let guest = Guest::new(Kernel::Latest).module("loop");
+    let guest = guest.binary(suite).binary(binary("mountwarden-dev-driver")).binary(mkfs);
+    let mut guest = guest.boot(&script).unwrap();
+    assert_eq!(guest.wait().unwrap(), 0);
+    assert!(guest.console().contains("1 passed"));
 }
 
 #[test]
