@@ -18,6 +18,7 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
+    #[allow(deprecated, reason = "ring is the provider that the agent itself builds with")]
     pub(crate) fn new(port: u16, certificate: &rcgen::Certificate) -> Self {
         let mut roots = RootCertStore::empty();
         roots.add(certificate.der().clone()).expect("the certificate is sound");

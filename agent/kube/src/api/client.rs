@@ -7,7 +7,8 @@ use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{error::Elapsed, timeout};
+use tracing::{Dispatch, instrument::WithSubscriber};
 
 use super::{
     config::{Transport, chain, describe_client},
@@ -119,7 +120,7 @@ impl Client {
     ) -> Result<Response<Body>, ApiError> {
         let request = self.request(method, path, content).await;
         let request = request.map_err(|error| ApiError::new(verb, path, error.to_string()))?;
-        let why = match timeout(ANSWER_WITHIN, self.0.client().send(request)).await {
+        let why = match within(ANSWER_WITHIN, self.0.client().send(request)).await {
             Ok(Ok(response)) if response.status().is_success() => return Ok(response),
             Ok(Ok(response)) => return Err(self.refusal(verb, path, response).await),
             Ok(Err(error)) => format!("the API server is unreachable: {}", describe_client(&error)),
@@ -165,6 +166,15 @@ impl Client {
     }
 }
 
+/// Runs one of kube's futures with a deadline, and in silence: it logs an error for every failed
+/// request, which in an outage is a flood.
+pub(super) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = T>,
+) -> Result<T, Elapsed> {
+    timeout(limit, work.with_subscriber(Dispatch::none())).await
+}
+
 /// Takes "not found" for an answer.
 pub(super) fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
     match result {
@@ -175,7 +185,7 @@ pub(super) fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiE
 
 async fn decode<T: DeserializeOwned>(verb: &str, path: &Path, body: Body) -> Result<T, ApiError> {
     let fail = |why: String| ApiError::new(verb, path, why);
-    let bytes = timeout(BODY_WITHIN, Limited::new(body, MAX_BODY).collect()).await;
+    let bytes = within(BODY_WITHIN, Limited::new(body, MAX_BODY).collect()).await;
     let bytes = bytes.map_err(|_| fail("the answer stalled".to_owned()))?;
     let bytes = bytes.map_err(|error| fail(format!("the answer broke off: {}", chain(&*error))))?;
     // serde's message could quote a Secret.

@@ -9,6 +9,7 @@ use std::{
 
 use http::HeaderValue;
 use kube::config::{Config, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use secrecy::ExposeSecret;
 
 use crate::{Error, task::lock};
 
@@ -57,8 +58,17 @@ impl Transport {
             Some(file) => Some((file.clone(), Mutex::new(read_token(&file).await?))),
             None => None,
         };
-        if token_file.is_some() {
-            config.auth_info.token = None;
+        // kube would prefer an inline token to the file, and panics on one that fits no header.
+        if let Some(token) = config.auth_info.token.take().filter(|_| token_file.is_none()) {
+            let token = token.expose_secret().trim();
+            if !token.is_empty() {
+                bearer(token).ok_or("the user's token is not valid")?;
+                config.auth_info.token = Some(token.into());
+            }
+        }
+        // Plain HTTP needs no trust store, and a small image has none.
+        if config.cluster_url.scheme_str() == Some("http") {
+            config.root_cert.get_or_insert_default();
         }
         let client = Mutex::new(build(config.clone()).await?);
         Ok(Self { config, client, renewed: Mutex::default(), token_file })
@@ -104,11 +114,13 @@ async fn build(config: Config) -> Result<kube::Client, String> {
 async fn read_token(file: &Path) -> Result<HeaderValue, String> {
     let token = tokio::fs::read_to_string(file).await;
     let token = token.map_err(|error| format!("can't read the token file {file:?}: {error}"))?;
-    let header = HeaderValue::try_from(format!("Bearer {}", token.trim())).ok();
-    let header = header.filter(|_| !token.trim().is_empty());
-    let mut header = header.ok_or_else(|| format!("the token file {file:?} holds no token"))?;
+    bearer(token.trim()).ok_or_else(|| format!("the token file {file:?} holds no token"))
+}
+
+fn bearer(token: &str) -> Option<HeaderValue> {
+    let mut header = HeaderValue::try_from(format!("Bearer {token}")).ok()?;
     header.set_sensitive(true);
-    Ok(header)
+    (!token.is_empty()).then_some(header)
 }
 
 fn describe(error: KubeconfigError) -> String {
@@ -127,7 +139,7 @@ pub(super) fn describe_client(error: &kube::Error) -> String {
     let mut causes = std::iter::successors(Some(error as &dyn StdError), |error| (*error).source());
     // These errors repeat all that a credential plugin printed.
     match causes.any(|cause| cause.is::<kube::client::AuthError>()) {
-        true => "the user's token is not valid, or its credential plugin failed".to_owned(),
+        true => "the user's credential plugin failed".to_owned(),
         false => match error {
             kube::Error::Service(inner) => chain(inner.source().unwrap_or(inner.as_ref())),
             error => chain(error),

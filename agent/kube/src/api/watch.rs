@@ -8,11 +8,11 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, WatchEvent},
 };
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::{
     backoff::{Backoff, jittered},
-    client::{Client, MAX_BODY, Status},
+    client::{Client, MAX_BODY, Status, within},
     path::Path,
 };
 use crate::ApiError;
@@ -117,7 +117,7 @@ where
         let mut body = self.client.stream(&path).await?;
         self.follower.take(Change::Live).await;
         let mut line = Vec::new();
-        while let Ok(Some(Ok(frame))) = timeout(SILENCE, body.frame()).await {
+        while let Ok(Some(Ok(frame))) = within(SILENCE, body.frame()).await {
             let data = frame.into_data().unwrap_or_default();
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
                 line.extend_from_slice(piece);

@@ -32,15 +32,16 @@ pub(super) fn documents(
         return Err(too_large());
     }
     let text = decode(content)?;
-    let mut reader = Reader::new("");
+    let (mut lines_before, mut total, mut aliased) = Default::default();
     for part in split_json(&text) {
-        reader.parser = Reader::new(part).parser;
+        let mut reader = Reader { lines_before, total, aliased, ..Reader::new(&part) };
         while let Some(root) = reader.document()? {
             if !matches!(root.value, Value::Null) {
                 each(&root)?;
             }
         }
-        reader.lines_before += part.matches('\n').count();
+        lines_before += part.matches('\n').count();
+        (total, aliased) = (reader.total, reader.aliased);
     }
     Ok(())
 }
@@ -218,7 +219,9 @@ fn too_deep() -> String {
 
 fn describe(error: &ScanError) -> String {
     match error.kind() {
-        ErrorKind::UnexpectedCharacter { .. } => "a value that starts so needs quotes".to_owned(),
+        ErrorKind::UnexpectedCharacter { .. } => {
+            "a character here needs quotes or an escape".to_owned()
+        }
         ErrorKind::RecursionLimitExceeded => too_deep(),
         _ => error.info(),
     }

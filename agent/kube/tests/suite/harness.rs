@@ -2,8 +2,9 @@
 
 use std::{
     collections::BTreeMap,
+    io::Write,
     path::Path,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Once},
 };
 
 use mountwarden_core::{
@@ -22,10 +23,34 @@ pub(crate) struct Agent {
     pub(crate) source: Source,
     updates: Arc<Mutex<Vec<Update>>>,
     runtime: Runtime,
+    /// The name of its threads, which marks its lines in the log.
+    mark: String,
+}
+
+/// What all agents have logged, at the level that users see.
+static LOG: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+struct LogWriter;
+
+impl Write for LogWriter {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        LOG.lock().unwrap().push(String::from_utf8_lossy(line).into_owned());
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) fn runtime() -> Runtime {
-    Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
+    builder().build().unwrap()
+}
+
+fn builder() -> Builder {
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(2).enable_all();
+    builder
 }
 
 pub(crate) fn volume(handle: &str) -> VolumeId {
@@ -48,7 +73,12 @@ pub(crate) fn options(kube: &Sandbox, identity: &Identity) -> Options {
 
 impl Agent {
     pub(crate) fn start(options: Options) -> Self {
-        let runtime = runtime();
+        static LOGGING: Once = Once::new();
+        LOGGING.call_once(|| {
+            tracing_subscriber::fmt().with_thread_names(true).with_writer(|| LogWriter).init()
+        });
+        let mark = format!("<{}>", options.node);
+        let runtime = builder().thread_name(&mark).build().unwrap();
         let (source, mut receiver) = runtime.block_on(Source::start(options)).unwrap();
         let updates = Arc::<Mutex<Vec<_>>>::default();
         let log = updates.clone();
@@ -57,7 +87,7 @@ impl Agent {
                 log.lock().unwrap().push(update);
             }
         });
-        Self { source, updates, runtime }
+        Self { source, updates, runtime, mark }
     }
 
     /// A manager with the node's own credentials.
@@ -73,6 +103,10 @@ impl Agent {
 
     pub(crate) fn run<T>(&self, work: impl Future<Output = T>) -> T {
         self.runtime.block_on(work)
+    }
+
+    pub(crate) fn log(&self) -> Vec<String> {
+        LOG.lock().unwrap().iter().filter(|line| line.contains(&self.mark)).cloned().collect()
     }
 
     pub(crate) fn updates(&self) -> Vec<Update> {

@@ -93,11 +93,12 @@ fn an_answer_that_is_no_list_is_not_an_empty_one() {
 fn a_cut_watch_resumes_with_no_new_list() {
     let Some(kube) = sandbox() else { return };
     let agent = Agent::on(&kube);
-    for round in 1..=3 {
-        until("the watch", || kube.proxy().count("GET", "&watch=true") >= round);
-        kube.proxy().cut_watches();
+    agent.await_complete();
+    for _ in 0..3 {
         settle(&kube, &agent);
+        kube.proxy().cut_watches();
     }
+    settle(&kube, &agent);
     let lists = kube.proxy().requests().into_iter().filter(|request| !request.is_watch());
     assert_eq!(lists.filter(|request| request.path.ends_with("/pods")).count(), 1);
 }
@@ -147,4 +148,24 @@ fn an_outage_takes_no_pod_away_and_leaves_only_an_observers_list_incomplete() {
         assert_eq!(agent.departures(), 0);
     }
     assert!(!manager.updates().iter().any(|update| matches!(update, Update::Incomplete(_))));
+}
+
+#[test]
+fn an_outage_is_logged_when_it_begins_and_ends_and_not_for_each_request() {
+    let Some(kube) = sandbox() else { return };
+    let claims = Vec::from_iter((0..20).map(|index| format!("claim-{index}")));
+    kube.create(kube.pod("db", &Vec::from_iter(claims.iter().map(String::as_str))));
+    let agent = Agent::on(&kube);
+    agent.await_complete();
+    settle(&kube, &agent);
+    kube.proxy().add(Rule::new(Fault::Status(500)).times(20));
+    kube.proxy().outage();
+    agent.await_problem("Pods");
+    until("many failures", || {
+        kube.proxy().requests().iter().filter(|r| r.fault.is_some()).count() > 60
+    });
+    kube.proxy().clear();
+    agent.await_no_problems();
+    until("the end to be logged", || agent.log().iter().any(|line| line.contains("no longer")));
+    assert!(agent.log().len() <= 4, "{:#?}", agent.log());
 }

@@ -40,7 +40,7 @@ fn a_bad_kubeconfig_fails_the_start_without_quoting_it() {
         ("users:\n- user: {token: hunter2\n".to_owned(), "not a valid kubeconfig, at line"),
         (String::new(), "current context"),
         (with_user("{tokenFile: /no/such/token}"), "/no/such/token"),
-        (with_user("{token: \"hunter2\\n\"}"), "token is not valid"),
+        (with_user("{token: \"hunter2\\nx\"}"), "token is not valid"),
         (with_user(plugin), "credential plugin failed"),
     ] {
         fs::write(&path, content).unwrap();
