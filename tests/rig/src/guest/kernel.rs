@@ -1,0 +1,213 @@
+//! Fetches Debian's cloud kernels from the machine's apt mirror, and finds their modules.
+//!
+//! apt gets a private source list and state, so this needs no root and changes nothing outside
+//! `target/tools`.
+
+use std::{
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use super::{output, text};
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+/// Names a Debian mirror, on a machine whose apt uses none.
+const MIRROR: &str = "MOUNTWARDEN_DEBIAN_MIRROR";
+
+/// A kernel to boot: the newest that a Debian suite has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kernel {
+    /// From bullseye. It has no `mount_setattr`.
+    V5_10,
+    /// From bookworm. It has no statmount.
+    V6_1,
+    /// From trixie. Its statmount does not give a mount's source.
+    V6_12,
+    /// From trixie-backports.
+    Latest,
+}
+
+impl Kernel {
+    fn suite(self) -> &'static str {
+        match self {
+            Self::V5_10 => "bullseye",
+            Self::V6_1 => "bookworm",
+            Self::V6_12 => "trixie",
+            Self::Latest => "trixie-backports",
+        }
+    }
+
+    /// Downloads it, unless that was done before. Tests in any process may ask at once.
+    pub(super) fn fetch(self) -> Result<Unpacked> {
+        let kernels = crate::tools::dir().join("kernels");
+        fs::create_dir_all(&kernels)?;
+        let dir = kernels.join(self.suite());
+        let lock = File::create(dir.with_extension("lock"))?;
+        lock.lock()?;
+        if !dir.is_dir() {
+            let work = TempDir::new_in(&kernels)?;
+            let unpacked = download(self.suite(), work.path())
+                .with_context(|| format!("can't fetch the kernel of Debian {}", self.suite()))?;
+            fs::rename(unpacked, &dir)?;
+        }
+        let mut files = Vec::new();
+        list(&dir, &mut files)?;
+        Ok(Unpacked { files })
+    }
+}
+
+fn download(suite: &str, work: &Path) -> Result<PathBuf> {
+    ensure!(Path::new(KEYRING).exists(), "install the package debian-archive-keyring");
+    let source = format!("deb [arch=amd64 signed-by={KEYRING}] {} {suite} main\n", mirror()?);
+    fs::write(work.join("sources.list"), source)?;
+    fs::write(work.join("status"), "")?;
+    for dir in ["lists/partial", "cache/archives/partial", "none"] {
+        fs::create_dir_all(work.join(dir))?;
+    }
+    output(apt("apt-get", work).args(["update", "--error-on=any"]))?;
+
+    let names = text(apt("apt-cache", work).args(["pkgnames", "linux-image-"]))?;
+    let image = (names.lines().filter(|name| name.ends_with("-cloud-amd64")))
+        .max_by_key(|name| numbers(name))
+        .context("it has no cloud kernel")?;
+    // Newer suites keep the kernel and its modules in packages of their own.
+    let needs = text(apt("apt-cache", work).args(["depends", image]))?;
+    let parts = (needs.lines().filter_map(|line| line.trim().strip_prefix("Depends: ")))
+        .filter(|name| name.starts_with("linux-binary-") || name.starts_with("linux-modules-"));
+    output(apt("apt-get", work).args(["download", image]).args(parts))?;
+
+    let unpacked = work.join("unpacked");
+    for file in fs::read_dir(work)? {
+        let path = file?.path();
+        if path.extension().is_some_and(|extension| extension == "deb") {
+            output(Command::new("dpkg-deb").arg("--extract").args([&path, &unpacked]))?;
+        }
+    }
+    Ok(unpacked)
+}
+
+fn mirror() -> Result<String> {
+    if let Ok(mirror) = env::var(MIRROR) {
+        return Ok(mirror);
+    }
+    let list = ["indextargets", "--no-release-info", "--format", "$(REPO_URI)"];
+    let sources = text(Command::new("apt-get").args(list))?;
+    let is_debian = |uri: &&str| {
+        ["/debian", "/debian.list"].iter().any(|end| uri.trim_end_matches('/').ends_with(end))
+    };
+    let mirror = sources.lines().find(is_debian);
+    Ok(mirror.with_context(|| format!("apt uses no Debian mirror: name one in {MIRROR}"))?.into())
+}
+
+fn apt(program: &str, work: &Path) -> Command {
+    let mut apt = Command::new(program);
+    apt.current_dir(work).env("LC_ALL", "C");
+    for (setting, path) in [
+        ("Dir::Etc::SourceList", "sources.list"),
+        ("Dir::Etc::SourceParts", "none"),
+        ("Dir::State::Lists", "lists"),
+        ("Dir::State::Status", "status"),
+        ("Dir::Cache", "cache"),
+    ] {
+        apt.arg(format!("-o{setting}={}", work.join(path).display()));
+    }
+    apt.args(["-oAPT::Architecture=amd64", "-oAcquire::Languages=none", "-oAcquire::Retries=3"]);
+    apt
+}
+
+/// The numbers of the version in a package's name, to sort by.
+fn numbers(package: &str) -> Vec<u32> {
+    package.split(['.', '-', '+']).filter_map(|part| part.parse().ok()).collect()
+}
+
+fn list(dir: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            list(&entry.path(), files)?;
+        } else if entry.file_type()?.is_file() {
+            files.push(entry.path());
+        }
+    }
+    Ok(())
+}
+
+/// The files of a kernel's packages.
+pub(super) struct Unpacked {
+    files: Vec<PathBuf>,
+}
+
+/// A module's name and content.
+type Module = (String, Vec<u8>);
+
+impl Unpacked {
+    pub(super) fn image(&self) -> Result<PathBuf> {
+        self.find(|name| name.starts_with("vmlinuz")).cloned().context("the kernel has no image")
+    }
+
+    /// These modules and those that they need, in the order to load them. Built-in ones are left
+    /// out.
+    pub(super) fn modules(&self, names: &[String]) -> Result<Vec<Module>> {
+        let mut ordered = Vec::new();
+        for name in names {
+            let found = self.add_module(name, &mut ordered)?;
+            ensure!(found || self.is_built_in(name)?, "the kernel has no module {name}");
+        }
+        Ok(ordered)
+    }
+
+    fn add_module(&self, name: &str, ordered: &mut Vec<Module>) -> Result<bool> {
+        let name = name.replace('-', "_");
+        let Some(path) = self.find(|file| is_module(file, &name)) else { return Ok(false) };
+        if ordered.iter().any(|(added, _)| *added == name) {
+            return Ok(true);
+        }
+        let module = match path.extension() {
+            Some(end) if end == "xz" => output(Command::new("busybox").arg("xzcat").arg(path))?,
+            _ => fs::read(path)?,
+        };
+        for needed in dependencies(&module) {
+            self.add_module(&needed, ordered)?;
+        }
+        ordered.push((name, module));
+        Ok(true)
+    }
+
+    fn is_built_in(&self, name: &str) -> Result<bool> {
+        let list = self.find(|file| file == "modules.builtin").context("no modules.builtin")?;
+        let list = fs::read_to_string(list)?;
+        Ok(list
+            .lines()
+            .filter_map(|line| line.rsplit('/').next())
+            .any(|file| is_module(file, name)))
+    }
+
+    fn find(&self, wanted: impl Fn(&str) -> bool) -> Option<&PathBuf> {
+        let name = |path: &Path| path.file_name().and_then(|name| name.to_str().map(&wanted));
+        self.files.iter().find(|path| name(path) == Some(true))
+    }
+}
+
+fn is_module(file: &str, name: &str) -> bool {
+    let stem = file.trim_end_matches(".xz").strip_suffix(".ko");
+    stem.is_some_and(|stem| stem.replace('-', "_") == name.replace('-', "_"))
+}
+
+/// What a module's `.modinfo` strings say that it needs. A checksum is asked for by its algorithm's
+/// name, which the generic module provides.
+fn dependencies(module: &[u8]) -> Vec<String> {
+    let mut names = Vec::new();
+    for entry in module.split(|&byte| byte == 0).filter_map(|entry| str::from_utf8(entry).ok()) {
+        if let Some(list) = entry.strip_prefix("depends=") {
+            names.extend(list.split_terminator(',').map(String::from));
+        } else if let Some(list) = entry.strip_prefix("softdep=pre:") {
+            names.extend(list.split_whitespace().map(|name| format!("{name}_generic")));
+        }
+    }
+    names
+}
