@@ -211,6 +211,7 @@ impl Wanted<'_> {
     }
 }
 
+const NAME_RULE: &str = "use up to 255 ASCII letters, digits, '-', '.' and '_'";
 const MODES: &str = "spec.volumeLifecycleModes";
 
 fn inline(
@@ -286,9 +287,14 @@ fn field<T>(checked: Result<T, impl Display>, object: &str, path: &str) -> Resul
     checked.map_err(|error| Stop::Blocked(format!("{object}: {path}: {error}")))
 }
 
-/// An object's name is a segment of a URL, so it has to be as harmless as a directory's.
+/// An object's name goes into URLs, and a pod's may give it its identity. So a stray space or a
+/// lookalike letter is refused, as a cluster would refuse it.
 pub(crate) fn check_name(name: &str) -> Result<(), String> {
-    DirName::new(name).map(drop).map_err(|_| format!("{} is not a valid name", quoted(name)))
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    match plain && DirName::new(name).is_ok() {
+        true => Ok(()),
+        false => Err(format!("{} is not a valid name: {NAME_RULE}", quoted(name))),
+    }
 }
 
 fn check_ref(object: &ObjectRef) -> Result<(), String> {

@@ -2,12 +2,13 @@
 
 use std::{
     error::Error as StdError,
+    net::IpAddr,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
-use http::HeaderValue;
+use http::{HeaderValue, Uri};
 use kube::config::{Config, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use secrecy::ExposeSecret;
 
@@ -66,6 +67,7 @@ impl Transport {
                 config.auth_info.token = Some(token.into());
             }
         }
+        config.proxy_url.take_if(|proxy| is_needless(proxy, &config.cluster_url));
         // Plain HTTP needs no trust store, and a small image has none.
         if config.cluster_url.scheme_str() == Some("http") {
             config.root_cert.get_or_insert_default();
@@ -101,6 +103,15 @@ impl Transport {
             });
         }
     }
+}
+
+/// kube applies `HTTPS_PROXY` to every server. kubectl spares plain HTTP, and this machine.
+fn is_needless(proxy: &Uri, server: &Uri) -> bool {
+    let mut inherited = ["HTTPS_PROXY", "https_proxy"].into_iter().flat_map(std::env::var);
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    let local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    (local || server.scheme_str() == Some("http"))
+        && inherited.any(|url| url.parse().is_ok_and(|url: Uri| url == *proxy))
 }
 
 /// Building reads files, and may run a credential plugin.

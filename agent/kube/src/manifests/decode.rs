@@ -140,7 +140,7 @@ impl<'de> de::Deserializer<'de> for At<'_> {
         {
             let message = match likeliest(&field.key, known, 2) {
                 Some(meant) => format!("unknown field; did you mean {meant}?"),
-                None => format!("unknown field of a {name}; check its spelling and indentation"),
+                None => format!("unknown field in {name}; check its spelling and indentation"),
             };
             return Err(Fault::new(field.line, message).in_key(&field.key));
         }

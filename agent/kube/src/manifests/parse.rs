@@ -173,7 +173,7 @@ fn is_ours(node: &Node, kind: &str) -> Result<bool, Fault> {
     let (meant, version) = match (likeliest(kind, &CORE, 1), likeliest(kind, &STORAGE, 1)) {
         (Some(meant), _) => (meant, "v1"),
         (_, Some(meant)) => (meant, "storage.k8s.io/v1"),
-        _ => return Ok(false),
+        _ => return check_other(node, kind).map(|()| false),
     };
     let written = node.get("apiVersion").and_then(Node::text).unwrap_or(version);
     let group = written.split_once('/').map_or("", |(group, _)| group);
@@ -187,6 +187,19 @@ fn is_ours(node: &Node, kind: &str) -> Result<bool, Fault> {
     } else {
         Ok(true)
     }
+}
+
+/// Refuses to skip what no cluster has a kind for, or what is plainly a pod or a list.
+fn check_other(node: &Node, kind: &str) -> Result<(), Fault> {
+    let core = node.get("apiVersion").and_then(Node::text).is_none_or(|version| version == "v1");
+    let pod = node.get("spec").is_some_and(|spec| spec.get("containers").is_some());
+    let written = node.get("kind").and_then(Node::text).unwrap_or(kind);
+    let list = node.get("items").is_some() && !written.ends_with("List");
+    let plain = kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    if !plain || core && (pod || list) {
+        return Err(node.fault("kind", format!("unknown kind {}", quoted(written))));
+    }
+    Ok(())
 }
 
 fn name(node: &Node, metadata: &ObjectMeta) -> Result<ObjectRef, Fault> {

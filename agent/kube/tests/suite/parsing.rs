@@ -61,7 +61,7 @@ fn a_slip_that_would_drop_a_volume_is_an_error_with_its_line_and_field() {
             "claimname:",
             "line 16: spec.volumes[0].persistentVolumeClaim.claimname: unknown field; did you mean claimName?",
         ),
-        ("  volumes:", "volumes:", "line 13: volumes: unknown field of a Pod"),
+        ("  volumes:", "volumes:", "line 13: volumes: unknown field in Pod"),
         (
             "        - name: data",
             "        - name: dat",
@@ -74,6 +74,9 @@ fn a_slip_that_would_drop_a_volume_is_an_error_with_its_line_and_field() {
         ),
         ("kind: Pod", "kind: pod", "line 3: kind: unknown kind; did you mean Pod?"),
         ("kind: Pod", "kind: Pdo", "line 3: kind: unknown kind; did you mean Pod?"),
+        ("kind: Pod", "kind: Container", "line 3: kind: unknown kind \"Container\""),
+        ("kind: Secret", "kind: ' Secret '", "line 40: kind: unknown kind"),
+        ("name: db\n", "name: db\u{a0}\n", "line 5: metadata.name: "),
         ("kind: Pod", "Kind: Pod", "line 2: kind: it is missing"),
         ("apiVersion: v1", "apiVersion: apps/v1", "line 2: apiVersion: expected v1"),
         ("---\n", "", "line 17: apiVersion: the key appears twice"),
