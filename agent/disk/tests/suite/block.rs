@@ -1,0 +1,68 @@
+//! Raw block volumes, on a real loop device.
+
+use std::{fs, path::PathBuf, process::Command};
+
+use mountwarden_core::*;
+use mountwarden_disk::Error;
+use mountwarden_test_rig::is_mounted;
+
+use crate::node::*;
+
+struct Device(String);
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        let _ = Command::new("losetup").args(["-d", &self.0]).status();
+    }
+}
+
+#[test]
+fn a_device_is_mapped_once_and_unmapped_whoever_holds_it() {
+    let Some(node) = Node::new() else { return };
+    let image = node.scratch.path().join("image");
+    write(&image, &"x".repeat(4096));
+    let device = Device(run("losetup", &["-f", "--show"], &image).trim().to_owned());
+    let target = target("a", "pv", VolumeMode::Block);
+    let site = Site::from(target.clone());
+    let published = node.restored(&site);
+    write(&published, "");
+    assert!(matches!(node.disk.map(&target), Err(Error::Refused { .. })));
+    run("mount", &["--bind", &device.0], &published);
+    let map = node.root.join("plugins/kubernetes.io/csi/volumeDevices/pv/dev/a");
+    let loops = || {
+        let files = fs::read_dir("/sys/block")
+            .unwrap()
+            .map(|dir| dir.unwrap().path().join("loop/backing_file"));
+        files
+            .filter_map(|file| fs::read_to_string(file).ok())
+            .filter(|file| PathBuf::from(file.trim()) == map)
+            .count()
+    };
+    node.disk.map(&target).unwrap();
+    node.disk.map(&target).unwrap();
+    let (ours, content) = (loops(), read(node.disk.layout().pod_path(&target)));
+    // As kubelet does it.
+    run("losetup", &["-f"], &map);
+    node.disk.unmap(&target).unwrap();
+    node.disk.unmap(&target).unwrap();
+    assert_eq!((ours, content.len(), loops(), is_mounted(&map)), (1, 4096, 0, false));
+    node.disk.unmount(&published).unwrap();
+    assert_eq!(node.disk.remove(&site, &ALL).unwrap(), None);
+    assert!(node.is_bare());
+}
+
+#[test]
+fn the_shared_record_goes_with_the_last_site() {
+    let Some(node) = Node::new() else { return };
+    let target = |pod| Site::from(target(pod, "pv", VolumeMode::Block));
+    let mut sites =
+        vec![target("a"), target("b"), Stage::Block(DirName::new("pv").unwrap()).into()];
+    sites.iter().for_each(|site| drop(node.restored(site)));
+    while let Some(last) = sites.last().cloned() {
+        assert_eq!(node.sites(), sites);
+        assert_eq!(node.disk.inspect(&last).unwrap().record, Ok(record()));
+        node.disk.remove(&last, &ALL).unwrap();
+        sites.pop();
+    }
+    assert!(node.is_bare());
+}

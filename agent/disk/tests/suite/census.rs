@@ -1,0 +1,49 @@
+//! Counting a pod's processes, in real cgroups.
+
+use std::{fs, process::Command};
+
+use mountwarden_core::PodUid;
+use mountwarden_disk::{CensusError, Cgroups};
+use mountwarden_test_rig::{Process, isolate, until};
+
+use crate::node::*;
+
+#[test]
+fn a_pod_is_occupied_while_a_process_lives_in_its_cgroup() {
+    let Some(scratch) = isolate() else { return };
+    let id = std::process::id();
+    let pod = PodUid::new(&format!("test-{id}")).unwrap();
+    let kinds: [(&[&str], _); 2] = [
+        (&["-t", "cgroup2", "none"], format!("kubelet-kubepods-podtest_{id}.slice")),
+        (&["-t", "cgroup", "-o", "none,name=mountwarden-test", "none"], format!("podtest-{id}")),
+    ];
+    for (args, name) in kinds {
+        let top = scratch.path().join(args[1]);
+        fs::create_dir(&top).unwrap();
+        run("mount", args, &top);
+        let (cgroups, container) = (Cgroups::new(Some(top.clone())), top.join(&name).join("app"));
+        cgroups.census(&pod).unwrap();
+        fs::create_dir_all(&container).unwrap();
+        let process = Process::spawn(Command::new("sleep").arg("600"), &scratch.path().join("log"));
+        write(container.join("cgroup.procs"), &process.pid().to_string());
+        let (occupied, other) =
+            (cgroups.census(&pod), cgroups.census(&PodUid::new("test").unwrap()));
+        drop(process);
+        until("the pod is empty", || {
+            !matches!(cgroups.census(&pod), Err(CensusError::Occupied(_)))
+        });
+        until("the cgroup goes", || fs::remove_dir(&container).is_ok());
+        fs::remove_dir(top.join(name)).unwrap();
+        assert!(matches!(occupied, Err(CensusError::Occupied(_))) && other.is_ok(), "{occupied:?}");
+    }
+}
+
+#[test]
+fn being_unable_to_look_is_no_proof() {
+    let Some(scratch) = isolate() else { return };
+    tmpfs("/sys/fs/cgroup".as_ref());
+    for root in [None, Some(scratch.path().join("absent"))] {
+        let census = Cgroups::new(root).census(&PodUid::new("a").unwrap());
+        assert!(matches!(census, Err(CensusError::CannotLook { .. })));
+    }
+}

@@ -1,0 +1,12 @@
+//! The disk crate against real mounts, loop devices and cgroups.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
+
+mod block;
+mod census;
+mod claim;
+mod node;
+mod ownership;
+mod parsers;
+mod records;
+mod removal;
