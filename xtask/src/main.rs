@@ -1,10 +1,13 @@
 //! Builds, tests and runs mountwarden: `cargo xtask --help`.
 
+mod demo;
 mod ebpf;
+mod gate;
+mod run;
 mod shell;
 mod tools;
 
-use std::process::ExitCode;
+use std::{ffi::OsString, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
@@ -13,25 +16,39 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Run the agent and the dev driver on example pods; or, after `--`, mountwarden itself
+    Run {
+        /// Arguments for mountwarden, such as `status` or `--mode observe`
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
+    /// Install what is missing, then check formatting and lints, and run the tests as root
+    Test {
+        /// Run only the tests whose names contain one of these
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        filters: Vec<OsString>,
+    },
     /// Build the release binary, target/release/mountwarden
     Build,
     /// Rebuild the eBPF object from its sources
     Ebpf,
+    /// The part of `run` that needs root
+    #[command(hide = true)]
+    Demo,
 }
 
 fn main() -> ExitCode {
-    perform(Task::parse()).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::from(2)
-    })
+    let done = perform(Task::parse()).inspect_err(|error| eprintln!("error: {error:#}"));
+    ExitCode::from(if done.is_ok() { 0 } else { 2 })
 }
 
-fn perform(task: Task) -> Result<ExitCode> {
+fn perform(task: Task) -> Result<()> {
     match task {
-        Task::Build => {
-            shell::run(shell::cargo().args(["build", "--release", "-p", "mountwarden"]))?
-        }
-        Task::Ebpf => ebpf::build()?,
+        Task::Run { args } if args.is_empty() => run::demo(),
+        Task::Run { args } => run::agent(&args),
+        Task::Test { filters } => gate::run(&filters),
+        Task::Build => shell::run(shell::cargo().args(["build", "--release", "-p", "mountwarden"])),
+        Task::Ebpf => ebpf::build(),
+        Task::Demo => demo::run(),
     }
-    Ok(ExitCode::SUCCESS)
 }

@@ -9,6 +9,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
+/// What stays in the environment through sudo, beside `MOUNTWARDEN_*`.
+const KEPT: [&str; 4] = ["CI", "KUBECONFIG", "NO_COLOR", "RUST_BACKTRACE"];
+
 /// The top of the repository.
 pub(crate) fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the repository")
@@ -42,6 +45,12 @@ pub(crate) fn sudo(program: impl AsRef<OsStr>) -> Result<Command> {
         format!("{} needs root, and sudo is not installed: run this as root", program.display())
     })?;
     let mut command = Command::new(sudo);
+    let ours = |name: &String| name.starts_with("MOUNTWARDEN_") || KEPT.contains(&name.as_str());
+    let kept: Vec<_> =
+        env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(ours).collect();
+    if !kept.is_empty() {
+        command.arg(format!("--preserve-env={}", kept.join(",")));
+    }
     command.arg(program);
     Ok(command)
 }

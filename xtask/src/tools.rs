@@ -59,3 +59,22 @@ pub(crate) fn conda(packages: &[&str]) -> Result<()> {
             .args(packages),
     )
 }
+
+/// Installs the Debian package of each `(program, package)` whose program is missing.
+pub(crate) fn need_apt(programs: &[(&str, &str)]) -> Result<()> {
+    install_missing(programs, apt)
+}
+
+/// As [`need_apt`], from conda-forge.
+pub(crate) fn need_conda(programs: &[(&str, &str)]) -> Result<()> {
+    install_missing(programs, conda)
+}
+
+fn install_missing(programs: &[(&str, &str)], install: fn(&[&str]) -> Result<()>) -> Result<()> {
+    let (missing, packages): (Vec<_>, Vec<_>) =
+        programs.iter().copied().filter(|(program, _)| find(program).is_none()).unzip();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    install(&packages).with_context(|| format!("not on PATH: {}", missing.join(", ")))
+}

@@ -1,0 +1,65 @@
+//! `cargo xtask test`: every check that a change must pass.
+
+use std::{env, ffi::OsString, time::Instant};
+
+use anyhow::Result;
+
+use crate::{ebpf, shell, tools};
+
+const FROM_APT: [(&str, &str); 4] = [
+    ("mkfs.ext4", "e2fsprogs"),
+    ("qemu-system-x86_64", "qemu-system-x86"),
+    ("busybox", "busybox-static"),
+    ("cpio", "cpio"),
+];
+const FROM_CONDA: [(&str, &str); 3] = [
+    ("etcd", "etcd"),
+    ("kube-apiserver", "kubernetes-server=1.34"),
+    ("kubectl", "kubernetes-client=1.34"),
+];
+
+/// Runs the phases in order, up to the first that fails.
+pub(crate) fn run(filters: &[OsString]) -> Result<()> {
+    let cargo = |args: &str| shell::run(shell::cargo().args(args.split(' ')));
+    phase("tools", install)?;
+    phase("rustfmt", || cargo("fmt --all --check"))?;
+    phase("eBPF lints", ebpf::lint)?;
+    phase("eBPF build", ebpf::build)?;
+    phase("clippy", || cargo("clippy --workspace --all-targets -- -D warnings"))?;
+    // Tests start other crates' binaries. Built along with them, those share their dependencies.
+    phase("build", || cargo("build --workspace --bins --tests"))?;
+    phase("tests", || test(filters))
+}
+
+fn phase(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    eprintln!("==> {name}");
+    let start = Instant::now();
+    let result = work();
+    let verdict = if result.is_ok() { "passed" } else { "FAILED" };
+    eprintln!("==> {name} {verdict} in {:.1} s", start.elapsed().as_secs_f64());
+    result
+}
+
+fn install() -> Result<()> {
+    for installed in [tools::need_apt(&FROM_APT), tools::need_conda(&FROM_CONDA)] {
+        match installed {
+            Err(error) if env::var_os("CI").is_none() => {
+                eprintln!("warning: {error:#}\nThe tests that need these will say so, and skip.");
+            }
+            installed => installed?,
+        }
+    }
+    Ok(())
+}
+
+/// Cargo stays the user's, and so does all that it writes. Only the tests themselves are root's.
+fn test(filters: &[OsString]) -> Result<()> {
+    let mut cargo = shell::cargo();
+    cargo.args(["test", "--workspace", "--no-fail-fast"]);
+    if !shell::is_root() {
+        let sudo = shell::sudo("env")?;
+        let runner: Vec<_> = std::iter::once(sudo.get_program()).chain(sudo.get_args()).collect();
+        cargo.arg("--config").arg(format!("target.'cfg(unix)'.runner={runner:?}"));
+    }
+    shell::run(cargo.arg("--").args(filters))
+}
