@@ -16,14 +16,19 @@
 //!
 //! `docs/mount-table.md` says how the table is kept, and what no event shows.
 
+mod cache;
 mod call;
 mod counters;
 mod doorbell;
 mod error;
+mod follow;
 mod mount;
 pub mod mountinfo;
 mod options;
+mod probes;
 mod procfs;
+mod statmount;
+mod sys;
 mod table;
 mod watcher;
 

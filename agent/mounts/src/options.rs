@@ -31,7 +31,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { source: Source::Auto, ring_bytes: 1 << 20, hooks: true }
+        Self { source: Source::Auto, ring_bytes: 1 << 20, hooks: false }
     }
 }
 

@@ -8,6 +8,7 @@ use crate::{Cause, Mount};
 /// One step from an older table to a newer one. Applied in order to a map keyed by
 /// [`Mount::id`], the steps keep it equal to the table.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "changes are few and short-lived")]
 pub enum Change {
     /// A mount appeared, with an id that is not in use.
     Added(Mount),

@@ -1,73 +1,106 @@
 //! The watcher: a table, and what keeps it equal to the kernel's.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::{fmt, mem};
 
+use crate::cache::Cache;
 use crate::counters::Reason;
 use crate::doorbell::Doorbell;
-use crate::procfs::Mountinfo;
-use crate::{ActiveSource, Call, Counters, EbpfError, Error, Options, Source, Table, Update};
+use crate::follow::{Follower, Progress};
+use crate::probes::Probes;
+use crate::{ActiveSource, Call, Counters, Error, Options, Resyncs, Table, Update};
 
-/// A live mount table. Its descriptor becomes readable when there is something to catch up with.
-#[derive(Debug)]
+/// A live mount table.
+///
+/// Its descriptor becomes readable when there may be something to catch up with. It suits any
+/// poller, edge-triggered ones included: forget the readiness, and then call [`Self::catch_up`].
 pub struct Watcher {
     doorbell: Doorbell,
-    mountinfo: Mountinfo,
-    table: Table,
+    cache: Cache,
+    follower: Follower,
     source: ActiveSource,
-    counters: Counters,
+    boot_reads: u64,
 }
 
 impl Watcher {
-    /// Starts to watch the calling thread's mount namespace.
+    /// Starts to watch the calling thread's mount namespace. The watcher stays with that namespace
+    /// when it is sent to another thread. It mounts nothing there, and touches no volume.
+    ///
+    /// # Errors
+    ///
+    /// Fails if mountinfo can't be read, or if [`Source::Ebpf`](crate::Source::Ebpf) is asked for
+    /// and can't be had.
     pub fn open(options: Options) -> Result<Self, Error> {
-        let why = EbpfError::Disabled;
-        if options.source == Source::Ebpf {
-            return Err(Error::Ebpf(why));
-        }
         let doorbell = Doorbell::new()?;
-        let mut mountinfo = Mountinfo::open()?;
-        let table = mountinfo.snapshot(&Table::default())?;
-        let counters = Counters { mountinfo_reads: mountinfo.reads(), ..Counters::default() };
-        Ok(Self { doorbell, mountinfo, table, source: ActiveSource::Mountinfo { why }, counters })
+        let mut cache = Cache::open()?;
+        let (follower, source) = Follower::start(&options, &mut cache)?;
+        for descriptor in follower.probes().into_iter().flat_map(Probes::descriptors) {
+            doorbell.listen(descriptor)?;
+        }
+        let mut watcher = Self { doorbell, cache, follower, source, boot_reads: 0 };
+        watcher.catch_up()?;
+        watcher.boot_reads = watcher.cache.mountinfo.reads();
+        watcher.cache.counters.resyncs = Resyncs::default();
+        Ok(watcher)
     }
 
-    /// Brings the table up to every mount operation that finished before this call.
+    /// Brings the table up to every mount operation that finished before this call, and returns
+    /// what changed. It never waits for events, and is cheap when there are none.
+    ///
+    /// A mount that came and went between two calls is not reported; [`Self::take_calls`] has its
+    /// calls.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the kernel won't describe its table. Nothing is lost: the next call fetches the
+    /// whole table, and returns the changes of both.
     pub fn catch_up(&mut self) -> Result<Vec<Update>, Error> {
         self.doorbell.clear()?;
-        if self.mountinfo.take_notice()? { self.reread(Reason::Refresh) } else { Ok(Vec::new()) }
+        let progress = self.follower.catch_up(&mut self.cache);
+        if progress.inspect_err(|_| self.cache.distrust(Reason::Unexplained))? == Progress::Behind {
+            self.doorbell.ring()?;
+        }
+        Ok(mem::take(&mut self.cache.updates))
     }
 
-    /// Fetches the whole table again.
+    /// Catches up, and fetches the whole table too. That also finds what the kernel never
+    /// announces, such as a renamed parent folder or a filesystem that made itself read-only.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::catch_up`].
     pub fn resync(&mut self) -> Result<Vec<Update>, Error> {
-        self.reread(Reason::Requested)
-    }
-
-    fn reread(&mut self, reason: Reason) -> Result<Vec<Update>, Error> {
-        let newer = self.mountinfo.snapshot(&self.table)?;
-        self.counters.resyncs.count(reason);
-        self.counters.mountinfo_reads_since_boot += self.mountinfo.reads() - self.counters.mountinfo_reads;
-        self.counters.mountinfo_reads = self.mountinfo.reads();
-        Ok(self.table.replace(newer).into_iter().map(|change| Update { change, cause: None }).collect())
+        self.cache.distrust(Reason::Requested);
+        self.catch_up()
     }
 
     /// The table, as of the last catch-up.
+    #[must_use]
     pub fn table(&self) -> &Table {
-        &self.table
+        &self.cache.table
     }
 
-    /// How the kernel is followed.
+    /// How the kernel is followed, and why not in a better way.
+    #[must_use]
     pub fn source(&self) -> &ActiveSource {
         &self.source
     }
 
     /// What keeping the table has cost.
+    #[must_use]
     pub fn counters(&self) -> Counters {
-        self.counters
+        let mut counters = self.cache.counters;
+        counters.mountinfo_reads = self.cache.mountinfo.reads();
+        counters.mountinfo_reads_since_boot = counters.mountinfo_reads - self.boot_reads;
+        self.follower.count(&mut counters);
+        counters
     }
 
-    /// The calls that eBPF saw since this was last asked.
+    /// Takes the calls that catching up has met, oldest first: those made in the watched namespace,
+    /// those that changed it from outside, and those that failed anywhere. The newest 4,096 are
+    /// kept. Without eBPF there are none.
     pub fn take_calls(&mut self) -> Vec<Call> {
-        Vec::new()
+        mem::take(&mut self.cache.calls).into()
     }
 }
 
@@ -82,3 +115,16 @@ impl AsRawFd for Watcher {
         self.as_fd().as_raw_fd()
     }
 }
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watcher")
+            .field("source", &self.source)
+            .field("mounts", &self.table().len())
+            .field("counters", &self.counters())
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -46,10 +46,10 @@ pub mod kind {
     pub const GROUP: u32 = 1 << 7;
 }
 
-/// `mount`'s flag for a remount.
-pub const MS_REMOUNT: u64 = 0x20;
-/// `fsconfig`'s command for a remount.
-pub const FSCONFIG_CMD_RECONFIGURE: u64 = 7;
+const MS_REMOUNT: u64 = 0x20;
+const MS_BIND: u64 = 0x1000;
+const MS_PROPAGATION: u64 = 0xf << 17;
+const FSCONFIG_CMD_RECONFIGURE: u64 = 7;
 
 /// What the programs are told when they are loaded.
 #[repr(C)]
@@ -101,6 +101,8 @@ pub struct Watched {
     pub address: u64,
     /// How many mounts it had when the kernel last finished changing any namespace.
     pub mounts: u64,
+    /// How deeply the watcher's PID namespace is nested.
+    pub pid_level: u64,
 }
 
 /// The records that one CPU did not deliver.
@@ -180,20 +182,44 @@ pub struct Call {
 }
 
 impl Flight {
-    /// Whether the call sets the options of a mount or filesystem that exists.
+    /// Whether the call sets the options of a filesystem, which shows in every namespace.
     #[must_use]
-    pub const fn remounts(&self) -> bool {
+    pub const fn reconfigures(&self) -> bool {
         match self.actor.syscall {
-            syscall::MOUNT => without_magic(self.flags) & MS_REMOUNT != 0,
+            syscall::MOUNT => without_magic(self.flags) & (MS_REMOUNT | MS_BIND) == MS_REMOUNT,
             syscall::FSCONFIG => self.flags == FSCONFIG_CMD_RECONFIGURE,
             _ => false,
         }
     }
+
+    /// The [`kind`]s of the hooks that a call of this sort passes through if it succeeds. For one
+    /// that no hook covers, that is all of them.
+    #[must_use]
+    pub const fn expected_hooks(&self) -> u32 {
+        let flags = without_magic(self.flags);
+        match self.actor.syscall {
+            syscall::MOUNT if self.reconfigures() => kind::CHANGING | kind::FILESYSTEM,
+            syscall::MOUNT if flags & MS_REMOUNT != 0 => kind::CHANGING,
+            syscall::MOUNT if flags & MS_BIND == 0 && flags & MS_PROPAGATION != 0 => {
+                kind::PROPAGATION
+            }
+            syscall::MOUNT | syscall::MOVE_MOUNT => kind::ATTACHED,
+            syscall::UMOUNT => kind::REMOVED,
+            syscall::MOUNT_SETATTR => kind::CHANGING,
+            syscall::FSCONFIG => kind::FILESYSTEM,
+            _ => u32::MAX,
+        }
+    }
+}
+
+/// Whether these flags of `mount` ask for a remount.
+#[must_use]
+pub const fn is_remount(flags: u64) -> bool {
+    without_magic(flags) & MS_REMOUNT != 0
 }
 
 /// `mount`'s flags without the magic number that old programs put in their upper half.
-#[must_use]
-pub const fn without_magic(flags: u64) -> u64 {
+const fn without_magic(flags: u64) -> u64 {
     if flags & 0xffff_0000 == 0xc0ed_0000 { flags & 0xffff } else { flags }
 }
 

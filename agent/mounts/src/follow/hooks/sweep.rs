@@ -1,0 +1,108 @@
+//! Brings named mounts, and those that change with them, up to date.
+//!
+//! An event only says where to look. Every fact comes from statmount, so an event that is late,
+//! repeated or already in the table changes nothing.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use crate::cache::Cache;
+use crate::follow::index::Index;
+use crate::statmount::{Stat, Statmount, Unique};
+use crate::{Cause, Change, Error, Update};
+
+/// One pass over a batch of events. They all precede it, so one look at each mount is enough.
+pub(super) struct Sweep<'a> {
+    statmount: &'a mut Statmount,
+    index: &'a mut Index,
+    cache: &'a mut Cache,
+    seen: HashSet<Unique>,
+    /// Who removed what. The first event that names a mount may be somebody else's.
+    removers: HashMap<Unique, Cause>,
+}
+
+impl<'a> Sweep<'a> {
+    pub(super) fn new(
+        statmount: &'a mut Statmount,
+        index: &'a mut Index,
+        cache: &'a mut Cache,
+        removers: HashMap<Unique, Cause>,
+    ) -> Self {
+        Self { statmount, index, cache, seen: HashSet::new(), removers }
+    }
+
+    pub(super) fn index(&self) -> &Index {
+        self.index
+    }
+
+    /// Whether any mount was looked at.
+    pub(super) fn looked(&self) -> bool {
+        !self.seen.is_empty()
+    }
+
+    /// Looks at every mount, known or new.
+    pub(super) fn visit_all(&mut self) -> Result<(), Error> {
+        let listed = self.statmount.list()?;
+        let present: HashSet<_> = listed.iter().collect();
+        let mut absent: Vec<_> = self.index.all().filter(|id| !present.contains(id)).collect();
+        absent.sort_unstable();
+        self.seen.clear();
+        self.visit([absent, listed].concat(), None)
+    }
+
+    pub(super) fn visit(
+        &mut self,
+        mounts: Vec<Unique>,
+        cause: Option<&Cause>,
+    ) -> Result<(), Error> {
+        let mut queue = VecDeque::from(mounts);
+        while let Some(unique) = queue.pop_front() {
+            if self.seen.insert(unique) {
+                match self.statmount.stat(unique)? {
+                    Some(stat) => self.store(unique, stat, cause, &mut queue),
+                    None => self.forget(unique, &mut queue),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn store(
+        &mut self,
+        unique: Unique,
+        stat: Stat,
+        cause: Option<&Cause>,
+        queue: &mut VecDeque<Unique>,
+    ) {
+        let Stat { mount, parent, .. } = stat;
+        let before = self.index.remove(unique);
+        // The kernel gave the id to this mount, so its earlier holder is gone.
+        if let Some(earlier) = self.index.holder_of(mount.id) {
+            self.forget(earlier, queue);
+        }
+        if before.is_none_or(|before| before.parent != parent || before.target != mount.target) {
+            queue.extend(self.index.children(unique));
+        }
+        // Another mount that was in this place is now on top of this one.
+        queue.extend(self.index.at(parent, &mount.target));
+        self.index.insert(unique, parent, &mount);
+        let change = self.cache.table.put(mount);
+        self.report(change, cause.cloned());
+    }
+
+    /// Its children went with it, or have another parent.
+    fn forget(&mut self, unique: Unique, queue: &mut VecDeque<Unique>) {
+        let remover = self.removers.get(&unique).cloned();
+        for child in self.index.children(unique) {
+            queue.push_back(child);
+            if let Some(remover) = &remover {
+                self.removers.entry(child).or_insert_with(|| remover.clone());
+            }
+        }
+        let change = self.index.remove(unique).and_then(|known| self.cache.table.remove(known.id));
+        self.report(change, remover);
+    }
+
+    fn report(&mut self, change: Option<Change>, cause: Option<Cause>) {
+        self.cache.updates.extend(change.map(|change| Update { change, cause }));
+    }
+}

@@ -1,0 +1,94 @@
+//! Finds the mounts that a change touches, without a search of the table.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use crate::Mount;
+use crate::statmount::Unique;
+
+const FIRST: Unique = Unique(0);
+const LAST: Unique = Unique(u64::MAX);
+
+/// The table's mounts, by their 64-bit ids and by what they have in common.
+#[derive(Debug, Default)]
+pub(super) struct Index {
+    known: HashMap<Unique, Known>,
+    by_id: HashMap<u64, Unique>,
+    by_place: BTreeSet<(Unique, PathBuf, Unique)>,
+    by_device: BTreeSet<((u32, u32), Unique)>,
+    by_master: BTreeSet<(u64, Unique)>,
+}
+
+/// The keys that a mount is filed under.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Known {
+    pub(super) id: u64,
+    pub(super) parent: Unique,
+    pub(super) target: PathBuf,
+    device: (u32, u32),
+    master: Option<u64>,
+}
+
+impl Index {
+    /// Files a mount that is not in the index.
+    pub(super) fn insert(&mut self, unique: Unique, parent: Unique, mount: &Mount) {
+        let (id, device, master) = (mount.id, mount.device, mount.propagation.master);
+        self.by_id.insert(id, unique);
+        self.by_place.insert((parent, mount.target.clone(), unique));
+        self.by_device.insert((device, unique));
+        self.by_master.extend(master.map(|group| (group, unique)));
+        self.known
+            .insert(unique, Known { id, parent, target: mount.target.clone(), device, master });
+    }
+
+    pub(super) fn remove(&mut self, unique: Unique) -> Option<Known> {
+        let known = self.known.remove(&unique)?;
+        self.by_id.remove(&known.id);
+        self.by_place.remove(&(known.parent, known.target.clone(), unique));
+        self.by_device.remove(&(known.device, unique));
+        if let Some(group) = known.master {
+            self.by_master.remove(&(group, unique));
+        }
+        Some(known)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = Unique> {
+        self.known.keys().copied()
+    }
+
+    /// The mount that has this id of mountinfo's.
+    pub(super) fn holder_of(&self, id: u64) -> Option<Unique> {
+        self.by_id.get(&id).copied()
+    }
+
+    pub(super) fn children(&self, parent: Unique) -> impl Iterator<Item = Unique> {
+        let from_first = self.by_place.range((parent, PathBuf::new(), FIRST)..);
+        // A namespace's root is its own parent.
+        let children = from_first.take_while(move |place| place.0 == parent);
+        children.map(|place| place.2).filter(move |&child| child != parent)
+    }
+
+    /// A mount and all that is below it, parents first. Entries of different ages can form a loop.
+    pub(super) fn subtree(&self, top: Unique) -> Vec<Unique> {
+        let mut found = vec![top];
+        let mut next = 0;
+        while let Some(&parent) = found.get(next) {
+            found.extend(self.children(parent).filter(|&child| child != top));
+            next += 1;
+        }
+        found
+    }
+
+    pub(super) fn at(&self, parent: Unique, target: &Path) -> impl Iterator<Item = Unique> {
+        let place = |mount| (parent, target.to_owned(), mount);
+        self.by_place.range(place(FIRST)..=place(LAST)).map(|place| place.2)
+    }
+
+    pub(super) fn on_device(&self, device: (u32, u32)) -> impl Iterator<Item = Unique> {
+        self.by_device.range((device, FIRST)..=(device, LAST)).map(|entry| entry.1)
+    }
+
+    pub(super) fn slaves_of(&self, group: u64) -> impl Iterator<Item = Unique> {
+        self.by_master.range((group, FIRST)..=(group, LAST)).map(|entry| entry.1)
+    }
+}

@@ -1,0 +1,82 @@
+//! Follows the kernel without hooks: a burst of calls costs one read of mountinfo.
+//!
+//! Nothing here says which call made which change, so a cause is given only where the path, or the
+//! lack of any other candidate, tells.
+
+use std::path::Path;
+
+use mountwarden_ebpf_events::{Flight, kind};
+
+use super::Progress;
+use crate::cache::Cache;
+use crate::counters::Reason;
+use crate::probes::{Probes, Record, Returned, cause};
+use crate::{Cause, Change, Error, Update};
+
+pub(super) fn catch_up(probes: &mut Probes, cache: &mut Cache) -> Result<Progress, Error> {
+    let mut calls = Vec::new();
+    let mut more = collect(probes, cache, &mut calls)?;
+    let changes = cache.refresh()?;
+    if !changes.is_empty() {
+        // A change shows before its call returns.
+        let flights = probes.flights();
+        more = collect(probes, cache, &mut calls)?;
+        let blame = |change| Update { cause: suspect(&change, &calls, &flights), change };
+        cache.updates.extend(changes.into_iter().map(blame));
+    }
+    for call in calls {
+        if call.wire.flight.actor.inside != 0 || call.wire.errno != 0 || call.wire.overlapped != 0 {
+            cache.keep_call(call.into());
+        }
+    }
+    Ok(if more || cache.doubt.is_some() { Progress::Behind } else { Progress::Settled })
+}
+
+/// Takes the calls so far, and returns whether there are more.
+fn collect(
+    probes: &mut Probes,
+    cache: &mut Cache,
+    calls: &mut Vec<Returned>,
+) -> Result<bool, Error> {
+    let batch = probes.drain()?;
+    if batch.gap {
+        cache.distrust(Reason::Overflow);
+    }
+    for record in batch.records {
+        let Record::Call(call) = record else { continue };
+        if may_change_silently(&call) {
+            cache.distrust(Reason::Refresh);
+        }
+        calls.push(call);
+    }
+    Ok(batch.more)
+}
+
+/// Whether a call may have changed the table without the wake-up on mountinfo.
+fn may_change_silently(call: &Returned) -> bool {
+    let flight = &call.wire.flight;
+    let woke = call.wire.overlapped != 0
+        && matches!(flight.expected_hooks(), kind::ATTACHED | kind::REMOVED);
+    call.wire.errno == 0 && (flight.reconfigures() || (flight.actor.inside != 0 && !woke))
+}
+
+fn suspect(change: &Change, calls: &[Returned], flights: &[Flight]) -> Option<Cause> {
+    let able = |flight: &&Flight| {
+        flight.expected_hooks()
+            & match change {
+                Change::Added(_) => kind::ATTACHED,
+                Change::Removed(_) => kind::REMOVED,
+                Change::Changed { .. } => kind::CHANGING | kind::FILESYSTEM | kind::PROPAGATION,
+            }
+            != 0
+    };
+    let succeeded = || calls.iter().filter(|call| call.wire.errno == 0);
+    let target: &Path = &change.mount().target;
+    let by_path = succeeded().rev().filter(|call| call.path == target);
+    if let Some(flight) = by_path.map(|call| &call.wire.flight).find(able) {
+        return Some(cause(&flight.actor));
+    }
+    let all = succeeded().map(|call| &call.wire.flight).chain(flights);
+    let mut causes = all.filter(able).map(|flight| cause(&flight.actor));
+    causes.next().filter(|first| causes.all(|other| other == *first))
+}

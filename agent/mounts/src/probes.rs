@@ -1,0 +1,196 @@
+//! The loaded kernel programs, and the reading of what they report.
+
+mod attach;
+mod btf;
+mod record;
+mod settings;
+
+use std::error::Error as StdError;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{fs, io, iter, thread};
+
+use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use mountwarden_ebpf_events::{Flight, GREETING, Losses, Watched};
+use nix::mount::{MntFlags, umount2};
+use nix::poll::PollFlags;
+
+pub(crate) use self::record::{Record, Returned, cause};
+use crate::sys::Pod;
+use crate::{EbpfError, Error, procfs};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/mountwarden.bpf.o");
+
+/// The programs, attached until this is dropped.
+pub(crate) struct Probes {
+    _tracepoints: Vec<OwnedFd>,
+    #[cfg_attr(not(test), expect(dead_code, reason = "it keeps the hooks attached"))]
+    ebpf: Ebpf,
+    ring: RingBuf<MapData>,
+    ring_bytes: usize,
+    log: EbpfLogger<&'static dyn log::Log>,
+    watched: Array<MapData, Pod<Watched>>,
+    flights: HashMap<MapData, u32, Pod<Flight>>,
+    losses: PerCpuArray<MapData, Pod<Losses>>,
+    lost: Losses,
+    events: u64,
+}
+
+/// What the programs reported since they were last asked.
+pub(crate) struct Batch {
+    /// How many mounts the namespace had, just before the records were taken.
+    pub(crate) census: u64,
+    /// Whether records were dropped.
+    pub(crate) gap: bool,
+    pub(crate) records: Vec<Record>,
+    /// Whether more keep coming, for which the ring buffer will not wake anyone.
+    pub(crate) more: bool,
+}
+
+impl Probes {
+    /// Attaches to the tracepoints, for the calling thread's namespace, and to the hooks if they
+    /// are wanted. The second result says how the latter went.
+    pub(crate) fn attach(
+        ring_bytes: u32,
+        hooks: Result<(), EbpfError>,
+    ) -> Result<(Self, Result<(), EbpfError>), EbpfError> {
+        let btf = fs::read("/sys/kernel/btf/vmlinux");
+        let btf = btf.map_err(|error| EbpfError::Btf(error.to_string()))?;
+        let (settings, hooks) = match hooks.and_then(|()| settings::gather(&btf, true)) {
+            Ok(settings) => (settings, Ok(())),
+            Err(why) => (settings::gather(&btf, false)?, Err(why)),
+        };
+        // aya rounds up to whole pages.
+        let ring_bytes = ring_bytes.clamp(1 << 12, 1 << 30).next_power_of_two();
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .override_global("SETTINGS", &Pod(settings), true)
+            .map_max_entries("EVENTS", ring_bytes)
+            .load(OBJECT)
+            .map_err(refused("create BPF maps"))?;
+        let tracepoints = attach::tracepoints(&mut ebpf)?;
+        let hooks = hooks.and_then(|()| attach::hooks(&mut ebpf, &btf));
+        let probes = Self {
+            _tracepoints: tracepoints,
+            ring: take_map(&mut ebpf, "EVENTS")?,
+            ring_bytes: (ring_bytes as usize).max(1 << 16),
+            log: EbpfLogger::init(&mut ebpf).map_err(refused("open the programs' log"))?,
+            watched: take_map(&mut ebpf, "WATCHED")?,
+            flights: take_map(&mut ebpf, "FLIGHTS")?,
+            losses: take_map(&mut ebpf, "LOSSES")?,
+            lost: Losses::default(),
+            events: 0,
+            ebpf,
+        };
+        probes.greet()?;
+        Ok((probes, hooks))
+    }
+
+    /// Shows the programs our namespace with a call that can only fail, and checks that they ran.
+    fn greet(&self) -> Result<(), EbpfError> {
+        let _ = umount2("", MntFlags::from_bits_retain(GREETING.cast_signed()));
+        match self.watched.get(&0, 0).map_err(refused("read a BPF map"))?.0.address {
+            0 => Err(EbpfError::Refused {
+                action: "use the syscall tracepoints".into(),
+                cause: "they did not see a test call of umount2, which seccomp may block".into(),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    /// The descriptors that wake when there is something to drain.
+    pub(crate) fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.ring.as_fd(), self.log.as_fd()]
+    }
+
+    /// Takes at least every record that was sent before this call.
+    pub(crate) fn drain(&mut self) -> Result<Batch, Error> {
+        self.log.flush();
+        let census = self.watched.get(&0, 0).map_err(unreadable)?.0.mounts;
+        let gap = self.count_losses()?;
+        let mut batch = Batch { census, gap, records: Vec::new(), more: true };
+        // Once a whole ring's worth is taken, the rest is newer than this call.
+        let mut taken = 0;
+        while batch.more && taken <= self.ring_bytes {
+            let Some((size, record)) =
+                self.ring.next().map(|item| (item.len(), Record::decode(&item)))
+            else {
+                batch.more = self.wait_for_writer()?;
+                continue;
+            };
+            taken += size;
+            self.events += 1;
+            batch.gap |= record.is_none();
+            batch.records.extend(record);
+        }
+        Ok(batch)
+    }
+
+    /// A record that another CPU is still writing hides the finished ones behind it.
+    fn wait_for_writer(&self) -> Result<bool, Error> {
+        let unread = procfs::is_ready(self.ring.as_fd(), PollFlags::POLLIN);
+        let unread = unread.map_err(Error::io("poll the ring buffer"))?;
+        if unread {
+            thread::yield_now();
+        }
+        Ok(unread)
+    }
+
+    /// Returns whether records were dropped since the last count.
+    fn count_losses(&mut self) -> Result<bool, Error> {
+        let cpus = self.losses.get(&0, 0).map_err(unreadable)?;
+        let dropped = cpus.iter().map(|cpu| cpu.0.dropped).sum();
+        let skipped = cpus.iter().map(|cpu| cpu.0.skipped).sum();
+        Ok(std::mem::replace(&mut self.lost, Losses { dropped, skipped }).dropped != dropped)
+    }
+
+    /// The calls, in any namespace, that have not returned. One that does so meanwhile may be
+    /// missed or repeated.
+    pub(crate) fn flights(&self) -> Vec<Flight> {
+        self.flights.iter().take(256).flatten().map(|(_, flight)| flight.0).collect()
+    }
+
+    pub(crate) fn lost(&self) -> Losses {
+        self.lost
+    }
+
+    pub(crate) fn events(&self) -> u64 {
+        self.events
+    }
+
+    /// Makes a hook as silent as if the compiler had inlined its function.
+    #[cfg(test)]
+    pub(crate) fn silence(&mut self, function: &str) {
+        attach::unhook(&mut self.ebpf, |hooked| hooked == function);
+    }
+}
+
+fn take_map<T: TryFrom<Map, Error = MapError>>(
+    ebpf: &mut Ebpf,
+    name: &str,
+) -> Result<T, EbpfError> {
+    let map = ebpf.take_map(name).ok_or_else(|| MapError::InvalidName { name: name.into() });
+    map.and_then(T::try_from).map_err(refused(format!("open the map {name}")))
+}
+
+fn unreadable(error: MapError) -> Error {
+    Error::io("read a BPF map")(io::Error::other(error))
+}
+
+/// Words a failed step on one line, by its deepest cause, and tells a lack of privilege apart.
+fn refused<E: StdError + 'static>(action: impl Into<String>) -> impl FnOnce(E) -> EbpfError {
+    move |error| {
+        let outer: &(dyn StdError + 'static) = &error;
+        let deepest =
+            iter::successors(Some(outer), |&error| error.source()).last().unwrap_or(outer);
+        let errno = deepest.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error);
+        log::debug!("{error}");
+        let cause = match errno {
+            Some(nix::libc::EPERM) => return EbpfError::Denied(action.into()),
+            Some(nix::libc::E2BIG) => "too many programs are attached there".into(),
+            _ => deepest.to_string(),
+        };
+        EbpfError::Refused { action: action.into(), cause }
+    }
+}

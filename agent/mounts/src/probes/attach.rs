@@ -1,0 +1,123 @@
+//! Attaches the programs to their tracepoints and hooks.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
+
+use aya::programs::{Program, ProgramError, TracePoint};
+use aya::{Btf, Ebpf};
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
+
+use super::refused;
+use crate::{EbpfError, Syscall, sys};
+
+const SYSCALLS: [Syscall; 6] = [
+    Syscall::Mount,
+    Syscall::Umount,
+    Syscall::MoveMount,
+    Syscall::MountSetattr,
+    Syscall::Fsconfig,
+    Syscall::PivotRoot,
+];
+
+/// What starts a hook's name, before that of its kernel function.
+const HOOK_PREFIX: &str = "on_";
+
+/// Attaches to each call's return and then its entry, so that no call is left in flight forever.
+///
+/// aya's own attaching needs tracefs mounted where the caller can see it, so this does without.
+pub(super) fn tracepoints(ebpf: &mut Ebpf) -> Result<Vec<OwnedFd>, EbpfError> {
+    let tracefs = open_tracefs()?;
+    let mut links = Vec::new();
+    for call in SYSCALLS {
+        for (edge, program) in [("exit", "exit_call".into()), ("enter", format!("enter_{call}"))] {
+            let name = format!("syscalls/sys_{edge}_{call}");
+            let id = match tracepoint_id(&tracefs, &name) {
+                // Linux 5.12 added it.
+                Err(error)
+                    if error.kind() == ErrorKind::NotFound && call == Syscall::MountSetattr =>
+                {
+                    continue;
+                }
+                id => id.map_err(refused(format!("find the tracepoint {name}")))?,
+            };
+            let program = loaded(ebpf, &program).map_err(refused(format!("load {program}")))?;
+            let link = sys::attach_to_tracepoint(id, program.as_fd()).map_err(io::Error::from);
+            links.push(link.map_err(refused(format!("attach to the tracepoint {name}")))?);
+        }
+    }
+    Ok(links)
+}
+
+fn loaded<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a impl AsFd, ProgramError> {
+    let program = ebpf.program_mut(name).ok_or(ProgramError::UnexpectedProgramType)?;
+    let program: &mut TracePoint = program.try_into()?;
+    if program.fd().is_err() {
+        program.load()?;
+    }
+    program.fd()
+}
+
+/// Uses a mounted tracefs, or else a detached one, which no namespace sees and which pins nothing.
+fn open_tracefs() -> Result<OwnedFd, EbpfError> {
+    let events = |tracefs: OwnedFd| {
+        openat(tracefs, "events", OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())
+    };
+    File::open("/sys/kernel/tracing/events").map(OwnedFd::from).or_else(|_| {
+        let detached = sys::mount_detached(c"tracefs").and_then(events);
+        detached.map_err(|errno| EbpfError::Tracefs(errno.desc().into()))
+    })
+}
+
+fn tracepoint_id(events: &OwnedFd, name: &str) -> io::Result<u64> {
+    let file = openat(events, format!("{name}/id").as_str(), OFlag::O_CLOEXEC, Mode::empty())?;
+    io::read_to_string(File::from(file))?.trim().parse().map_err(io::Error::other)
+}
+
+/// Attaches every hook, or none.
+pub(super) fn hooks(ebpf: &mut Ebpf, btf: &[u8]) -> Result<(), EbpfError> {
+    let btf = Btf::parse(btf, aya::Endianness::default());
+    let btf = btf.map_err(|error| EbpfError::Btf(error.to_string()))?;
+    let attached = all_hooks(ebpf).try_for_each(|(function, program)| {
+        let hooked = hook(program, function, &btf).or_else(|error| match stand_in(function) {
+            Some(other) => hook(program, other, &btf).map_err(|_| error),
+            None => Err(error),
+        });
+        hooked.map_err(refused(format!("hook {function}")))
+    });
+    if attached.is_err() {
+        unhook(ebpf, |_| true);
+    }
+    attached
+}
+
+/// A function that takes the same mount at the same moment. gcc tends to leave only one of the two
+/// whole, and clang the other.
+fn stand_in(function: &str) -> Option<&'static str> {
+    (function == "attach_recursive_mnt").then_some("make_visible")
+}
+
+/// Detaches from the functions that are `chosen`.
+pub(super) fn unhook(ebpf: &mut Ebpf, chosen: impl Fn(&str) -> bool) {
+    for (_, program) in all_hooks(ebpf).filter(|(function, _)| chosen(function)) {
+        // This fails only for one that is not loaded.
+        let _ = match program {
+            Program::FEntry(program) => program.unload(),
+            Program::FExit(program) => program.unload(),
+            _ => Ok(()),
+        };
+    }
+}
+
+fn all_hooks(ebpf: &mut Ebpf) -> impl Iterator<Item = (&str, &mut Program)> {
+    ebpf.programs_mut().filter_map(|(name, hook)| Some((name.strip_prefix(HOOK_PREFIX)?, hook)))
+}
+
+fn hook(program: &mut Program, function: &str, btf: &Btf) -> Result<(), ProgramError> {
+    match program {
+        Program::FEntry(entry) => entry.load(function, btf).and_then(|()| entry.attach().map(drop)),
+        Program::FExit(exit) => exit.load(function, btf).and_then(|()| exit.attach().map(drop)),
+        _ => Err(ProgramError::UnexpectedProgramType),
+    }
+}

@@ -1,0 +1,66 @@
+//! Turns the ring buffer's records into this crate's types.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use mountwarden_ebpf_events::{self as wire, Actor, kind, syscall};
+
+use crate::sys::Plain;
+use crate::{Call, Cause, Syscall};
+
+/// One record.
+#[derive(Debug)]
+pub(crate) enum Record {
+    Mark(wire::Mark),
+    Call(Returned),
+}
+
+/// A call that returned, with all that the programs know of it.
+#[derive(Debug)]
+pub(crate) struct Returned {
+    pub(crate) wire: wire::Call,
+    pub(crate) path: PathBuf,
+}
+
+impl Record {
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        if u32::split_from(bytes)?.0 != kind::CALL {
+            return Some(Self::Mark(wire::Mark::split_from(bytes)?.0));
+        }
+        let (wire, path) = wire::Call::split_from(bytes)?;
+        Some(Self::Call(Returned { wire, path: OsStr::from_bytes(path).into() }))
+    }
+}
+
+impl From<Returned> for Call {
+    fn from(Returned { wire, path }: Returned) -> Self {
+        Self {
+            cause: cause(&wire.flight.actor),
+            path,
+            flags: wire.flight.flags,
+            errno: wire.errno.cast_signed(),
+            in_namespace: wire.flight.actor.inside != 0,
+            time: Duration::from_nanos(wire.time),
+        }
+    }
+}
+
+pub(crate) fn cause(actor: &Actor) -> Cause {
+    let comm = actor.comm.split(|&byte| byte == 0).next().unwrap_or_default();
+    let syscall = match actor.syscall {
+        syscall::MOUNT => Some(Syscall::Mount),
+        syscall::UMOUNT => Some(Syscall::Umount),
+        syscall::MOVE_MOUNT => Some(Syscall::MoveMount),
+        syscall::MOUNT_SETATTR => Some(Syscall::MountSetattr),
+        syscall::FSCONFIG => Some(Syscall::Fsconfig),
+        syscall::PIVOT_ROOT => Some(Syscall::PivotRoot),
+        _ => None,
+    };
+    Cause {
+        pid: Some(actor.pid).filter(|&pid| pid != 0),
+        comm: OsStr::from_bytes(comm).into(),
+        syscall,
+    }
+}

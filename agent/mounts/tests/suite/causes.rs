@@ -1,0 +1,98 @@
+//! Who eBPF says made a change, and the calls that it reports.
+
+use std::{fs, process};
+
+use mountwarden_mounts::{Cause, Syscall, Watcher};
+use mountwarden_test_rig::isolate;
+use nix::errno::Errno;
+use nix::mount::{MntFlags, umount, umount2};
+use nix::sched::{CloneFlags, unshare};
+
+use crate::mounting::{self, tmpfs};
+use crate::support::{Peer, ebpf, hooked, is_rerun, rerun, tracepoints};
+
+fn only_cause(watcher: &mut Watcher) -> Cause {
+    let [update] = watcher.catch_up().unwrap().try_into().unwrap();
+    update.cause.unwrap()
+}
+
+#[track_caller]
+fn assert_ours(cause: &Cause, syscall: Option<Syscall>) {
+    let comm = fs::read_to_string("/proc/self/comm").unwrap();
+    assert_eq!((cause.pid, cause.syscall), (Some(process::id()), syscall));
+    assert_eq!(cause.comm, comm.trim_end());
+}
+
+#[test]
+fn a_change_from_another_namespace_names_the_process_and_not_its_thread() {
+    let Some(scratch) = isolate() else { return };
+    let peer = Peer::new();
+    for options in [ebpf(), tracepoints()] {
+        let mut watcher = Watcher::open(options).unwrap();
+        let target = scratch.path().join("volume");
+        let target = peer.run(|| tmpfs(target));
+        assert_ours(&only_cause(&mut watcher), Some(Syscall::Mount));
+        peer.run(move || umount(&target).unwrap());
+        assert_ours(&only_cause(&mut watcher), Some(Syscall::Umount));
+        mounting::move_mount(&mounting::fsmount().unwrap(), &scratch.path().join("volume"), false)
+            .unwrap();
+        assert_ours(&only_cause(&mut watcher), Some(Syscall::MoveMount));
+        umount(&scratch.path().join("volume")).unwrap();
+    }
+}
+
+#[test]
+fn each_mount_of_a_lazily_unmounted_tree_has_the_cause() {
+    let Some(scratch) = isolate() else { return };
+    let top = tmpfs(scratch.path().join("top"));
+    (0..200).for_each(|n| drop(tmpfs(top.join(n.to_string()))));
+    let Some(mut watcher) = hooked(ebpf()) else { return };
+    umount2(&top, MntFlags::MNT_DETACH).unwrap();
+
+    let updates = watcher.catch_up().unwrap();
+    assert_eq!(updates.len(), 201);
+    updates
+        .iter()
+        .for_each(|update| assert_ours(update.cause.as_ref().unwrap(), Some(Syscall::Umount)));
+}
+
+#[test]
+fn removing_a_mount_point_is_no_mount_call_but_has_a_cause() {
+    let Some(scratch) = isolate() else { return };
+    let stranger = Peer::unrelated();
+    let target = tmpfs(scratch.path().join("volume"));
+    let Some(mut watcher) = hooked(ebpf()) else { return };
+    stranger.run(|| fs::remove_dir(target).unwrap());
+    assert_ours(&only_cause(&mut watcher), None);
+}
+
+#[test]
+fn a_failed_call_is_reported_with_its_path_and_errno_from_any_namespace() {
+    let Some(scratch) = isolate() else { return };
+    let mut watcher = Watcher::open(ebpf()).unwrap();
+    let absent = scratch.path().join("long/".repeat(700));
+    let path = absent.clone();
+    umount2(&absent, MntFlags::MNT_DETACH).unwrap_err();
+    Peer::unrelated().run(move || umount(&path).unwrap_err());
+
+    assert_eq!(watcher.catch_up().unwrap(), []);
+    let calls: Vec<_> =
+        watcher.take_calls().into_iter().filter(|call| call.path == absent).collect();
+    let facts: Vec<_> =
+        calls.iter().map(|call| (call.errno, call.flags, call.in_namespace)).collect();
+    assert_eq!(facts, [(Errno::ENOENT as i32, 2, true), (Errno::ENOENT as i32, 0, false)]);
+    assert_ours(&calls[0].cause, Some(Syscall::Umount));
+    assert_eq!(watcher.take_calls(), []);
+}
+
+#[test]
+fn processes_are_numbered_as_a_nested_pid_namespace_sees_them() {
+    let Some(scratch) = isolate() else { return };
+    if !is_rerun() {
+        unshare(CloneFlags::CLONE_NEWPID).unwrap();
+        return rerun(|command| command);
+    }
+    let mut watcher = Watcher::open(ebpf()).unwrap();
+    tmpfs(scratch.path().join("volume"));
+    assert_eq!(only_cause(&mut watcher).pid, Some(1));
+}

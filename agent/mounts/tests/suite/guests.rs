@@ -1,0 +1,43 @@
+//! This suite again, on Debian's kernels, each of which takes another path.
+
+use std::env;
+
+use mountwarden_test_rig::guest::{Guest, Kernel};
+
+const HOOKS: &str = "followed through eBPF hooks and statmount";
+const NO_STATMOUNT: &str =
+    "followed through eBPF tracepoints and mountinfo (no hooks: the kernel has no statmount";
+
+/// Emulation is slow, so this runs only the tests that `filters` name, and fewer operations.
+fn passes_on(kernel: Kernel, filters: &str, path: &str) {
+    if !Guest::is_available() {
+        return;
+    }
+    let suite = env::current_exe().unwrap();
+    let name = suite.file_name().unwrap().display();
+    let filters = env::var("MOUNTWARDEN_GUEST_TESTS").unwrap_or_else(|_| filters.into());
+    let operations = env::var("MOUNTWARDEN_OPERATIONS").unwrap_or_else(|_| "600".into());
+    let script = format!(
+        "uname -r; MOUNTWARDEN_OPERATIONS={operations} {name} --nocapture --test-threads 1 --skip guests:: {filters}"
+    );
+    let mut guest = Guest::new(kernel).binary(&suite).boot(&script).unwrap();
+    assert_eq!(guest.wait().unwrap(), 0);
+    assert!(guest.console().contains(path));
+}
+
+const RANDOM: &str = "random::ebpf_keeps_the_table_and";
+
+#[test]
+fn linux_5_10_is_followed_through_tracepoints() {
+    passes_on(Kernel::V5_10, RANDOM, NO_STATMOUNT);
+}
+
+#[test]
+fn linux_6_12_is_followed_through_tracepoints() {
+    passes_on(Kernel::V6_12, RANDOM, NO_STATMOUNT);
+}
+
+#[test]
+fn debian_s_latest_linux_is_followed_through_hooks() {
+    passes_on(Kernel::Latest, RANDOM, HOOKS);
+}

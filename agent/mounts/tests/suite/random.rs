@@ -1,0 +1,116 @@
+//! Thousands of random operations, after any burst of which the table equals mountinfo.
+//!
+//! `MOUNTWARDEN_SEED` and `MOUNTWARDEN_OPERATIONS` choose another run. A seed fixes the operations,
+//! though not how they interleave with the watcher.
+
+use std::{env, thread};
+
+use fastrand::Rng;
+use mountwarden_mounts::{ActiveSource, Counters, Options, Propagation, Watcher};
+use mountwarden_test_rig::isolate;
+
+use crate::operations::Operations;
+use crate::support::{self, Mounts, assert_same, cached, replay, truth};
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+/// Blanks what can change with no news on this source. `docs/mount-table.md` lists it.
+fn announced(source: &ActiveSource, mut mounts: Mounts) -> Mounts {
+    for mount in mounts.values_mut() {
+        match source {
+            ActiveSource::Tracepoints { .. } => mount.propagation.master = None,
+            ActiveSource::Mountinfo { .. } => {
+                mount.propagation = Propagation::default();
+                mount.super_options.clear();
+            }
+            _ => {}
+        }
+    }
+    mounts
+}
+
+/// Returns the last watcher's source and counters. It boots `boots` times in mid-burst.
+fn run(
+    options: &Options,
+    boots: u64,
+    longest_burst: u64,
+    left_out: &[&str],
+) -> Option<(ActiveSource, Counters)> {
+    let scratch = isolate()?;
+    let (seed, total) = (setting("MOUNTWARDEN_SEED", 1), setting("MOUNTWARDEN_OPERATIONS", 4000));
+    let mut rng = Rng::with_seed(seed);
+    let mut operations = Operations::new(seed, scratch.path(), left_out);
+    let mut watcher = Watcher::open(options.clone()).unwrap();
+    let mut mirror = cached(&watcher);
+    let (mut done, mut booted) = (0, 0);
+    while done < total {
+        let burst = rng.u64(1..=longest_burst);
+        let boot = booted < boots && done >= booted * total / boots;
+        let racing = rng.bool();
+        thread::scope(|scope| {
+            if boot {
+                let opening = scope.spawn(|| Watcher::open(options.clone()).unwrap());
+                while !opening.is_finished() {
+                    operations.step();
+                }
+                watcher = opening.join().unwrap();
+                mirror = cached(&watcher);
+                booted += 1;
+            }
+            let busy = scope.spawn(|| (0..burst).for_each(|_| operations.step()));
+            while racing && !busy.is_finished() {
+                replay(&mut mirror, watcher.catch_up().unwrap());
+                thread::yield_now();
+            }
+        });
+        done += burst;
+
+        replay(&mut mirror, watcher.catch_up().unwrap());
+        let context = format!("seed {seed}, after {done} operations: {watcher:?}");
+        assert_same(&mirror, &cached(&watcher), &context);
+        let source = watcher.source();
+        assert_same(&announced(source, cached(&watcher)), &announced(source, truth()), &context);
+    }
+    let outcome = (watcher.source().clone(), watcher.counters());
+    println!("followed through {}\n{:?}\nsucceeded: {:?}", outcome.0, outcome.1, operations.done);
+    assert!(u64::from(operations.done.values().sum::<u32>()) > total / 3, "too few succeeded");
+
+    replay(&mut mirror, watcher.resync().unwrap());
+    assert_same(&mirror, &truth(), "after a resync");
+    Some(outcome)
+}
+
+#[test]
+fn ebpf_keeps_the_table_and_its_hooks_need_no_resync() {
+    // No hook names the mounts that `mount_setattr` changes.
+    let Some((source, counters)) = run(&support::ebpf(), 0, 20, &["mount_setattr"]) else { return };
+    assert!(counters.events > 0);
+    if source == ActiveSource::Hooks {
+        assert_eq!((counters.mountinfo_reads, counters.mountinfo_reads_since_boot), (1, 0));
+        assert_eq!(counters.resyncs.total(), counters.resyncs.overflow, "{counters:?}");
+    }
+}
+
+#[test]
+fn ebpf_keeps_the_table_when_it_boots_amid_operations() {
+    run(&support::ebpf(), 4, 20, &[]);
+}
+
+#[test]
+fn ebpf_keeps_the_table_when_the_ring_overflows() {
+    let tiny = Options { ring_bytes: 4096, ..support::ebpf() };
+    let Some((_, counters)) = run(&tiny, 1, 150, &[]) else { return };
+    assert!(counters.dropped_events > 0 && counters.resyncs.overflow > 0, "{counters:?}");
+}
+
+#[test]
+fn tracepoints_alone_keep_the_table() {
+    run(&support::tracepoints(), 2, 20, &[]);
+}
+
+#[test]
+fn wake_ups_alone_keep_the_table() {
+    run(&support::without_ebpf(), 20, 20, &[]);
+}

@@ -1,0 +1,108 @@
+//! What catching up promises, on each source.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+
+use mountwarden_mounts::{Change, Watcher};
+use mountwarden_test_rig::isolate;
+use nix::mount::{MsFlags, umount};
+
+use crate::mounting::{attach, set, tmpfs};
+use crate::support::{Peer, assert_same, cached, each_watcher, ebpf, hooked, shows, truth};
+
+fn changes(watcher: &mut Watcher) -> Vec<Change> {
+    watcher.catch_up().unwrap().into_iter().map(|update| update.change).collect()
+}
+
+/// Stops a background thread, also when the test fails.
+struct Stop<'a>(&'a AtomicBool);
+
+impl Drop for Stop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+#[test]
+fn catching_up_is_a_barrier_under_endless_churn() {
+    let Some(scratch) = isolate() else { return };
+    // Enough for mountinfo to take several reads, and so to tear.
+    let steady: Vec<_> = (0..150).map(|n| tmpfs(scratch.path().join(n.to_string()))).collect();
+    let stop = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let _stop = Stop(&stop);
+        scope.spawn(|| {
+            while !stop.load(Relaxed) {
+                umount(&tmpfs(scratch.path().join("churn"))).unwrap();
+            }
+        });
+        for mut watcher in each_watcher() {
+            for _ in 0..50 {
+                let target = tmpfs(scratch.path().join("volume"));
+                watcher.catch_up().unwrap();
+                assert!(shows(&watcher, &target), "{watcher:?}");
+                umount(&target).unwrap();
+                let changes = changes(&mut watcher);
+                assert!(!shows(&watcher, &target), "{watcher:?}");
+                assert!(!changes.iter().any(|change| steady.contains(&change.mount().target)));
+            }
+        }
+    });
+}
+
+#[test]
+fn a_mount_that_takes_another_s_place_is_a_removal_and_an_addition() {
+    let Some(scratch) = isolate() else { return };
+    let (first, second) = (tmpfs(scratch.path().join("1")), tmpfs(scratch.path().join("2")));
+    let target = tmpfs(scratch.path().join("target"));
+    for (mut watcher, source) in each_watcher().zip([&first, &second, &first]) {
+        umount(&target).unwrap();
+        attach(source, &target, MsFlags::MS_BIND).unwrap();
+        let changes = changes(&mut watcher);
+        assert!(matches!(changes[..], [Change::Removed(_), Change::Added(_)]), "{changes:?}");
+    }
+}
+
+#[test]
+fn a_resync_reports_only_what_differs_and_finds_what_is_never_announced() {
+    let Some(scratch) = isolate() else { return };
+    let (source, target) = (scratch.path().join("source"), tmpfs(scratch.path().join("target")));
+    for mut watcher in each_watcher() {
+        fs::create_dir(&source).unwrap();
+        attach(&source, &target, MsFlags::MS_BIND).unwrap();
+        watcher.catch_up().unwrap();
+        assert_eq!(watcher.resync().unwrap(), []);
+
+        fs::remove_dir(&source).unwrap();
+        let [update] = watcher.resync().unwrap().try_into().unwrap();
+        assert_eq!(update.change.mount().root.as_os_str(), "/source//deleted");
+        assert!(matches!(update.change, Change::Changed { .. }));
+        umount(&target).unwrap();
+    }
+}
+
+#[test]
+fn a_watcher_keeps_its_namespace_on_another_thread() {
+    let Some(scratch) = isolate() else { return };
+    let stranger = Peer::unrelated();
+    for mut watcher in each_watcher() {
+        tmpfs(scratch.path().join("volume"));
+        let watcher = stranger.run(move || watcher.resync().map(|_| watcher).unwrap());
+        assert_same(&cached(&watcher), &truth(), &format!("{watcher:?}"));
+    }
+}
+
+#[test]
+fn a_slave_learns_that_its_master_s_namespace_died() {
+    let Some(scratch) = isolate() else { return };
+    let target = tmpfs(scratch.path().join("volume"));
+    set(scratch.path(), MsFlags::MS_PRIVATE).unwrap();
+    let peer = Peer::new();
+    set(&target, MsFlags::MS_SLAVE).unwrap();
+    let Some(mut watcher) = hooked(ebpf()) else { return };
+    peer.renew();
+
+    let [Change::Changed { old, new }] = &changes(&mut watcher)[..] else { panic!("{watcher:?}") };
+    assert!(old.propagation.master.is_some() && new.propagation.master.is_none());
+}
