@@ -12,15 +12,14 @@ pub(crate) fn secret_data(
     secret: Option<Secret>,
 ) -> Result<BTreeMap<String, String>, Error> {
     let secret = secret.ok_or_else(|| Error::NoSecret(name.clone()))?;
-    let mut data = secret.string_data.unwrap_or_default();
-    for (key, bytes) in secret.data.into_iter().flatten() {
-        if !data.contains_key(&key) {
-            let binary = |_| Error::BinarySecret { secret: name.clone(), key: key.clone() };
-            let text = String::from_utf8(bytes.0).map_err(binary)?;
-            data.insert(key, text);
-        }
-    }
-    Ok(data)
+    // A manifest may have both, and then `stringData` wins.
+    let plain = secret.string_data.into_iter().flatten().map(Ok);
+    let decoded =
+        secret.data.into_iter().flatten().map(|(key, bytes)| match String::from_utf8(bytes.0) {
+            Ok(text) => Ok((key, text)),
+            Err(_) => Err(Error::BinarySecret { secret: name.clone(), key }),
+        });
+    decoded.chain(plain).collect()
 }
 
 pub(crate) fn publish_context(
