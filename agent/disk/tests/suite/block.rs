@@ -66,3 +66,23 @@ fn the_shared_record_goes_with_the_last_site() {
     }
     assert!(node.is_bare());
 }
+
+#[test]
+fn a_loop_device_is_found_after_its_makers_namespace_has_ended() {
+    let Some(node) = Node::new() else { return };
+    let image = node.scratch.path().join("image");
+    write(&image, &"x".repeat(4096));
+    let device = Device(run("losetup", &["-f", "--show"], &image).trim().to_owned());
+    let target = target("a", "pv", VolumeMode::Block);
+    let published = node.restored(&target.clone().into());
+    std::os::unix::fs::symlink(&device.0, published).unwrap();
+    node.disk.map(&target).unwrap();
+    let holders =
+        || run("losetup", &["--noheadings", "--output", "NAME", "--associated"], device.0.as_ref());
+    let holder = holders();
+    // Detaching the bind is what the end of a namespace does to it.
+    run("umount", &["--lazy"], &node.root.join("plugins/kubernetes.io/csi/volumeDevices/pv/dev/a"));
+    node.disk.unmap(&target).unwrap();
+    let left: Vec<_> = holders().lines().map(|name| Device(name.trim().to_owned())).collect();
+    assert_eq!((holder.lines().count(), left.len()), (1, 0));
+}

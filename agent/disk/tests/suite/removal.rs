@@ -125,3 +125,17 @@ fn sites_that_share_parents_come_and_go_in_parallel() {
     });
     assert!(node.is_bare());
 }
+
+#[test]
+fn a_root_that_is_bound_onto_itself_still_rescues() {
+    let Some(node) = Node::new() else { return };
+    run("mount", &["--bind", node.root.to_str().unwrap()], &node.root);
+    let path = node.restored(&site("a"));
+    write(path.join("file"), "beneath");
+    tmpfs(&path);
+    let rescued = node.disk.prepare(&site("a"), &record(), true).unwrap().unwrap();
+    assert_eq!(read(rescued.join("mount/file")), "beneath");
+    node.disk.unmount(&path).unwrap();
+    node.disk.remove(&site("a"), &ALL).unwrap();
+    assert!(node.is_bare());
+}
