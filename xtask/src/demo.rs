@@ -89,6 +89,7 @@ impl Demo {
         mount(Some("demo"), &node, Some("tmpfs"), MsFlags::empty(), Some("mode=0755"))?;
         mount(NONE, &node, NONE, MsFlags::MS_SHARED, NONE)?;
         fs::create_dir(self.root())?;
+        fs::create_dir(node.join("cgroups"))?;
         // The manifests are for the user to edit, who may reach them but not replace `node`.
         fs::set_permissions(&self.dir, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         let id = |name| env::var(name).ok()?.parse().ok();
@@ -121,13 +122,9 @@ impl Demo {
         agent.arg("--state-dir").arg(self.dir.join("node/state"));
         agent.arg("--manifests").arg(self.dir.join("manifests"));
         agent.arg("--socket").arg(self.socket.as_deref().unwrap_or(DEFAULT_SOCKET.as_ref()));
-        // The example pods have no processes, so any view of the cgroups shows that. The agent
-        // would not trust a container's view unasked, and would then release nothing.
-        agent.arg("--cgroup-root").arg(if Path::new("/sys/fs/cgroup").is_dir() {
-            "/sys/fs/cgroup".into()
-        } else {
-            self.dir.join("manifests")
-        });
+        // No runtime starts the example pods, so none has a cgroup. Saying so lets the agent
+        // release them even in a container, where it can't see the host's cgroups.
+        agent.arg("--cgroup-root").arg(self.dir.join("node/cgroups"));
         Ok(agent)
     }
 
