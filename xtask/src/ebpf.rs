@@ -26,7 +26,7 @@ pub(crate) fn build() -> Result<()> {
     let built = target_dir().join(TARGET).join("release/mountwarden-ebpf");
     let stripped = target_dir().join(stamp::OBJECT);
     // The kernel wants the BTF. The DWARF that it was made from is nine tenths of the file.
-    shell::run(Command::new(&toolchain.objcopy).arg("--strip-debug").args([&built, &stripped]))?;
+    shell::run(toolchain.objcopy().arg("--strip-debug").args([&built, &stripped]))?;
     let object = fs::read(&stripped).context("can't read the built object")?;
     update(&dir().join(stamp::OBJECT), &object)?;
     let stamp = stamp::compute(&dir()).context("can't hash the kernel programs")?;

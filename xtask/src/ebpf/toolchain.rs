@@ -19,8 +19,8 @@ pub(super) struct Toolchain {
     pub(super) source: PathBuf,
     /// bpf-linker.
     pub(super) linker: PathBuf,
-    /// The objcopy that comes with rustc.
-    pub(super) objcopy: PathBuf,
+    objcopy: PathBuf,
+    sysroot: PathBuf,
 }
 
 impl Toolchain {
@@ -41,7 +41,14 @@ impl Toolchain {
         let linker = linker(&sysroot, release, fact("LLVM version: ")?)
             .with_context(|| format!("the kernel programs need {LINKER}, which can't be built"))?;
         let objcopy = sysroot.join("lib/rustlib").join(fact("host: ")?).join("bin/rust-objcopy");
-        Ok(Self { source, linker, objcopy })
+        Ok(Self { source, linker, objcopy, sysroot })
+    }
+
+    /// The objcopy that comes with rustc, which does not find rustc's LLVM by itself.
+    pub(super) fn objcopy(&self) -> Command {
+        let mut objcopy = Command::new(&self.objcopy);
+        objcopy.env("LD_LIBRARY_PATH", self.sysroot.join("lib"));
+        objcopy
     }
 }
 
