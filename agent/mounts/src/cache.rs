@@ -47,12 +47,17 @@ impl Cache {
         }
     }
 
-    /// Reads mountinfo again if there is doubt or news, and returns what differed.
-    pub(crate) fn refresh(&mut self) -> Result<Vec<Change>, Error> {
+    /// Whether there is doubt, or news on mountinfo.
+    pub(crate) fn is_stale(&mut self) -> Result<bool, Error> {
         if self.mountinfo.take_notice()? {
             self.distrust(Reason::Refresh);
         }
-        if self.doubt.is_none() {
+        Ok(self.doubt.is_some())
+    }
+
+    /// Reads mountinfo again if the table is stale, and returns what differed.
+    pub(crate) fn refresh(&mut self) -> Result<Vec<Change>, Error> {
+        if !self.is_stale()? {
             return Ok(Vec::new());
         }
         let newer = self.mountinfo.snapshot(&self.table)?;

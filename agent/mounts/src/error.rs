@@ -16,6 +16,9 @@ pub enum Error {
     /// The kernel's table is not in the known format.
     #[error("cannot understand mountinfo: {0}")]
     Parse(ParseError),
+    /// The calling thread is not in the watched namespace.
+    #[error("cannot catch up from a thread outside the watched mount namespace")]
+    ForeignThread,
     /// A system call failed.
     #[error("cannot {action}: {error}")]
     Io {

@@ -2,19 +2,21 @@
 
 mod hooks;
 mod index;
+mod sweep;
 mod tracepoints;
 
 use self::hooks::Hooks;
+use self::tracepoints::Scanner;
 use crate::cache::Cache;
 use crate::counters::Reason;
 use crate::probes::Probes;
 use crate::statmount::Statmount;
-use crate::{ActiveSource, Counters, EbpfError, Error, Options, Source, Update};
+use crate::{ActiveSource, Counters, EbpfError, Error, Options, Source, Table, Update};
 
 /// See [`ActiveSource`].
 pub(crate) enum Follower {
     Hooks(Probes, Box<Hooks>),
-    Tracepoints(Probes),
+    Tracepoints(Probes, Option<Box<Scanner>>),
     Mountinfo,
 }
 
@@ -37,24 +39,31 @@ impl Follower {
         if options.source == Source::Mountinfo {
             return Ok((Self::Mountinfo, ActiveSource::Mountinfo { why: EbpfError::Disabled }));
         }
-        let statmount = if options.hooks {
-            Statmount::agreeing_with(&cache.table).ok_or(EbpfError::NoStatmount)
-        } else {
-            Err(EbpfError::Disabled)
+        let statmount = Statmount::agreeing_with(&cache.table);
+        let wanted = match statmount {
+            _ if !options.hooks => Err(EbpfError::Disabled),
+            None => Err(EbpfError::NoStatmount),
+            Some(_) => Ok(()),
         };
-        let wanted = statmount.as_ref().map(drop).map_err(EbpfError::clone);
         let (probes, hooked) = match Probes::attach(options.ring_bytes, wanted) {
             Ok(attached) => attached,
             Err(why) if options.source == Source::Ebpf => return Err(Error::Ebpf(why)),
             Err(why) => return Ok((Self::Mountinfo, ActiveSource::Mountinfo { why })),
         };
         cache.distrust(Reason::Requested);
-        Ok(match hooked.and(statmount) {
-            Ok(statmount) => {
-                cache.table = crate::Table::default();
+        if statmount.is_some() {
+            // mountinfo lacks the 64-bit ids, so these mounts could not be followed.
+            cache.table = Table::default();
+        }
+        Ok(match (hooked, statmount) {
+            (Ok(()), Some(statmount)) => {
                 (Self::Hooks(probes, Box::new(Hooks::new(statmount))), ActiveSource::Hooks)
             }
-            Err(why) => (Self::Tracepoints(probes), ActiveSource::Tracepoints { why }),
+            (hooked, statmount) => {
+                let why = hooked.err().unwrap_or(EbpfError::NoStatmount);
+                let source = ActiveSource::Tracepoints { why, statmount: statmount.is_some() };
+                (Self::Tracepoints(probes, statmount.map(Scanner::new).map(Box::new)), source)
+            }
         })
     }
 
@@ -62,7 +71,9 @@ impl Follower {
     pub(crate) fn catch_up(&mut self, cache: &mut Cache) -> Result<Progress, Error> {
         match self {
             Self::Hooks(probes, hooks) => hooks.catch_up(probes, cache),
-            Self::Tracepoints(probes) => tracepoints::catch_up(probes, cache),
+            Self::Tracepoints(probes, scanner) => {
+                tracepoints::catch_up(probes, scanner.as_deref_mut(), cache)
+            }
             Self::Mountinfo => {
                 let changes = cache.refresh()?.into_iter();
                 cache.updates.extend(changes.map(|change| Update { change, cause: None }));
@@ -73,7 +84,7 @@ impl Follower {
 
     pub(crate) fn probes(&self) -> Option<&Probes> {
         match self {
-            Self::Hooks(probes, _) | Self::Tracepoints(probes) => Some(probes),
+            Self::Hooks(probes, _) | Self::Tracepoints(probes, _) => Some(probes),
             Self::Mountinfo => None,
         }
     }
@@ -85,8 +96,10 @@ impl Follower {
             counters.dropped_events += probes.lost().dropped;
             counters.skipped_calls += probes.lost().skipped;
         }
-        if let Self::Hooks(_, hooks) = self {
-            counters.statmount_calls += hooks.statmount_calls();
-        }
+        counters.statmount_calls += match self {
+            Self::Hooks(_, hooks) => hooks.statmount_calls(),
+            Self::Tracepoints(_, Some(scanner)) => scanner.statmount_calls(),
+            Self::Tracepoints(_, None) | Self::Mountinfo => 0,
+        };
     }
 }

@@ -31,7 +31,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { source: Source::Auto, ring_bytes: 1 << 20, hooks: false }
+        Self { source: Source::Auto, ring_bytes: 1 << 20, hooks: true }
     }
 }
 
@@ -41,8 +41,10 @@ impl Default for Options {
 pub enum ActiveSource {
     /// eBPF names each changed mount, and statmount describes it.
     Hooks,
-    /// eBPF reports the calls, and each burst of them costs a read of mountinfo.
+    /// eBPF reports the calls, and each burst of them costs a fetch of the whole table.
     Tracepoints {
+        /// Whether that is done with listmount and statmount, rather than mountinfo.
+        statmount: bool,
         /// Why the hooks are not in use.
         why: EbpfError,
     },
@@ -80,8 +82,9 @@ impl fmt::Display for ActiveSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Hooks => f.write_str("eBPF hooks and statmount"),
-            Self::Tracepoints { why } => {
-                write!(f, "eBPF tracepoints and mountinfo (no hooks: {why})")
+            Self::Tracepoints { why, statmount } => {
+                let details = if *statmount { "statmount" } else { "mountinfo" };
+                write!(f, "eBPF tracepoints and {details} (no hooks: {why})")
             }
             Self::Mountinfo { why } => write!(f, "mountinfo (no eBPF: {why})"),
         }

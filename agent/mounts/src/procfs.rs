@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -12,6 +13,12 @@ use crate::{Error, Table, mountinfo};
 /// Opens the calling thread's mountinfo. The file stays with that namespace, whoever reads it.
 pub(crate) fn open_mountinfo() -> Result<File, Error> {
     File::open("/proc/thread-self/mountinfo").map_err(Error::io("open /proc/thread-self/mountinfo"))
+}
+
+/// The inode of the calling thread's mount namespace.
+pub(crate) fn namespace() -> Result<u64, Error> {
+    let metadata = std::fs::metadata("/proc/thread-self/ns/mnt");
+    Ok(metadata.map_err(Error::io("look at /proc/thread-self/ns/mnt"))?.ino())
 }
 
 /// Whether `fd` has `event` right now.

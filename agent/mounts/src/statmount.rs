@@ -7,7 +7,7 @@ use linux_raw_sys::general::{self as linux, statmount};
 use nix::errno::Errno;
 
 use crate::sys::{self, Plain};
-use crate::{Error, Mount, Propagation, Table, mountinfo};
+use crate::{Error, Mount, Propagation, Table, mountinfo, procfs};
 
 const EVERYTHING: u32 = linux::STATMOUNT_SB_BASIC
     | linux::STATMOUNT_MNT_BASIC
@@ -51,10 +51,11 @@ pub(crate) struct Stat {
     namespace: u64,
 }
 
-/// statmount and listmount, bound to one namespace whichever thread calls them.
+/// statmount and listmount, bound to one namespace.
 #[derive(Debug)]
 pub(crate) struct Statmount {
     namespace: u64,
+    inode: u64,
     buffer: Vec<u8>,
     calls: u64,
 }
@@ -63,11 +64,21 @@ impl Statmount {
     /// Binds to the calling thread's namespace, if statmount describes some mount of its `table`
     /// just as mountinfo did. Early versions leave out the source.
     pub(crate) fn agreeing_with(table: &Table) -> Option<Self> {
-        let mut this = Self { namespace: 0, buffer: vec![0; 1 << 14], calls: 0 };
+        let mut this = Self {
+            namespace: 0,
+            inode: procfs::namespace().ok()?,
+            buffer: vec![0; 1 << 14],
+            calls: 0,
+        };
         let agrees = |mount: &Mount| !mount.source.is_empty() && table.get(mount.id) == Some(mount);
         let ids = this.list().ok()?.into_iter().take(64);
         let witness = ids.filter_map(|id| this.stat(id).ok()?).find(|stat| agrees(&stat.mount))?;
         Some(Self { namespace: witness.namespace, ..this })
+    }
+
+    /// To a thread in another namespace the kernel gives paths from another root than mountinfo's.
+    pub(crate) fn check_thread(&self) -> Result<(), Error> {
+        if procfs::namespace()? == self.inode { Ok(()) } else { Err(Error::ForeignThread) }
     }
 
     pub(crate) fn calls(&self) -> u64 {

@@ -23,8 +23,8 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Starts to watch the calling thread's mount namespace. The watcher stays with that namespace
-    /// when it is sent to another thread. It mounts nothing there, and touches no volume.
+    /// Starts to watch the calling thread's mount namespace. The watcher may be sent to any
+    /// thread in that namespace. It mounts nothing there, and touches no volume.
     ///
     /// # Errors
     ///
@@ -52,8 +52,9 @@ impl Watcher {
     ///
     /// # Errors
     ///
-    /// Fails if the kernel won't describe its table. Nothing is lost: the next call fetches the
-    /// whole table, and returns the changes of both.
+    /// Fails if the kernel won't describe its table, as it may not to a thread in another
+    /// namespace. Nothing is lost: the next call fetches the whole table,
+    /// and returns the changes of both.
     pub fn catch_up(&mut self) -> Result<Vec<Update>, Error> {
         self.doorbell.clear()?;
         let progress = self.follower.catch_up(&mut self.cache);

@@ -4,15 +4,13 @@
 //! each leads to a resync: a successful call must have passed its hook, a wake-up on mountinfo must
 //! have an event, and the table must grow and shrink as the kernel's own count does.
 
-mod sweep;
-
 use std::collections::{HashMap, HashSet};
 
 use mountwarden_ebpf_events::{Actor, Mark, kind, syscall};
 
-use self::sweep::Sweep;
 use super::Progress;
 use super::index::Index;
+use super::sweep::Sweep;
 use crate::cache::Cache;
 use crate::counters::Reason;
 use crate::probes::{Probes, Record, Returned, cause};

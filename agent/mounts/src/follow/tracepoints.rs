@@ -1,22 +1,60 @@
-//! Follows the kernel without hooks: a burst of calls costs one read of mountinfo.
+//! Follows the kernel without hooks: a burst of calls costs one fetch of the whole table.
 //!
 //! Nothing here says which call made which change, so a cause is given only where the path, or the
 //! lack of any other candidate, tells.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use mountwarden_ebpf_events::{Flight, kind};
 
 use super::Progress;
+use super::index::Index;
+use super::sweep::Sweep;
 use crate::cache::Cache;
 use crate::counters::Reason;
 use crate::probes::{Probes, Record, Returned, cause};
+use crate::statmount::Statmount;
 use crate::{Cause, Change, Error, Update};
 
-pub(super) fn catch_up(probes: &mut Probes, cache: &mut Cache) -> Result<Progress, Error> {
+/// Fetches the table with listmount and statmount, whose ids tell a new mount from an old one.
+pub(crate) struct Scanner {
+    statmount: Statmount,
+    index: Index,
+}
+
+impl Scanner {
+    pub(super) fn new(statmount: Statmount) -> Self {
+        Self { statmount, index: Index::default() }
+    }
+
+    pub(super) fn statmount_calls(&self) -> u64 {
+        self.statmount.calls()
+    }
+
+    /// As [`Cache::refresh`].
+    fn refresh(&mut self, cache: &mut Cache) -> Result<Vec<Change>, Error> {
+        if !cache.is_stale()? {
+            return Ok(Vec::new());
+        }
+        let earlier = cache.updates.len();
+        Sweep::new(&mut self.statmount, &mut self.index, cache, HashMap::new()).visit_all()?;
+        cache.resynced();
+        Ok(cache.updates.drain(earlier..).map(|update| update.change).collect())
+    }
+}
+
+pub(super) fn catch_up(
+    probes: &mut Probes,
+    scanner: Option<&mut Scanner>,
+    cache: &mut Cache,
+) -> Result<Progress, Error> {
     let mut calls = Vec::new();
     let mut more = collect(probes, cache, &mut calls)?;
-    let changes = cache.refresh()?;
+    let changes = match scanner {
+        Some(scanner) => scanner.refresh(cache)?,
+        None => cache.refresh()?,
+    };
     if !changes.is_empty() {
         // A change shows before its call returns.
         let flights = probes.flights();

@@ -84,7 +84,13 @@ pub(super) fn hooks(ebpf: &mut Ebpf, btf: &[u8]) -> Result<(), EbpfError> {
             Some(other) => hook(program, other, &btf).map_err(|_| error),
             None => Err(error),
         });
-        hooked.map_err(refused(format!("hook {function}")))
+        // The tracepoints are attached, so a denial here is not for lack of privilege.
+        hooked.map_err(refused(format!("hook {function}"))).map_err(|error| match error {
+            EbpfError::Denied(action) => {
+                EbpfError::Refused { action, cause: "the kernel does not permit it".into() }
+            }
+            other => other,
+        })
     });
     if attached.is_err() {
         unhook(ebpf, |_| true);

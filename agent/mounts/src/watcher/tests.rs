@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use mountwarden_test_rig::{isolate, lacks};
+use mountwarden_test_rig::guest::{Guest, Kernel};
+use mountwarden_test_rig::isolate;
 use nix::mount::{MsFlags, mount, umount};
 use nix::sched::{CloneFlags, unshare};
 
@@ -14,7 +15,8 @@ const NONE: Option<&str> = None;
 fn silenced(function: &str) -> Option<Watcher> {
     let mut watcher = Watcher::open(Options::default()).unwrap();
     let Follower::Hooks(probes, _) = &mut watcher.follower else {
-        lacks(&format!("the hooks, but has {}", watcher.source));
+        assert!(std::env::var_os("MOUNTWARDEN_NEEDS_HOOKS").is_none(), "{watcher:?}");
+        println!("left to the guest, since this kernel gives {}", watcher.source);
         return None;
     };
     probes.silence(function);
@@ -70,4 +72,17 @@ fn a_missed_unmount_is_found_though_another_event_explains_the_wake_up() {
 
     assert_eq!(caught_up(&mut watcher, &target), None);
     assert_eq!(watcher.counters().resyncs.unexplained, 1);
+}
+
+#[test]
+fn these_pass_in_a_guest_whose_kernel_takes_the_hooks() {
+    if !Guest::is_available() {
+        return;
+    }
+    let tests = std::env::current_exe().unwrap();
+    let name = tests.file_name().unwrap().display();
+    let script = format!("MOUNTWARDEN_NEEDS_HOOKS=1 {name} watcher::tests --skip in_a_guest");
+    let mut guest = Guest::new(Kernel::Latest).binary(&tests).boot(&script).unwrap();
+    assert_eq!(guest.wait().unwrap(), 0);
+    assert!(guest.console().contains(" 3 passed"));
 }

@@ -17,8 +17,9 @@ fn passes_on(kernel: Kernel, filters: &str, path: &str) {
     let name = suite.file_name().unwrap().display();
     let filters = env::var("MOUNTWARDEN_GUEST_TESTS").unwrap_or_else(|_| filters.into());
     let operations = env::var("MOUNTWARDEN_OPERATIONS").unwrap_or_else(|_| "600".into());
+    let needs = if path == HOOKS { "MOUNTWARDEN_NEEDS_HOOKS=1" } else { "" };
     let script = format!(
-        "uname -r; MOUNTWARDEN_OPERATIONS={operations} {name} --nocapture --test-threads 1 --skip guests:: {filters}"
+        "uname -r; {needs} MOUNTWARDEN_OPERATIONS={operations} {name} --nocapture --test-threads 1 --skip guests:: {filters}"
     );
     let mut guest = Guest::new(kernel).binary(&suite).boot(&script).unwrap();
     assert_eq!(guest.wait().unwrap(), 0);
@@ -39,5 +40,6 @@ fn linux_6_12_is_followed_through_tracepoints() {
 
 #[test]
 fn debian_s_latest_linux_is_followed_through_hooks() {
-    passes_on(Kernel::Latest, RANDOM, HOOKS);
+    let tests = "random::ebpf cost::an_event cost::idling causes::each_mount causes::removing table::a_slave";
+    passes_on(Kernel::Latest, tests, HOOKS);
 }

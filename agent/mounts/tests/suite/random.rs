@@ -87,8 +87,10 @@ fn ebpf_keeps_the_table_and_its_hooks_need_no_resync() {
     // No hook names the mounts that `mount_setattr` changes.
     let Some((source, counters)) = run(&support::ebpf(), 0, 20, &["mount_setattr"]) else { return };
     assert!(counters.events > 0);
-    if source == ActiveSource::Hooks {
+    if counters.statmount_calls > 0 {
         assert_eq!((counters.mountinfo_reads, counters.mountinfo_reads_since_boot), (1, 0));
+    }
+    if source == ActiveSource::Hooks {
         assert_eq!(counters.resyncs.total(), counters.resyncs.overflow, "{counters:?}");
     }
 }

@@ -10,7 +10,6 @@ use std::{env, thread};
 use mountwarden_mounts::{
     ActiveSource, Change, Mount, Options, Source, Update, Watcher, mountinfo,
 };
-use mountwarden_test_rig::lacks;
 use nix::mount::MsFlags;
 use nix::sched::{CloneFlags, setns, unshare};
 
@@ -19,7 +18,7 @@ use crate::mounting;
 pub(crate) type Mounts = BTreeMap<u64, Mount>;
 
 pub(crate) fn ebpf() -> Options {
-    Options { source: Source::Ebpf, hooks: true, ..Options::default() }
+    Options { source: Source::Ebpf, ..Options::default() }
 }
 
 pub(crate) fn tracepoints() -> Options {
@@ -37,11 +36,13 @@ pub(crate) fn each_watcher() -> impl Iterator<Item = Watcher> {
         .map(|options| Watcher::open(options).unwrap())
 }
 
-/// A watcher that uses the hooks, if this kernel allows it.
+/// A watcher that uses the hooks, if this kernel allows it. A test that calls this must be among
+/// those that `guests.rs` runs on a kernel that does.
 pub(crate) fn hooked(options: Options) -> Option<Watcher> {
     let watcher = Watcher::open(options).unwrap();
     if *watcher.source() != ActiveSource::Hooks {
-        lacks(&format!("the hooks, but has {}", watcher.source()));
+        assert!(env::var_os("MOUNTWARDEN_NEEDS_HOOKS").is_none(), "{watcher:?}");
+        println!("left to the guest, since this kernel gives {}", watcher.source());
         return None;
     }
     Some(watcher)

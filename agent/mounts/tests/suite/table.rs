@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
-use mountwarden_mounts::{Change, Watcher};
+use mountwarden_mounts::{Change, Error, Watcher};
 use mountwarden_test_rig::isolate;
 use nix::mount::{MsFlags, umount};
 
@@ -83,12 +83,16 @@ fn a_resync_reports_only_what_differs_and_finds_what_is_never_announced() {
 }
 
 #[test]
-fn a_watcher_keeps_its_namespace_on_another_thread() {
+fn a_thread_in_another_namespace_gets_the_right_table_or_an_error() {
     let Some(scratch) = isolate() else { return };
     let stranger = Peer::unrelated();
     for mut watcher in each_watcher() {
         tmpfs(scratch.path().join("volume"));
-        let watcher = stranger.run(move || watcher.resync().map(|_| watcher).unwrap());
+        let (result, mut watcher) = stranger.run(move || (watcher.catch_up(), watcher));
+        if let Err(error) = result {
+            assert!(matches!(error, Error::ForeignThread), "{error}");
+            assert_eq!(watcher.catch_up().unwrap().len(), 1);
+        }
         assert_same(&cached(&watcher), &truth(), &format!("{watcher:?}"));
     }
 }

@@ -54,6 +54,9 @@ impl<'a> Sweep<'a> {
         mounts: Vec<Unique>,
         cause: Option<&Cause>,
     ) -> Result<(), Error> {
+        if !self.looked() {
+            self.statmount.check_thread()?;
+        }
         let mut queue = VecDeque::from(mounts);
         while let Some(unique) = queue.pop_front() {
             if self.seen.insert(unique) {
