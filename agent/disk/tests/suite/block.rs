@@ -1,6 +1,6 @@
 //! Raw block volumes, on a real loop device.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{fs, process::Command};
 
 use mountwarden_core::*;
 use mountwarden_disk::Error;
@@ -35,7 +35,7 @@ fn a_device_is_mapped_once_and_unmapped_whoever_holds_it() {
             .map(|dir| dir.unwrap().path().join("loop/backing_file"));
         files
             .filter_map(|file| fs::read_to_string(file).ok())
-            .filter(|file| PathBuf::from(file.trim()) == map)
+            .filter(|file| map == file.trim())
             .count()
     };
     node.disk.map(&target).unwrap();
