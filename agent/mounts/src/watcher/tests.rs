@@ -53,11 +53,12 @@ fn a_call_that_misses_its_hook_causes_a_resync() {
 #[test]
 fn a_wake_up_without_an_event_causes_a_resync() {
     let Some(scratch) = isolate() else { return };
-    let Some(mut watcher) = silenced("mnt_add_to_ns") else { return };
     let target = scratch.path().join("unnamed");
-    from_a_peer_namespace(|| tmpfs(&target));
+    tmpfs(&target);
+    let Some(mut watcher) = silenced("propagate_umount") else { return };
+    from_a_peer_namespace(|| umount(&target).unwrap());
 
-    assert!(caught_up(&mut watcher, &target).is_some());
+    assert_eq!(caught_up(&mut watcher, &target), None);
     assert_eq!(watcher.counters().resyncs.unexplained, 1);
 }
 
@@ -67,8 +68,9 @@ fn a_missed_unmount_is_found_though_another_event_explains_the_wake_up() {
     let target = scratch.path().join("unnamed");
     tmpfs(&target);
     let Some(mut watcher) = silenced("propagate_umount") else { return };
-    from_a_peer_namespace(|| umount(&target).unwrap());
+    // In the other order the new mount would take the old one's id, and give it away.
     tmpfs(&scratch.path().join("named"));
+    from_a_peer_namespace(|| umount(&target).unwrap());
 
     assert_eq!(caught_up(&mut watcher, &target), None);
     assert_eq!(watcher.counters().resyncs.unexplained, 1);
