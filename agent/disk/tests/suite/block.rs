@@ -35,7 +35,7 @@ fn a_device_is_mapped_once_and_unmapped_whoever_holds_it() {
             .map(|dir| dir.unwrap().path().join("loop/backing_file"));
         files
             .filter_map(|file| fs::read_to_string(file).ok())
-            .filter(|file| map == file.trim())
+            .filter(|file| map == std::path::Path::new(file.trim()))
             .count()
     };
     node.disk.map(&target).unwrap();
