@@ -177,3 +177,26 @@ fn output(command: &mut Command) -> Result<Vec<u8>> {
 fn text(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output(command)?)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_was_synced_to_the_disk_survives_a_power_cut() {
+        if !Guest::is_available() {
+            return;
+        }
+        let disk = tempfile::NamedTempFile::new().unwrap();
+        disk.as_file().set_len(32 << 20).unwrap();
+        let guest = Guest::new(Kernel::Latest).disk(disk.path()).module("loop").module("ext4");
+        let write = "mke2fs /dev/vda; mount -t ext4 /dev/vda /mnt; test -e /dev/loop-control
+            echo kept >/mnt/kept; sync; echo written; sleep 1000";
+        let mut first = guest.boot(write).unwrap();
+        first.wait_for("written\n").unwrap();
+        first.power_off();
+
+        let read = "mount -t ext4 /dev/vda /mnt; grep kept /mnt/kept; exit 7";
+        assert_eq!(guest.boot(read).unwrap().wait().unwrap(), 7);
+    }
+}

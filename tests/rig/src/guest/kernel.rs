@@ -18,6 +18,8 @@ use super::{output, text};
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// Names a Debian mirror, on a machine whose apt uses none.
 const MIRROR: &str = "MOUNTWARDEN_DEBIAN_MIRROR";
+/// The packages that newer suites split a kernel into.
+const PARTS: [&str; 3] = ["linux-base-", "linux-binary-", "linux-modules-"];
 
 /// A kernel to boot: the newest that a Debian suite has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,10 +77,9 @@ fn download(suite: &str, work: &Path) -> Result<PathBuf> {
     let image = (names.lines().filter(|name| name.ends_with("-cloud-amd64")))
         .max_by_key(|name| numbers(name))
         .context("it has no cloud kernel")?;
-    // Newer suites keep the kernel and its modules in packages of their own.
     let needs = text(apt("apt-cache", work).args(["depends", image]))?;
     let parts = (needs.lines().filter_map(|line| line.trim().strip_prefix("Depends: ")))
-        .filter(|name| name.starts_with("linux-binary-") || name.starts_with("linux-modules-"));
+        .filter(|name| PARTS.iter().any(|part| name.starts_with(part)));
     output(apt("apt-get", work).args(["download", image]).args(parts))?;
 
     let unpacked = work.join("unpacked");
