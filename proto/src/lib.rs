@@ -4,6 +4,12 @@
 
 mod redact;
 
+/// The agent's own control API. `control.proto` documents it.
+#[allow(missing_docs, clippy::all, reason = "generated")]
+pub mod control {
+    tonic::include_proto!("mountwarden.v1");
+}
+
 /// The Identity and Node services of the Container Storage Interface.
 #[allow(missing_docs, clippy::all, reason = "generated")]
 pub mod csi {

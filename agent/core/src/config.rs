@@ -33,6 +33,10 @@ pub struct Config {
     pub grace: Duration,
     /// Drivers that publish with no mount on the host, and are taken at their word.
     pub no_mount_drivers: BTreeSet<DriverName>,
+    /// How often a driver that asks for it is told to publish again.
+    pub republish_every: Duration,
+    /// How often to ask for each volume's usage, if at all.
+    pub measure_every: Option<Duration>,
     /// Seeds the jitter of retries. `None` turns it off.
     pub jitter: Option<u64>,
 }
@@ -45,6 +49,8 @@ impl Config {
             node: None,
             grace: Duration::from_secs(300),
             no_mount_drivers: BTreeSet::new(),
+            republish_every: Duration::from_secs(60),
+            measure_every: None,
             jitter: None,
         }
     }

@@ -15,7 +15,6 @@ const MANAGER_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The kinds of finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum FindingKind {
     /// A pod's volume is not mounted, so its writes would land on the node's disk.
     MissingMount,
@@ -39,17 +38,6 @@ pub enum FindingKind {
     StuckTeardown,
     /// Work waits for a driver that is not registered.
     DriverMissing,
-}
-
-/// How soon a person should look.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    /// When convenient.
-    Notice,
-    /// Soon.
-    Warning,
-    /// Now: data may be going to the wrong place.
-    Critical,
 }
 
 /// One thing that is wrong.

@@ -20,7 +20,7 @@ mod store;
 mod time;
 
 pub use config::{Config, Mode};
-pub use finding::{Finding, FindingKind, Severity};
+pub use finding::{Finding, FindingKind};
 pub use identity::*;
 pub use input::*;
 pub use pod::*;

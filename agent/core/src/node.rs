@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     Capabilities, Config, DriverName, Lifecycle, Mode, ObjectRef, Position, PublishContext, Record,
-    Site, Stage, VolumeId, VolumeMode, VolumeSpec,
+    Site, Stage, Time, VolumeId, VolumeMode, VolumeSpec,
     store::{Desired, Entry, Mounted, Phase, Recorded, Standing, Want},
 };
 
@@ -39,6 +39,8 @@ pub(crate) struct Volume {
     pub(crate) stage_mounts: bool,
     /// The size that it has been expanded to.
     pub(crate) grown_to: u64,
+    /// When its usage was last asked for.
+    pub(crate) measured: Option<Time>,
 }
 
 /// A volume's part in the interlock with the attach/detach controller.

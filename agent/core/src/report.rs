@@ -1,10 +1,10 @@
 //! Answers to "how do things stand?", computed from the stores when asked and never cached.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    ObjectRef, Pod, PodInfo, PodVolume, Position, Reconciler, Resolution, Site, Target, VolumeId,
-    VolumeMode, VolumeSpec,
+    ObjectRef, Pod, PodInfo, PodUid, PodVolume, Position, Reconciler, Resolution, Site, Target,
+    VolumeId, VolumeMode, VolumeSpec,
     plan::Wait,
     store::{Listing, Standing},
 };
@@ -35,7 +35,6 @@ pub struct VolumeReport {
 
 /// The state of one of a pod's volumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum VolumeState {
     /// It is not a CSI volume.
     Unmanaged,
@@ -87,15 +86,38 @@ impl Reconciler {
         })
     }
 
-    /// Every target at which a pod has a filesystem or device ready, with its volume.
-    pub fn publications(&self) -> impl Iterator<Item = (&Pod, &PodVolume, &Arc<VolumeSpec>)> {
-        let volumes = self.node.desired.all_known().flat_map(|pod| {
-            pod.volumes.iter().filter_map(move |volume| Some((pod, volume, volume.spec()?)))
-        });
-        volumes.filter(|(pod, _, spec)| {
-            let site = spec.target(&pod.info.uid).into();
-            self.node.want_at(&site).is_some() && self.node.is_ready(&site, spec)
+    /// Every claim that a pod here needs, with its volume.
+    pub fn claims(&self) -> BTreeMap<ObjectRef, &VolumeId> {
+        let pods = self.node.desired.all_known().filter(|pod| self.needs_volumes(pod));
+        pods.flat_map(|pod| {
+            pod.volumes
+                .iter()
+                .filter_map(|volume| Some((pod.claim_of(volume)?, &volume.spec()?.id)))
         })
+        .collect()
+    }
+
+    /// The claim that a target is for.
+    pub fn claim_at(&self, site: &Site) -> Option<ObjectRef> {
+        let Site::Target(target) = site else { return None };
+        let pod = self.node.desired.known(&target.pod)?;
+        let here = |volume: &&PodVolume| volume.spec().is_some_and(|spec| spec.dir == target.dir);
+        pod.volumes.iter().filter(here).find_map(|volume| pod.claim_of(volume))
+    }
+
+    /// The volume that a site is recorded or wanted for.
+    pub fn volume_at(&self, site: &Site) -> Option<&VolumeId> {
+        self.node.volume_at(site)
+    }
+
+    /// Whether any pod wants this volume.
+    pub fn is_wanted(&self, volume: &VolumeId) -> bool {
+        self.node.desired.wants_of(volume).next().is_some()
+    }
+
+    /// The pod of this UID, if it is in the source or has left volumes behind.
+    pub fn pod(&self, uid: &PodUid) -> Option<&PodInfo> {
+        self.node.desired.known(uid).map(|pod| &*pod.info)
     }
 
     /// `Ok` if the pod of this name is ready, and else why not.

@@ -58,6 +58,8 @@ pub enum Step {
     },
     /// Call the volume's driver.
     Call(Call),
+    /// Ask the driver for the volume's usage. It is a step so that it overlaps no other call.
+    Measure(VolumeId),
     /// Bind a block target's device to its map, hold it with a loop device, and link it for the pod.
     Map,
     /// Undo `Map`, however far it got.
@@ -93,6 +95,7 @@ impl Step {
             Self::Call(Call::Expand(..)) => "NodeExpandVolume",
             Self::Call(Call::Unpublish(_)) => "NodeUnpublishVolume",
             Self::Call(Call::Unstage(_)) => "NodeUnstageVolume",
+            Self::Measure(_) => "NodeGetVolumeStats",
             Self::Map => "mapping the device",
             Self::Unmap => "unmapping the device",
             Self::Own { .. } => "setting ownership",

@@ -1,17 +1,12 @@
 //! Setting a wanted volume up and keeping it so: attach, stage, publish, then the finishing steps.
 
-use std::time::Duration;
-
 use super::{Clearance, Plan, Planner, Unwanted, Wait};
 use crate::{
-    AccessMode, Call, Capabilities, Lifecycle, Position, PublishContext, Record, Setup, Site,
+    AccessMode, Call, Capabilities, Life, Lifecycle, Position, PublishContext, Record, Setup, Site,
     Stage, Step, Time, VolumeMode,
     node::Attachment,
     store::{Entry, Phase, Progress, Want},
 };
-
-/// How often a driver that asks for it is told to publish again.
-const REPUBLISH_EVERY: Duration = Duration::from_secs(60);
 
 impl Planner<'_> {
     pub(super) fn stage(&self, want: Want<'_>) -> Result<Plan, Wait> {
@@ -113,11 +108,30 @@ impl Planner<'_> {
     }
 
     fn keep_up(&self, want: Want<'_>, entry: &Entry, settled: Time) -> Result<Plan, Wait> {
-        let due = want.spec.policy.republish.then_some(settled + REPUBLISH_EVERY);
-        if due.is_some_and(|due| due <= self.now) {
+        if !self.node.manages() {
+            return Ok(restore(entry).unwrap_or(Plan::Rest(None)));
+        }
+        let is_due = |time: Option<Time>| time.is_some_and(|time| time <= self.now);
+        let every = self.node.config.republish_every;
+        let republish = want.spec.policy.republish.then_some(settled + every);
+        if is_due(republish) {
             return self.call_publish(want);
         }
-        Ok(restore(entry).or_else(|| self.expand(want)).unwrap_or(Plan::Rest(due)))
+        let measure = self.next_measure(want);
+        Ok(match restore(entry).or_else(|| self.expand(want)) {
+            Some(plan) => plan,
+            None if is_due(measure) => {
+                Plan::Do(Step::Measure(want.spec.id.clone()), Clearance::None)
+            }
+            None => Plan::Rest(republish.into_iter().chain(measure).min()),
+        })
+    }
+
+    fn next_measure(&self, want: Want<'_>) -> Option<Time> {
+        let every = self.node.config.measure_every?;
+        let offered = self.driver(&want.spec.id).ok()?.stats && want.pod.life == Life::Active;
+        let last = self.node.volumes.get(&want.spec.id)?.measured;
+        offered.then(|| last.map_or(self.now, |last| last + every))
     }
 
     fn expand(&self, want: Want<'_>) -> Option<Plan> {

@@ -40,7 +40,7 @@ impl Reconciler {
             || claim.is_none() && unnamed_mount()
     }
 
-    fn list(&mut self, id: &VolumeId, listed: bool) {
+    pub(super) fn list(&mut self, id: &VolumeId, listed: bool) {
         if let Some(volume) = self.node.volumes.get_mut(id) {
             volume.attachment =
                 if listed { Attachment::Listed(None) } else { Attachment::Unlisted };

@@ -66,11 +66,10 @@ impl Reconciler {
 
     fn read_node(&mut self, in_use: &BTreeSet<VolumeId>, attached: &BTreeSet<VolumeId>) {
         for id in attached.union(in_use) {
-            let attachment = &mut self.volume_mut(id).attachment;
-            match attachment {
+            match &mut self.volume_mut(id).attachment {
                 Attachment::Listed(_) => {}
-                _ if in_use.contains(id) => *attachment = Attachment::Listed(None),
-                _ => *attachment = Attachment::Unlisted,
+                _ if in_use.contains(id) => self.list(id, true),
+                attachment => *attachment = Attachment::Unlisted,
             }
         }
     }
@@ -88,6 +87,7 @@ impl Reconciler {
                 attachment: Attachment::Unneeded,
                 stage_mounts: false,
                 grown_to: 0,
+                measured: None,
             }
         })
     }

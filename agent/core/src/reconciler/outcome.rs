@@ -76,6 +76,7 @@ impl Reconciler {
                     *slot = Some(context);
                 }
             }
+            (Step::Measure(id), _) => self.volume_mut(id).measured = Some(now),
             (Step::Remove(_), _) => self.erase(site),
             (Step::Call(Call::Expand(setup, _)), _) => {
                 self.volume_mut(&setup.spec.id).grown_to = setup.spec.grow_to.unwrap_or_default();

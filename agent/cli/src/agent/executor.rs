@@ -1,0 +1,90 @@
+//! Runs each of the reconciler's steps as its own task, so that one that hangs delays no other.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Context, Result};
+use mountwarden_core::{DriverName, Input, Reconciler, Site, Step, VolumeId};
+use mountwarden_csi::{Driver, Usage};
+use mountwarden_disk::Layout;
+use tokio::task::JoinSet;
+
+use super::{
+    journal::Subject,
+    steps::{Ended, Job, Tools},
+};
+
+pub(crate) struct Executor {
+    tools: Arc<Tools>,
+    drivers: BTreeMap<DriverName, Driver>,
+    running: JoinSet<(Site, Option<VolumeId>, Ended)>,
+    /// The last reading of each published volume.
+    usage: BTreeMap<VolumeId, Usage>,
+}
+
+impl Executor {
+    pub(super) fn new(tools: Tools) -> Self {
+        Self {
+            tools: Arc::new(tools),
+            drivers: BTreeMap::new(),
+            running: JoinSet::new(),
+            usage: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        self.tools.disk.layout()
+    }
+
+    pub(crate) fn drivers(&self) -> impl Iterator<Item = &DriverName> {
+        self.drivers.keys()
+    }
+
+    pub(crate) fn usage(&self, volume: &VolumeId) -> Option<&Usage> {
+        self.usage.get(volume)
+    }
+
+    pub(super) fn add_driver(&mut self, driver: Driver) {
+        self.drivers.insert(driver.name().clone(), driver);
+    }
+
+    pub(super) fn remove_driver(&mut self, name: &DriverName) {
+        self.drivers.remove(name);
+    }
+
+    pub(super) fn start(&mut self, site: Site, step: Step, reconciler: &Reconciler) {
+        let volume = reconciler.volume_at(&site).cloned();
+        if let (Step::Remove(_), Some(volume)) = (&step, &volume)
+            && !reconciler.is_wanted(volume)
+        {
+            self.usage.remove(volume);
+        }
+        let job = Job {
+            tools: self.tools.clone(),
+            subject: Subject::of(&site, reconciler),
+            driver: volume.as_ref().and_then(|volume| self.drivers.get(&volume.driver)).cloned(),
+            claim: reconciler.claim_at(&site),
+            site: site.clone(),
+        };
+        self.running.spawn(async move { (site, volume, job.run(step).await) });
+    }
+
+    /// The end of the next step to end. An error means that one panicked.
+    pub(super) async fn next(&mut self) -> Result<Input> {
+        let Some(joined) = self.running.join_next().await else {
+            return std::future::pending().await;
+        };
+        let (site, volume, ended) = joined.context("a step was cut short by a bug")?;
+        let outcome = match (ended, volume) {
+            (Ended::Step(outcome), _) => outcome,
+            (Ended::Measured(usage), volume) => {
+                match (volume, usage) {
+                    (Some(volume), Some(usage)) => _ = self.usage.insert(volume, usage),
+                    (Some(volume), None) => _ = self.usage.remove(&volume),
+                    (None, _) => {}
+                }
+                mountwarden_core::Outcome::Done
+            }
+        };
+        Ok(Input::Finished(site, outcome))
+    }
+}

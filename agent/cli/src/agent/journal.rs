@@ -1,0 +1,89 @@
+//! The log: one line for each thing that happens to a volume, and none while nothing does.
+
+use std::{
+    fmt::{self, Display},
+    io::{IsTerminal, stderr},
+};
+
+use anyhow::{Context, Result};
+use mountwarden_core::{
+    Input, Mount, Position, Reconciler, Setback, Site, Stage, Update, VolumeId,
+};
+use mountwarden_mounts::Cause;
+use tracing::{debug, info, warn};
+use tracing_subscriber::{EnvFilter, filter::filter_fn, prelude::*};
+
+use crate::text::Text;
+
+pub(super) fn start(filter: &str) -> Result<()> {
+    let filter = EnvFilter::try_new(filter).with_context(|| format!("bad --log {filter:?}"))?;
+    // Other crates' logs can quote requests and replies, and with them secrets.
+    let ours = filter_fn(|event| event.target().starts_with("mountwarden"));
+    let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let lines = tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false);
+    let lines = lines.with_ansi(colour).log_internal_errors(false);
+    tracing_subscriber::registry().with(filter).with(lines.with_filter(ours)).try_init()?;
+    Ok(())
+}
+
+/// A site, by the names that people know it by.
+#[derive(Clone)]
+pub(super) struct Subject(String);
+
+impl Subject {
+    pub(super) fn of(site: &Site, names: &Reconciler) -> Self {
+        let pod = |uid| names.pod(uid).map_or(format!("{uid}"), |pod| pod.name.to_string());
+        Self(match (site, names.volume_at(site)) {
+            (Site::Target(target), _) => format!("pod {}, volume {}", pod(&target.pod), target.dir),
+            (Site::Pod(uid), _) => format!("pod {}", pod(uid)),
+            (Site::Stage(_), Some(VolumeId { handle, .. })) => format!("stage of {handle}"),
+            (Site::Stage(Stage::Hashed(_, dir) | Stage::Legacy(dir) | Stage::Block(dir)), None) => {
+                format!("stage {dir}")
+            }
+        })
+    }
+}
+
+impl Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Text(&self.0).fmt(f)
+    }
+}
+
+pub(super) fn input(input: &Input, names: &Reconciler) {
+    match input {
+        Input::Desired(Update::Pod(pod)) if names.pod(&pod.info.uid).is_none() => {
+            info!("pod {}: added", Text(&pod.info.name));
+        }
+        Input::Desired(Update::PodGone(uid)) => {
+            info!("{}: deleted", Subject::of(&Site::Pod(uid.clone()), names));
+        }
+        Input::Desired(Update::Complete) if !names.is_ready() => {
+            info!("ready: the list of pods is complete");
+        }
+        _ => {}
+    }
+}
+
+pub(super) fn mount(verb: &str, mount: &Mount, cause: Option<&Cause>, names: &Reconciler) {
+    let what = match mount.position {
+        Position::At | Position::Below => "",
+        Position::SubPath => "a subPath ",
+        Position::DeviceMap => "the device map ",
+    };
+    let by = cause.map(|cause| match cause.pid {
+        Some(pid) => format!(" by {:?} (pid {pid})", cause.comm),
+        None => format!(" by {:?}", cause.comm),
+    });
+    let subject = Subject::of(&mount.site, names);
+    info!("{subject}: kernel event: {what}{verb}{}", by.unwrap_or_default());
+}
+
+pub(super) fn setback(setback: &Setback, names: &Reconciler) {
+    let (subject, message) = (Subject::of(&setback.site, names), Text(&setback.message));
+    if setback.new {
+        warn!("{subject}: {message}");
+    } else {
+        debug!("{subject}: {message}");
+    }
+}

@@ -1,0 +1,195 @@
+//! What each of the reconciler's steps comes to, on the disk, the API server and the drivers.
+
+use std::{
+    collections::BTreeSet,
+    fmt::Display,
+    panic,
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicBool},
+    time::{Duration, Instant},
+};
+
+use mountwarden_core::{
+    Call, DriverName, Effect, Failure, ObjectRef, Outcome, OwnershipPolicy, Site, Stage, Step,
+    Target, VolumeId, VolumeMode,
+};
+use mountwarden_csi::{Driver, Paths, Supplies, Usage};
+use mountwarden_disk::{Cgroups, Disk};
+use mountwarden_kube::Source;
+use tokio::{sync::Semaphore, task::spawn_blocking};
+use tracing::{debug, info, warn};
+
+use super::journal::Subject;
+use crate::text::Text;
+
+/// How many steps work on the node's own disk at once.
+pub(super) const DISK_WORKERS: usize = 16;
+/// A volume's other steps wait for a reading of its usage, so that gets little time.
+const MEASURE_DEADLINE: Duration = Duration::from_secs(10);
+/// How often a long ownership walk says how far it is.
+const PROGRESS_EVERY: Duration = Duration::from_secs(2);
+
+/// What steps are done with.
+pub(super) struct Tools {
+    pub(super) disk: Arc<Disk>,
+    pub(super) disk_workers: Semaphore,
+    pub(super) cgroups: Cgroups,
+    pub(super) source: Source,
+    pub(super) csi_timeout: Duration,
+    pub(super) no_mount_drivers: BTreeSet<DriverName>,
+}
+
+/// One step's site, with what was known of it when the step was decided on.
+#[derive(Clone)]
+pub(super) struct Job {
+    pub(super) tools: Arc<Tools>,
+    pub(super) site: Site,
+    pub(super) subject: Subject,
+    pub(super) driver: Option<Driver>,
+    pub(super) claim: Option<ObjectRef>,
+}
+
+pub(super) enum Ended {
+    Step(Outcome),
+    /// A reading that failed holds nothing up: there is just no figure until the next.
+    Measured(Option<Usage>),
+}
+
+fn failure(effect: Effect, error: impl Display) -> Failure {
+    Failure { effect, message: error.to_string() }
+}
+
+impl Job {
+    pub(super) async fn run(self, step: Step) -> Ended {
+        debug!("{}: {}", self.subject, step.name());
+        let result = match step {
+            Step::Measure(volume) => return Ended::Measured(self.measure(&volume).await),
+            Step::Call(ref call) => self.call(step.name(), call).await.map(|()| Outcome::Done),
+            Step::Attach(volume) => {
+                let context = self.tools.source.attachment(&volume).await;
+                context.map(Outcome::Attached).map_err(|error| failure(Effect::None, error))
+            }
+            // These touch a volume, which can hang, so they take none of the disk's workers.
+            Step::Own { .. } | Step::Map | Step::Unmap | Step::Unmount(_) => self.block(step).await,
+            _ => {
+                let _turn = self.tools.disk_workers.acquire().await;
+                self.block(step).await
+            }
+        };
+        Ended::Step(result.unwrap_or_else(Outcome::Failed))
+    }
+
+    async fn block(&self, step: Step) -> Result<Outcome, Failure> {
+        let job = self.clone();
+        match spawn_blocking(move || job.on_disk(step)).await {
+            Ok(result) => result.map_err(|error| failure(Effect::Ended, error)),
+            Err(error) if error.is_panic() => panic::resume_unwind(error.into_panic()),
+            Err(error) => Err(failure(Effect::None, error)),
+        }
+    }
+
+    fn on_disk(&self, step: Step) -> anyhow::Result<Outcome> {
+        let (disk, site) = (&self.tools.disk, &self.site);
+        match (step, site) {
+            (Step::Inspect, _) => return Ok(Outcome::Inspected(disk.inspect(site))),
+            (Step::Census, Site::Target(Target { pod, .. }) | Site::Pod(pod)) => {
+                self.tools.cgroups.census(pod)?;
+            }
+            (Step::Restore(record), _) => {
+                disk.restore(site, &record)?;
+                info!("{}: restored its record", self.subject);
+            }
+            (Step::Prepare { record, rescue }, _) => {
+                self.tell_rescue(disk.prepare(site, &record, rescue)?);
+            }
+            (Step::Settle { late }, _) => disk.settle(site, late.as_ref()),
+            (Step::Remove(removal), _) => {
+                self.tell_rescue(disk.remove(site, &removal)?);
+                info!("{}: removed", self.subject);
+            }
+            (Step::Unmount(path), _) => disk.unmount(&path)?,
+            (Step::Map, Site::Target(target)) => disk.map(target)?,
+            (Step::Unmap, Site::Target(target)) => disk.unmap(target)?,
+            (Step::Own { gid, policy }, Site::Target(target)) => self.own(target, gid, policy)?,
+            (step, _) => anyhow::bail!("{} is not a step for {site}", step.name()),
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn tell_rescue(&self, destination: Option<PathBuf>) {
+        if let Some(destination) = destination {
+            warn!("{}: files lay outside the volume, and are now in {destination:?}", self.subject);
+        }
+    }
+
+    fn own(&self, target: &Target, gid: u32, policy: OwnershipPolicy) -> anyhow::Result<()> {
+        let mut told = Instant::now();
+        let progress = |files| {
+            if files == 1 || told.elapsed() >= PROGRESS_EVERY {
+                info!("{}: giving its files to group {gid}, {files} so far", self.subject);
+                told = Instant::now();
+            }
+        };
+        let (tools, never) = (&self.tools, AtomicBool::new(false));
+        if self.driver.as_ref().is_some_and(|d| tools.no_mount_drivers.contains(d.name())) {
+            Ok(tools.disk.own_unmounted(target, gid, policy, progress, &never)?)
+        } else {
+            Ok(tools.disk.own(target, gid, policy, progress, &never)?)
+        }
+    }
+
+    async fn call(&self, name: &str, call: &Call) -> Result<(), Failure> {
+        let unsent = |error: &dyn Display| failure(Effect::None, format_args!("{name}: {error}"));
+        let driver = self.driver.as_ref().ok_or_else(|| unsent(&"the driver is not registered"))?;
+        let supplies = self.supplies(call).await.map_err(|error| unsent(&error))?;
+        let start = Instant::now();
+        driver.call(call, &self.paths(call), &supplies, self.tools.csi_timeout).await?;
+        info!("{}: {name} answered OK in {:.1?}", self.subject, start.elapsed());
+        if let (Call::Expand(setup, _), Some(claim)) = (call, &self.claim) {
+            let recorded = self.tools.source.resized(claim, setup.spec.grow_to.unwrap_or(0)).await;
+            recorded.map_err(|error| failure(Effect::Ended, error))?;
+        }
+        Ok(())
+    }
+
+    /// Secrets are fetched for each call and go nowhere else. Teardown needs none.
+    async fn supplies(&self, call: &Call) -> Result<Supplies, mountwarden_kube::Error> {
+        let (source, mut supplies) = (&self.tools.source, Supplies::default());
+        let secret = match call {
+            Call::Stage(setup) => &setup.spec.secrets.stage,
+            Call::Publish(setup, _) => &setup.spec.secrets.publish,
+            Call::Expand(setup, _) => &setup.spec.secrets.expand,
+            Call::Unpublish(_) | Call::Unstage(_) => &None,
+        };
+        if let Some(secret) = secret {
+            supplies.secrets = source.secret(secret).await?;
+        }
+        if let Call::Publish(setup, _) = call
+            && setup.spec.mode == VolumeMode::Filesystem
+            && !setup.spec.policy.tokens.is_empty()
+        {
+            supplies.tokens = Some(source.tokens(&setup.pod, &setup.spec.policy.tokens).await?);
+        }
+        Ok(supplies)
+    }
+
+    fn paths(&self, call: &Call) -> Paths {
+        let layout = self.tools.disk.layout();
+        let here = Some(layout.path(&self.site));
+        let path = |stage: &Stage| layout.path(&stage.clone().into());
+        match call {
+            Call::Stage(_) | Call::Unstage(_) => Paths { target: None, staging: here },
+            Call::Unpublish(_) => Paths { target: here, staging: None },
+            Call::Publish(_, stage) | Call::Expand(_, stage) => {
+                Paths { target: here, staging: stage.as_ref().map(path) }
+            }
+        }
+    }
+
+    async fn measure(&self, volume: &VolumeId) -> Option<Usage> {
+        let path = self.tools.disk.layout().path(&self.site);
+        let deadline = MEASURE_DEADLINE.min(self.tools.csi_timeout);
+        let usage = self.driver.as_ref()?.stats(volume, &path, deadline).await;
+        usage.inspect_err(|error| debug!("{}: {}", self.subject, Text(error))).ok()
+    }
+}

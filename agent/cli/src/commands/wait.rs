@@ -1,0 +1,55 @@
+//! `mountwarden wait`.
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use mountwarden_proto::control::{WaitRequest, wait_request};
+use tokio::time::{Instant, sleep};
+
+use super::{PATIENCE, answer, connect, print};
+use crate::{
+    args::{Condition, WaitArgs},
+    text::Text,
+};
+
+/// How long an agent that was started just before this command may take to listen.
+const STARTUP: Duration = Duration::from_secs(3);
+const RECONNECT: Duration = Duration::from_millis(25);
+
+pub(crate) async fn wait(args: &WaitArgs) -> Result<ExitCode> {
+    let (condition, word) = match args.condition {
+        Condition::Ready => (wait_request::Condition::Ready, "ready"),
+        Condition::Released => (wait_request::Condition::Released, "released"),
+    };
+    let Some(reason) = unmet(args, condition).await? else {
+        return print(&format!("{} is {word}\n", Text(&args.pod)));
+    };
+    let timeout = humantime::format_duration(args.timeout);
+    eprintln!("{} is not {word} after {timeout}: {}", Text(&args.pod), Text(reason));
+    Ok(ExitCode::FAILURE)
+}
+
+/// Asks until there is an answer, so that a wait outlasts a restart of the agent.
+async fn unmet(args: &WaitArgs, condition: wait_request::Condition) -> Result<Option<String>> {
+    let deadline = Instant::now() + args.timeout;
+    let mut give_up = deadline.min(Instant::now() + STARTUP);
+    loop {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let request = WaitRequest {
+            namespace: args.pod.namespace.clone(),
+            name: args.pod.name.clone(),
+            condition: condition.into(),
+            timeout_millis: left.as_millis().try_into()?,
+        };
+        let response = async {
+            let mut agent = connect(&args.control.socket).await?;
+            give_up = deadline;
+            answer(agent.wait(request), left + PATIENCE).await
+        };
+        match response.await {
+            Ok(response) => return Ok(response.unmet),
+            Err(error) if Instant::now() >= give_up => return Err(error),
+            Err(_) => sleep(RECONNECT).await,
+        }
+    }
+}
