@@ -14,6 +14,7 @@ use crate::{
     error::Doing,
     kubelet,
     layout::{CSI, PODS, REGISTRY},
+    record::BYTE_ORDER_MARK,
     scan::LOST_AND_FOUND,
 };
 
@@ -82,14 +83,18 @@ fn has_pods(root: &Dir) -> Result<bool> {
     Ok(pods.names()?.iter().any(|name| name != LOST_AND_FOUND))
 }
 
+/// The format that a marker names, if it names one.
+pub fn parse_marker(bytes: &[u8]) -> Option<u64> {
+    let json = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+    serde_json::from_slice(json).ok().map(|Marker { version }| version)
+}
+
 fn is_marked(root: &Dir) -> Result<bool> {
     let path = root.path().join(MARKER);
     match root.read(MARKER, MARKER_LIMIT)? {
         Small::Absent => Ok(false),
-        Small::Content(bytes) => match serde_json::from_slice(&bytes) {
-            Ok(Marker { version }) if version > VERSION => {
-                Err(Error::NewerFormat { path, version })
-            }
+        Small::Content(bytes) => match parse_marker(&bytes) {
+            Some(version) if version > VERSION => Err(Error::NewerFormat { path, version }),
             _ => Ok(true),
         },
         Small::NotAFile | Small::TooLarge => {

@@ -27,6 +27,8 @@ mod unmount;
 mod walk;
 
 pub use cgroups::{CensusError, Cgroups};
+#[doc(hidden)]
+pub use claim::parse_marker;
 pub use disk::{Access, Disk};
 pub use error::{Error, Result};
 pub use kubelet::Kubelet;

@@ -16,7 +16,7 @@ use crate::{
 
 /// The size in bytes past which a file is no record, and is not read.
 pub const RECORD_LIMIT: usize = 64 * 1024;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A record and the node that it names, or why there is none.
 pub(crate) type Reading = Result<(Record, Option<String>), RecordFault>;
