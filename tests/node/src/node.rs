@@ -186,7 +186,7 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if std::thread::panicking() && self.agent.is_some() {
             let status = mountwarden().arg("status").arg("--socket").arg(self.socket()).output();
             let status = status.map(|output| output.stdout).unwrap_or_default();
             eprintln!("---- status ----\n{}", String::from_utf8_lossy(&status));

@@ -1,0 +1,13 @@
+//! The agent's main job, and its command line, as a user meets them.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod commands;
+mod drivers;
+mod events;
+mod manifests;
+mod observing;
+mod privileges;
+mod restarts;
+mod roots;
+mod sharing;

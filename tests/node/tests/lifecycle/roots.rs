@@ -1,0 +1,68 @@
+//! The root may be missing, or lie behind a symlink or a bind mount.
+
+use std::{fs, os::unix::fs::symlink};
+
+use mountwarden_test_node::{Method::*, Node, is_mounted, json, mount, mounts, until};
+use nix::mount::MsFlags;
+
+/// A volume's whole life, with a lost mount and a restart in it.
+fn live_through(node: &mut Node, flags: &[&str], listed: usize) {
+    node.start(flags);
+    let data = node.claim("data");
+    let db = node.run_pod("db", &[&data]);
+    node.wait_ready(&db);
+    let target = node.target(&db, &data);
+    assert_eq!(mounts().iter().filter(|&path| *path == target).count(), listed);
+    let reported = node.pod_status(&db)["volumes"][0]["path"].take();
+    fs::write(format!("{}/table", reported.as_str().unwrap()), "rows").unwrap();
+
+    mount::umount(&target);
+    until("the mount is back", || is_mounted(&target));
+    node.wait_ready(&db);
+    assert_eq!(node.status()["findings"], json!([]));
+    node.start(flags);
+    node.wait_ready(&db);
+    assert_eq!(node.status()["findings"], json!([]));
+    assert_eq!(fs::read_to_string(target.join("table")).unwrap(), "rows");
+
+    node.delete_pod(&db);
+    node.wait_clean();
+    assert_eq!(node.driver.successes(&data.handle), [Stage, Publish, Publish, Unpublish, Unstage]);
+}
+
+#[test]
+fn the_root_may_be_a_symlink_or_lie_behind_one() {
+    for (points_at, given) in [("root", "link"), (".", "link/./root/")] {
+        let Some(mut node) = Node::with_manifests() else { return };
+        symlink(points_at, node.path("link")).unwrap();
+        let root = node.path(given);
+        live_through(&mut node, &["--root-dir", root.to_str().unwrap()], 1);
+    }
+}
+
+#[test]
+fn a_root_that_is_a_shared_bind_onto_itself_lists_mounts_twice_and_is_healthy() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.driver.stop();
+    mount::bind(&node.root, &node.root);
+    mount::change(&node.root, MsFlags::MS_SHARED | MsFlags::MS_REC);
+    node.driver.restart();
+    live_through(&mut node, &[], 2);
+}
+
+#[test]
+fn a_root_that_is_bound_from_elsewhere_is_healthy() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.driver.stop();
+    mount::bind(&node.path("data-disk/kubelet"), &node.root);
+    node.driver.restart();
+    live_through(&mut node, &[], 1);
+}
+
+#[test]
+fn a_manager_creates_and_marks_its_root() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let root = node.path("new/deep/root");
+    node.start(&["--root-dir", root.to_str().unwrap()]);
+    assert!(root.join(".mountwarden").is_file() && root.join("plugins_registry").is_dir());
+}
