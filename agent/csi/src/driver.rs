@@ -104,13 +104,23 @@ impl Driver {
         supplies: &Supplies,
         deadline: Duration,
     ) -> Result<Reply, Failure> {
+        // A driver that stages may hold what any call told it until it unstages.
+        let staging = paths.staging.as_deref().filter(|_| self.capabilities().stage);
+        let path = staging.or(paths.target.as_deref());
         let carried = match call {
             Call::Stage(setup) | Call::Publish(setup, _) | Call::Expand(setup, _) => {
-                self.0.memory.note(setup, supplies)
+                self.0.memory.note(method(call), setup, supplies, path)
             }
             Call::Unpublish(_) | Call::Unstage(_) => Scrubber::default(),
         };
         let sent = self.send(call, paths, supplies, deadline).await;
+        match (&sent, call, paths) {
+            (Ok(_), Call::Unpublish(volume), Paths { target: Some(path), .. })
+            | (Ok(_), Call::Unstage(volume), Paths { staging: Some(path), .. }) => {
+                self.0.memory.ledger.release(volume, path);
+            }
+            _ => {}
+        }
         sent.map_err(|error| self.failure(method(call), error, call.volume(), carried))
     }
 
@@ -129,7 +139,7 @@ impl Driver {
         let none = Scrubber::default();
         match ask.await {
             Ok(reply) => {
-                Ok(Usage::read(reply, |text| self.0.memory.recall(volume, none).clean(text)))
+                Ok(Usage::read(reply, |text| self.0.memory.recall(volume, none).quote(text)))
             }
             Err(error) => Err(self.failure("NodeGetVolumeStats", error, volume, none)),
         }

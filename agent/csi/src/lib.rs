@@ -16,6 +16,8 @@ pub use driver::{Driver, NodeInfo, Reply};
 pub use registry::{DriverEvent, Options, Registry, StartError};
 pub use request::{Paths, Supplies};
 pub use rpc::REPLY_LIMIT;
+#[doc(hidden)]
+pub use secrecy::scrub_message;
 pub use usage::{Amounts, Condition, Usage};
 
 /// Locks data that is valid at every step, so that a panic elsewhere can't have spoiled it.

@@ -66,7 +66,7 @@ impl RpcError {
             Self::Answered(code, message) => {
                 return Failure {
                     effect: effect_of(code),
-                    message: format!("{method}: {code:?}: {}", scrubber.clean(&message)),
+                    message: format!("{method}: {code:?}: {}", scrubber.quote(&message)),
                 };
             }
         };

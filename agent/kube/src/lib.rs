@@ -23,4 +23,6 @@ pub use api::LiveLease;
 pub use error::{ApiError, Error};
 #[doc(hidden)]
 pub use manifests::check_manifest;
+#[doc(hidden)]
+pub use quantity::{format as format_quantity, parse as parse_quantity};
 pub use source::{Options, Origin, Source};

@@ -3,7 +3,7 @@
 const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 /// The bytes in `text`, rounded up. `None` if it is no quantity, is negative, or is past `i64`.
-pub(crate) fn parse(text: &str) -> Option<u64> {
+pub fn parse(text: &str) -> Option<u64> {
     let text = text.strip_prefix('+').unwrap_or(text);
     let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     let (number, suffix) = text.split_at(end);
@@ -30,7 +30,7 @@ fn scale(suffix: &str) -> Option<(usize, i32)> {
 }
 
 /// `bytes` in the largest binary unit that loses nothing.
-pub(crate) fn format(bytes: u64) -> String {
+pub fn format(bytes: u64) -> String {
     match bytes.trailing_zeros() as usize / 10 {
         power if power == 0 || bytes == 0 => bytes.to_string(),
         power => format!("{}{}", bytes >> (10 * power), BINARY[power - 1]),

@@ -49,8 +49,15 @@ pub struct Options {
     pub write_status: bool,
     /// About how often each claim in use is checked for expansion. Five minutes by default.
     pub expansion_period: Duration,
+    /// How long a watch may be silent before it is opened again. 150 seconds by default, since
+    /// bookmarks come every minute.
+    pub watch_silence: Duration,
+    /// How often a repeated Event's count is brought up to date. Five minutes by default.
+    pub event_period: Duration,
     /// Whether volumes may be mounted with an SELinux label. By default, whether SELinux is on.
     pub selinux: bool,
+    /// Where to note which mount holds the manifests, for the next run. By default, nowhere.
+    pub state_dir: Option<PathBuf>,
 }
 
 impl Options {
@@ -61,7 +68,10 @@ impl Options {
             node: node.into(),
             write_status: false,
             expansion_period: Duration::from_secs(300),
+            watch_silence: Duration::from_secs(150),
+            event_period: Duration::from_secs(300),
             selinux: Path::new("/sys/fs/selinux/enforce").exists(),
+            state_dir: None,
         }
     }
 }

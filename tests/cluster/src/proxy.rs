@@ -61,6 +61,8 @@ struct State {
     log: Vec<Request>,
     /// The upstream socket of each open watch, by its place in the log.
     watches: BTreeMap<usize, TcpStream>,
+    /// The watches that have gone silent, by their places in the log.
+    muted: Vec<usize>,
     /// How many times the rules have been cleared.
     era: u64,
     closed: bool,
@@ -96,6 +98,7 @@ impl Proxy {
     pub fn clear(&self) {
         let mut state = self.shared.state();
         state.rules.clear();
+        state.muted.clear();
         state.era += 1;
         self.shared.cleared.notify_all();
     }
@@ -103,6 +106,15 @@ impl Proxy {
     /// Resets the watches that are open now.
     pub fn cut_watches(&self) {
         for socket in std::mem::take(&mut self.shared.state().watches).values() {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// Has the watches that are open now say no more, yet stay open until [`clear`](Self::clear).
+    pub fn mute_watches(&self) {
+        let mut state = self.shared.state();
+        for (index, socket) in std::mem::take(&mut state.watches) {
+            state.muted.push(index);
             let _ = socket.shutdown(Shutdown::Both);
         }
     }
@@ -188,6 +200,7 @@ impl Shared {
             io::copy(&mut start.chain(upstream), &mut client).map(drop)
         });
         self.state().watches.remove(&index);
+        drop(self.cleared.wait_while(self.state(), |state| state.muted.contains(&index)));
         relayed
     }
 }

@@ -18,6 +18,7 @@
 mod fault;
 mod handle;
 mod journal;
+mod outside;
 
 use std::path::{Path, PathBuf};
 
@@ -26,6 +27,7 @@ use sha2::{Digest, Sha256};
 pub use fault::{Fault, FaultId, FaultStore, Misdeed, When};
 pub use handle::{DevDriver, Options};
 pub use journal::{Call, Entry, Journal, Method, Request};
+pub use outside::{Provisioner, SharedDir};
 pub use tonic::Code;
 
 /// The driver's name, unless it is given another.

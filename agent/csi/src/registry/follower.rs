@@ -17,7 +17,7 @@ use tokio::{
 use super::{
     Shared,
     greeting::{self, Offer, Setback},
-    names::Rival,
+    names::{Listing, Rival},
     watcher::{Stamp, Watcher},
 };
 use crate::{Driver, lock, rpc, secrecy::Scrubber};
@@ -44,6 +44,8 @@ pub(super) struct Follower {
     /// Whether the registrar's last news was of success.
     confirmed: bool,
     pause: Duration,
+    /// The name that it has offered. This outlasts the driver's restarts.
+    listing: Option<Listing>,
 }
 
 /// A driver's socket as it was before the driver was asked anything.
@@ -68,7 +70,8 @@ impl Follower {
         source: Source,
         untried: Option<watch::Receiver<()>>,
     ) -> Self {
-        Self { shared: shared.clone(), source, untried, confirmed: false, pause: FIRST_PAUSE }
+        let shared = shared.clone();
+        Self { shared, source, untried, confirmed: false, pause: FIRST_PAUSE, listing: None }
     }
 
     pub(super) async fn run(mut self) {
@@ -115,6 +118,7 @@ impl Follower {
         };
         let memory = shared.memory.clone();
         let driver = Driver::describe(offer.name.clone(), &offer.endpoint, memory).await?;
+        self.listing = Some(shared.names.list(&offer.name));
         let claim = match shared.names.claim(&offer).await {
             Ok(claim) => claim,
             Err(rival) => return self.stand_by(&offer, rival).await,

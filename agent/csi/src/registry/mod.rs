@@ -45,6 +45,8 @@ pub struct Options {
     /// Whether to act as the node's registry: create the directory, and tell each registrar how its
     /// registration went. Beside kubelet this must be off, since a refused registrar exits.
     pub notify: bool,
+    /// Where to note which volumes' calls carried secrets, for the next run. No secret is stored.
+    pub state_dir: Option<PathBuf>,
 }
 
 /// News of a driver.
@@ -55,6 +57,9 @@ pub enum DriverEvent {
     Up(Driver),
     /// Its socket or its registrar's is gone or replaced, or a call found that nothing listens.
     Down(DriverName),
+    /// It is down, and no registration socket offers it any more. Only now does kubelet take a
+    /// driver out of the CSINode, so one that restarts behind its registrar stays in.
+    Withdrawn(DriverName),
 }
 
 /// Why a [`Registry`] can't start.
@@ -81,7 +86,7 @@ struct Shared {
     notify: bool,
     hook: Hook,
     watcher: Watcher,
-    names: Names,
+    names: Arc<Names>,
     memory: Arc<Memory>,
     complaints: Complaints,
 }
@@ -119,8 +124,8 @@ impl Registry {
             notify: options.notify,
             hook: Box::new(move |driver| hook(driver).boxed()),
             watcher,
-            names: Names::new(events),
-            memory: Arc::default(),
+            names: Arc::new(Names::new(events)),
+            memory: Arc::new(Memory::new(options.state_dir.as_deref())),
             complaints: Complaints::default(),
         });
 

@@ -15,6 +15,14 @@ use crate::{Driver, lock, rpc};
 pub(super) struct Names {
     holders: watch::Sender<BTreeMap<DriverName, Holder>>,
     events: Mutex<Option<mpsc::Sender<DriverEvent>>>,
+    /// How many sockets offer each name, whether or not its driver answers.
+    listings: Mutex<BTreeMap<DriverName, usize>>,
+}
+
+/// One socket's offer of a name. The last to be dropped withdraws the driver.
+pub(super) struct Listing {
+    names: Arc<Names>,
+    name: DriverName,
 }
 
 struct Holder {
@@ -40,7 +48,13 @@ impl Rival {
 
 impl Names {
     pub(super) fn new(events: mpsc::Sender<DriverEvent>) -> Self {
-        Self { holders: watch::Sender::default(), events: Mutex::new(Some(events)) }
+        let events = Mutex::new(Some(events));
+        Self { holders: watch::Sender::default(), events, listings: Mutex::default() }
+    }
+
+    pub(super) fn list(self: &Arc<Self>, name: &DriverName) -> Listing {
+        *lock(&self.listings).entry(name.clone()).or_default() += 1;
+        Listing { names: self.clone(), name: name.clone() }
     }
 
     /// Ends the stream of events.
@@ -85,7 +99,7 @@ impl Names {
         let _ = self.holders.subscribe().wait_for(|holders| !holds(holders, offer)).await;
     }
 
-    /// Called with the holders locked, so that events come in the order of the changes.
+    /// Called with the holders or listings locked, so that events come in the order of the changes.
     fn send(&self, event: DriverEvent) {
         let Some(events) = &*lock(&self.events) else { return };
         match &event {
@@ -93,6 +107,7 @@ impl Names {
                 tracing::info!(driver = %driver.name(), endpoint = ?driver.endpoint(), "driver up");
             }
             DriverEvent::Down(driver) => tracing::info!(%driver, "driver down"),
+            DriverEvent::Withdrawn(driver) => tracing::debug!(%driver, "driver withdrawn"),
         }
         let _ = events.try_send(event);
     }
@@ -116,6 +131,19 @@ impl Claim<'_> {
     /// Resolves once another claim has taken the name.
     pub(super) async fn lost(&self) {
         self.names.lost(&self.offer).await;
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        let mut listings = lock(&self.names.listings);
+        match listings.get_mut(&self.name) {
+            Some(count @ 2..) => *count -= 1,
+            _ => {
+                listings.remove(&self.name);
+                self.names.send(DriverEvent::Withdrawn(self.name.clone()));
+            }
+        }
     }
 }
 

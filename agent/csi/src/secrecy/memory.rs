@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    path::Path,
     sync::{Arc, Mutex},
 };
 
 use mountwarden_core::{Setup, VolumeId};
 use serde_json::Value;
 
-use super::{Scrubber, is_sensitive};
+use super::{Ledger, Scrubber, is_sensitive};
 use crate::{Supplies, lock};
 
 /// For one volume's secrets, and again for its tokens. The latest call's are kept at any size.
@@ -20,8 +21,10 @@ const OVERHEAD: usize = 64;
 /// A shorter part of a secret is more likely a plain word than the secret in it.
 const PART_MIN: usize = 6;
 
-#[derive(Default)]
-pub(crate) struct Memory(Mutex<Volumes>);
+pub(crate) struct Memory {
+    volumes: Mutex<Volumes>,
+    pub(crate) ledger: Ledger,
+}
 
 #[derive(Default)]
 struct Volumes {
@@ -42,19 +45,32 @@ struct Sent {
 struct Recent(VecDeque<Arc<str>>);
 
 impl Memory {
-    /// Notes what a call is about to carry, and returns just that.
-    pub(crate) fn note(&self, setup: &Setup, supplies: &Supplies) -> Scrubber {
+    pub(crate) fn new(state_dir: Option<&Path>) -> Self {
+        Self { volumes: Mutex::default(), ledger: Ledger::open(state_dir) }
+    }
+
+    /// Notes what a call is about to carry, and returns just that. The driver may keep it until
+    /// `path` is torn down.
+    pub(crate) fn note(
+        &self,
+        method: &str,
+        setup: &Setup,
+        supplies: &Supplies,
+        path: Option<&Path>,
+    ) -> Scrubber {
         let secrets = secrets_of(setup, supplies);
         let tokens = supplies.tokens.as_deref().map(tokens_of).unwrap_or_default();
         if !(secrets.is_empty() && tokens.is_empty()) {
-            lock(&self.0).add(&setup.spec.id, &secrets, &tokens);
+            lock(&self.volumes).add(&setup.spec.id, &secrets, &tokens);
+            path.inspect(|path| self.ledger.confide(&setup.spec.id, method, path));
         }
         Scrubber::default().with(secrets).with(tokens)
     }
 
     /// Adds all that is remembered of a volume to `scrubber`.
     pub(crate) fn recall(&self, volume: &VolumeId, scrubber: Scrubber) -> Scrubber {
-        match lock(&self.0).sent.get(volume) {
+        let scrubber = scrubber.incomplete(self.ledger.has_unknown(volume));
+        match lock(&self.volumes).sent.get(volume) {
             Some(sent) => scrubber.with(sent.secrets.0.iter().chain(&sent.tokens.0).cloned()),
             None => scrubber,
         }

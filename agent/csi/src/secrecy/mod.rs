@@ -1,11 +1,18 @@
 //! Keeps what a driver was told in confidence out of what it says back.
 
 mod decode;
+mod ledger;
 mod memory;
 mod scrub;
 
+pub(crate) use ledger::Ledger;
 pub(crate) use memory::Memory;
 pub(crate) use scrub::Scrubber;
+
+/// Cleans a message of one secret, for fuzzing.
+pub fn scrub_message(secret: &str, message: &str) -> String {
+    Scrubber::default().with([secret.into()]).clean(message)
+}
 
 /// Whether an option or attribute of this name is likely to hold a credential.
 fn is_sensitive(key: &str) -> bool {

@@ -17,15 +17,50 @@ const FRAGMENT: usize = 12;
 const WORD: usize = 4;
 /// How many encodings may be laid over each other.
 const LAYERS: usize = 3;
+/// The system's own words, which may be shown of a message that is otherwise withheld.
+const CAUSES: [&str; 10] = [
+    "target is busy",
+    "device or resource busy",
+    "directory not empty",
+    "input/output error",
+    "no such file or directory",
+    "operation not permitted",
+    "permission denied",
+    "stale file handle",
+    "timed out",
+    "transport endpoint is not connected",
+];
 
 /// The secrets to look for.
 #[derive(Default)]
-pub(crate) struct Scrubber(Vec<Arc<str>>);
+pub(crate) struct Scrubber {
+    secrets: Vec<Arc<str>>,
+    /// There are more secrets than these.
+    incomplete: bool,
+}
 
 impl Scrubber {
     pub(super) fn with(mut self, secrets: impl IntoIterator<Item = Arc<str>>) -> Self {
-        self.0.extend(secrets);
+        self.secrets.extend(secrets);
         self
+    }
+
+    pub(super) fn incomplete(self, incomplete: bool) -> Self {
+        Self { incomplete, ..self }
+    }
+
+    /// As [`Self::clean`], for words that are wholly the driver's.
+    pub(crate) fn quote(&self, message: &str) -> String {
+        if !self.incomplete || message.is_empty() {
+            return self.clean(message);
+        }
+        let lower = message.to_ascii_lowercase();
+        let cause = CAUSES.iter().find(|cause| lower.contains(**cause));
+        format!(
+            "{}[the driver's words are withheld, as they may quote a secret from before the \
+             agent's restart: see its log]",
+            cause.map_or(String::new(), |cause| format!("{cause} "))
+        )
     }
 
     pub(crate) fn clean(&self, message: &str) -> String {
@@ -33,8 +68,9 @@ impl Scrubber {
         let mut masked = vec![false; searched.len()];
         let mut mask = |range: Range<usize>| masked[range].fill(true);
         credentials(searched).for_each(&mut mask);
-        if !self.0.is_empty() {
-            let secrets: Vec<_> = self.0.iter().map(|secret| fold(secret.as_bytes())).collect();
+        if !self.secrets.is_empty() {
+            let secrets: Vec<_> =
+                self.secrets.iter().map(|secret| fold(secret.as_bytes())).collect();
             let literal = Reading::literal(searched.as_bytes());
             Needles::new(&secrets).search(&literal, LAYERS, &mut mask);
         }

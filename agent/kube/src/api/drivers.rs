@@ -11,7 +11,7 @@ use super::{
     populator::News,
     watch::{Change, Follower, follow},
 };
-use crate::{objects::Driver, resolve::Read, task::Task};
+use crate::{Options, objects::Driver, resolve::Read, task::Task};
 
 /// How long lookups at boot wait for the first list, rather than each ask for itself.
 const FIRST_LIST_WITHIN: Duration = Duration::from_secs(2);
@@ -28,11 +28,15 @@ enum Cache {
 }
 
 impl Drivers {
-    pub(super) fn start(client: &Client, news: &mpsc::Sender<News>) -> (Self, Task) {
+    pub(super) fn start(
+        client: &Client,
+        options: &Options,
+        news: &mpsc::Sender<News>,
+    ) -> (Self, Task) {
         let (cache, reader) = watch::channel(Cache::default());
         let keeper = Keeper { cache, listing: None, news: news.clone() };
         let path = Path::collection::<CSIDriver>(None);
-        (Self(reader), Task::spawn(follow(client.clone(), path, keeper)))
+        (Self(reader), Task::spawn(follow(client.clone(), path, options.watch_silence, keeper)))
     }
 
     /// `Unread` while there is no working watch to vouch for the answer.

@@ -15,8 +15,6 @@ use crate::{ApiError, task::Task, text::one_line};
 
 const QUEUE: usize = 1024;
 const MESSAGE_CHARS: usize = 1000;
-/// How often a repeated Event's count is brought up to date.
-const REPEAT_GAP: Duration = Duration::from_secs(300);
 /// How soon a repeat may make up for a write that failed or was over the pod's limit.
 const RETRY_GAP: Duration = Duration::from_secs(2);
 /// A pod may have this many writes at once, and earns another with each `POD_REFILL`.
@@ -37,10 +35,11 @@ struct Warning {
 }
 
 impl Events {
-    pub(super) fn start(client: &Client, node: &str) -> (Self, Task) {
+    pub(super) fn start(client: &Client, node: &str, period: Duration) -> (Self, Task) {
         let (queue, warnings) = mpsc::channel(QUEUE);
         let (client, node) = (client.clone(), node.to_owned());
-        let recorder = Recorder { client, node, series: BTreeMap::new(), debts: BTreeMap::new() };
+        let recorder =
+            Recorder { client, node, period, series: BTreeMap::new(), debts: BTreeMap::new() };
         (Self(queue), Task::spawn(recorder.run(warnings)))
     }
 
@@ -54,6 +53,8 @@ impl Events {
 struct Recorder {
     client: Client,
     node: String,
+    /// How often a repeated Event's count is brought up to date.
+    period: Duration,
     series: BTreeMap<(PodUid, &'static str, String), Series>,
     /// For each pod, when it will have earned back all of its writes.
     debts: BTreeMap<PodUid, Instant>,
@@ -76,7 +77,7 @@ impl Recorder {
             series.count = series.count.saturating_add(1);
             if series.due <= Instant::now() && self.afford(&warning.pod.uid) {
                 let outcome = self.write(&warning, &mut series).await;
-                series.due = Instant::now() + if outcome.is_ok() { REPEAT_GAP } else { RETRY_GAP };
+                series.due = Instant::now() + if outcome.is_ok() { self.period } else { RETRY_GAP };
                 let error = outcome.inspect_err(|error| tracing::debug!("{error}")).err();
                 tokio::time::sleep(error.and_then(|error| error.retry_after).unwrap_or(PACE)).await;
             }

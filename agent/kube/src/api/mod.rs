@@ -56,9 +56,9 @@ impl Api {
     ) -> Self {
         let (node, write_status) = (&options.node, options.write_status);
         let (news, inbox) = mpsc::channel(256);
-        let (events, events_task) = Events::start(&client, node);
+        let (events, events_task) = Events::start(&client, node, options.event_period);
         let (in_use, in_use_task) = InUse::start(&client, node, problems, updates);
-        let (drivers, drivers_task) = Drivers::start(&client, &news);
+        let (drivers, drivers_task) = Drivers::start(&client, options, &news);
         let tokens = Tokens::new(&client);
         let lookups = Lookups::new(
             &client,
@@ -68,7 +68,7 @@ impl Api {
             &news,
         );
         let populator = Populator::new(lookups, options, &tokens, updates);
-        let pods = pods::follow_pods(client.clone(), node, problems.clone(), news.clone());
+        let pods = pods::follow_pods(client.clone(), options, problems.clone(), news.clone());
         let (pods_task, populator_task) = (Task::spawn(pods), Task::spawn(populator.run(inbox)));
         Self {
             write_status,

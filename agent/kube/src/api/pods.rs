@@ -9,18 +9,18 @@ use super::{
     populator::News,
     watch::{Change, Follower, follow},
 };
-use crate::{problems::Problems, request::PodRequest};
+use crate::{Options, problems::Problems, request::PodRequest};
 
 /// Sends the populator the pods of `node`, for ever.
 pub(super) fn follow_pods(
     client: Client,
-    node: &str,
+    options: &Options,
     problems: Problems,
     news: mpsc::Sender<News>,
 ) -> impl Future<Output = ()> + use<> {
     let path = Path::collection::<k8s::Pod>(None);
-    let path = path.with("fieldSelector", format_args!("spec.nodeName={node}"));
-    follow(client, path, PodFollower { problems, news })
+    let path = path.with("fieldSelector", format_args!("spec.nodeName={}", options.node));
+    follow(client, path, options.watch_silence, PodFollower { problems, news })
 }
 
 struct PodFollower {

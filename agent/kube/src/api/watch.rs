@@ -20,8 +20,6 @@ use crate::ApiError;
 const PAGE: usize = 250;
 /// About how long the server is asked to keep each watch open.
 const WATCH_FOR: Duration = Duration::from_secs(480);
-/// Bookmarks come every minute, so a watch this silent has probably lost its connection.
-const SILENCE: Duration = Duration::from_secs(150);
 /// A watch that lasts this long has ended whatever trouble there was.
 const HEALTHY_AFTER: Duration = Duration::from_secs(20);
 
@@ -43,13 +41,17 @@ pub(super) trait Follower<K>: Send {
     fn take(&mut self, change: Change<K>) -> impl Future<Output = ()> + Send;
 }
 
-/// Runs for ever.
-pub(super) async fn follow<K>(client: Client, path: Path, follower: impl Follower<K>)
-where
+/// Runs for ever. A watch that says nothing for `silence` has probably lost its connection.
+pub(super) async fn follow<K>(
+    client: Client,
+    path: Path,
+    silence: Duration,
+    follower: impl Follower<K>,
+) where
     K: ListableResource + Metadata<Ty = ObjectMeta> + DeserializeOwned + Send,
 {
     let backoff = Backoff::default();
-    let mut watch = Watch { client, path, follower, backoff, kind: PhantomData };
+    let mut watch = Watch { client, path, silence, follower, backoff, kind: PhantomData };
     loop {
         let Err(error) = watch.list_and_watch().await;
         // An expired version is routine, and a list mends it.
@@ -63,6 +65,7 @@ where
 struct Watch<K, F> {
     client: Client,
     path: Path,
+    silence: Duration,
     follower: F,
     backoff: Backoff,
     kind: PhantomData<fn() -> K>,
@@ -117,7 +120,7 @@ where
         let mut body = self.client.stream(&path).await?;
         self.follower.take(Change::Live).await;
         let mut line = Vec::new();
-        while let Ok(Some(Ok(frame))) = within(SILENCE, body.frame()).await {
+        while let Ok(Some(Ok(frame))) = within(self.silence, body.frame()).await {
             let data = frame.into_data().unwrap_or_default();
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
                 line.extend_from_slice(piece);

@@ -17,6 +17,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::{
     fault::Fault,
+    footing::Footing,
     linger::DELAY,
     parse::{Parsed, parse},
     watcher::{Touch, Watcher, is_manifest},
@@ -32,6 +33,7 @@ const RETRY: Duration = Duration::from_secs(5);
 pub(super) struct Folder {
     path: PathBuf,
     watcher: Watcher,
+    footing: Footing,
     files: BTreeMap<OsString, Manifest>,
     /// Why the folder can't be listed.
     fault: Option<io::Error>,
@@ -75,10 +77,11 @@ pub(super) struct View<'a> {
 }
 
 impl Folder {
-    pub(super) fn open(path: &Path) -> io::Result<Self> {
+    pub(super) fn open(path: &Path, state_dir: Option<&Path>) -> io::Result<Self> {
         fs::read_dir(path)?;
         let (path, watcher) = (std::path::absolute(path)?, Watcher::new()?);
-        Ok(Self { path, watcher, files: BTreeMap::new(), fault: None, stale: true, retry: None })
+        let (footing, files) = (Footing::new(state_dir), BTreeMap::new());
+        Ok(Self { path, watcher, footing, files, fault: None, stale: true, retry: None })
     }
 
     #[allow(deprecated, reason = "it is sound for a descriptor that it owns, as here")]
@@ -119,7 +122,9 @@ impl Folder {
             file.writing.take_if(|last| *last + WRITER_PATIENCE <= now);
         }
         let real = self.watcher.begin(&self.path);
-        self.fault = list(&real).map(|names| self.read_all(&real, names, now)).err();
+        let names = list(&real)
+            .and_then(|names| self.footing.check(&real, names.is_empty()).map(|()| names));
+        self.fault = names.map(|names| self.read_all(&real, names, now)).err();
         self.watcher.end();
         if self.watcher.failure.is_some() || self.fault.as_ref().is_some_and(is_passing) {
             self.retry = Some(now + RETRY);

@@ -8,6 +8,7 @@ mod decode;
 mod encoding;
 mod fault;
 mod folder;
+mod footing;
 mod linger;
 mod parse;
 mod populator;
@@ -40,7 +41,7 @@ impl Manifests {
         updates: &mpsc::Sender<Update>,
     ) -> Result<Self, Error> {
         let fail = |cause| Error::Folder { path: path.to_owned(), cause };
-        let folder = Folder::open(path).map_err(fail)?;
+        let folder = Folder::open(path, options.state_dir.as_deref()).map_err(fail)?;
         let signal = folder.signal().map_err(fail)?;
         let (publisher, catalog) = watch::channel(Arc::default());
         let (resized, sizes) = mpsc::unbounded_channel();

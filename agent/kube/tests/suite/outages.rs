@@ -1,5 +1,7 @@
 //! Pods from an API server that fails.
 
+use std::time::Duration;
+
 use mountwarden_core::{Life, Resolution, Update};
 use mountwarden_test_cluster::{Fault, Identity, Rule, sandbox};
 use mountwarden_test_rig::until;
@@ -99,6 +101,24 @@ fn a_cut_watch_resumes_with_no_new_list() {
         kube.proxy().cut_watches();
     }
     settle(&kube, &agent);
+    let lists = kube.proxy().requests().into_iter().filter(|request| !request.is_watch());
+    assert_eq!(lists.filter(|request| request.path.ends_with("/pods")).count(), 1);
+}
+
+#[test]
+fn a_watch_that_goes_silent_is_resumed_and_misses_nothing() {
+    let Some(kube) = sandbox() else { return };
+    let mut options = options(&kube, &Identity::Node);
+    options.watch_silence = Duration::from_secs(2);
+    let agent = Agent::start(options);
+    kube.create(kube.pod("goes", &[]));
+    agent.await_pod("goes", |_| true);
+    settle(&kube, &agent);
+    kube.proxy().mute_watches();
+    kube.force_delete("Pod", "goes");
+    kube.create(kube.pod("comes", &[]));
+    agent.await_gone("goes");
+    agent.await_pod("comes", |_| true);
     let lists = kube.proxy().requests().into_iter().filter(|request| !request.is_watch());
     assert_eq!(lists.filter(|request| request.path.ends_with("/pods")).count(), 1);
 }

@@ -267,6 +267,28 @@ fn events_are_deduplicated_and_a_flood_from_one_pod_does_not_silence_another() {
 }
 
 #[test]
+fn a_repeated_event_is_counted_in_place_and_made_again_once_it_has_expired() {
+    let Some(kube) = sandbox() else { return };
+    let mut options = options(&kube, &Identity::Node);
+    options.event_period = Duration::ZERO;
+    let agent = Agent::start(options);
+    kube.create(kube.pod("db", &[]));
+    let pod = agent.await_pod("db", |_| true).info;
+    let repeat = |count: u32| {
+        agent.source.event(&pod, "FailedMount", "again");
+        eventually("the count", || match &kube.list("Event")[..] {
+            [event] if event["count"] == count => Some(event["metadata"]["name"].clone()),
+            _ => None,
+        })
+    };
+    let name = repeat(1);
+    assert_eq!([repeat(2), repeat(3)], [name.clone(), name.clone()]);
+    kube.delete("Event", name.as_str().unwrap());
+    assert_ne!(repeat(4), name);
+    assert_eq!(kube.proxy().count("POST", "/events"), 2);
+}
+
+#[test]
 fn a_lease_is_live_while_it_is_renewed_whatever_its_holders_clock_says() {
     let Some(kube) = sandbox() else { return };
     let agent = Agent::on(&kube);

@@ -43,6 +43,7 @@ impl Node {
             registry_dir: self.root.join("plugins_registry"),
             endpoints: vec![],
             notify: true,
+            state_dir: None,
         }
     }
 
@@ -76,9 +77,12 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
+    /// The next `Up` or `Down`.
     #[track_caller]
     pub(crate) fn next(&mut self) -> DriverEvent {
-        eventually("news of a driver", || self.events.try_recv().ok())
+        eventually("news of a driver", || {
+            self.events.try_recv().ok().filter(|event| !matches!(event, DriverEvent::Withdrawn(_)))
+        })
     }
 
     #[track_caller]

@@ -102,7 +102,12 @@ fn a_driver_pins_no_volume_of_another_and_mounts_nothing_outside_its_root() {
 
     let endpoints = vec![elsewhere.endpoint()];
     let registry_dir = node.path("none");
-    let mut watch = node.watch(mountwarden_csi::Options { endpoints, registry_dir, notify: false });
+    let mut watch = node.watch(mountwarden_csi::Options {
+        endpoints,
+        registry_dir,
+        notify: false,
+        state_dir: None,
+    });
     let misled = crate::node::Client::new(&node, watch.up(), watch);
     let target = misled.set_up(&dir("lost"), "a");
     assert!(target.exists() && !is_mounted(&target));

@@ -1,0 +1,100 @@
+//! Tells a folder that was emptied from one whose filesystem went away, which looks the same.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use serde_json::{Value, json};
+
+const NOTE: &str = "manifests.json";
+const VERSION: u64 = 1;
+/// `STATX_MNT_ID_UNIQUE`. A kernel that lacks it gives the id that is reused.
+const UNIQUE_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
+
+/// The mount on which the folder last held manifests.
+pub(super) struct Footing {
+    last: Option<Place>,
+    /// Carries `last` to the next run, which may start before the filesystem is mounted.
+    note: Option<PathBuf>,
+}
+
+#[derive(PartialEq)]
+struct Place {
+    folder: PathBuf,
+    mount_point: PathBuf,
+    /// `None` if it is from an earlier run.
+    mount: Option<MountId>,
+}
+
+type MountId = (u64, u32, u32);
+
+impl Footing {
+    pub(super) fn new(state_dir: Option<&Path>) -> Self {
+        let note = state_dir.map(|dir| dir.join(NOTE));
+        Self { last: note.as_deref().and_then(Place::load), note }
+    }
+
+    /// Fails if the listing that was just made of `folder`, a real path, can't be believed.
+    pub(super) fn check(&mut self, folder: &Path, empty: bool) -> io::Result<()> {
+        let here = Place::of(folder)?;
+        if let Some(last) = self.last.as_ref().filter(|last| last.is_lost(&here, empty)) {
+            return Err(io::Error::other(format!(
+                "the filesystem that held its manifests is no longer mounted at {:?}; mount it \
+                 again, or put a manifest there and restart the agent",
+                last.mount_point
+            )));
+        }
+        let here = (!empty).then_some(here);
+        if here != self.last {
+            self.last = here;
+            if let Err(error) = self.save() {
+                tracing::debug!("can't note where the manifests are mounted: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    fn save(&self) -> io::Result<()> {
+        let Some(note) = &self.note else { return Ok(()) };
+        let Some(Place { folder, mount_point, .. }) = &self.last else {
+            return fs::remove_file(note);
+        };
+        let [folder, mount_point] = [folder, mount_point].map(|path| path.to_string_lossy());
+        let content = json!({"version": VERSION, "folder": folder, "mountPoint": mount_point});
+        note.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::write(note, format!("{content}\n"))
+    }
+}
+
+impl Place {
+    fn of(folder: &Path) -> io::Result<Self> {
+        let mount = mount_id(folder)?;
+        let on_it = folder.ancestors().take_while(|dir| mount_id(dir).is_ok_and(|id| id == mount));
+        let mount_point = on_it.last().unwrap_or(folder).to_owned();
+        Ok(Self { folder: folder.to_owned(), mount_point, mount: Some(mount) })
+    }
+
+    fn load(note: &Path) -> Option<Self> {
+        let note: Value = serde_json::from_slice(&fs::read(note).ok()?).ok()?;
+        let path = |key: &str| note[key].as_str().map(PathBuf::from);
+        let place = Self { folder: path("folder")?, mount_point: path("mountPoint")?, mount: None };
+        (note["version"] == VERSION).then_some(place)
+    }
+
+    fn is_lost(&self, here: &Self, empty: bool) -> bool {
+        let unmounted =
+            here.folder == self.folder && !here.mount_point.starts_with(&self.mount_point);
+        match self.mount {
+            // Files that the mount used to hide say nothing of today's pods.
+            Some(_) => unmounted || empty && here.mount != self.mount,
+            None => unmounted && empty,
+        }
+    }
+}
+
+fn mount_id(path: &Path) -> io::Result<MountId> {
+    let found = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID | UNIQUE_ID)?;
+    Ok((found.stx_mnt_id, found.stx_dev_major, found.stx_dev_minor))
+}
