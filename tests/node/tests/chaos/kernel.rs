@@ -1,0 +1,40 @@
+//! What the kernel says of mounts and loop devices.
+
+use std::{
+    ffi::CString,
+    fs, io,
+    mem::MaybeUninit,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use mountwarden_test_node::Node;
+use nix::libc;
+
+/// The id of the mount that a path leads to. Unlike mountinfo's, since Linux 6.8 it is never reused.
+#[expect(unsafe_code, reason = "nix has no statx")]
+pub(crate) fn mount_id(path: &Path) -> io::Result<u64> {
+    const STATX_MNT_ID_UNIQUE: u32 = 0x4000;
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let mut stat = MaybeUninit::<libc::statx>::zeroed();
+    let mask = libc::STATX_MNT_ID | STATX_MNT_ID_UNIQUE;
+    // SAFETY: the kernel reads the string, and writes one `statx`, for which zeros are valid too.
+    unsafe {
+        match libc::statx(libc::AT_FDCWD, path.as_ptr(), 0, mask, stat.as_mut_ptr()) {
+            0 => Ok(stat.assume_init().stx_mnt_id),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+/// What backs each loop device of this node, the driver's and the agent's.
+pub(crate) fn loop_devices(node: &Node) -> Vec<PathBuf> {
+    let devices = fs::read_dir("/sys/block").unwrap().flatten();
+    let files =
+        devices.flat_map(|device| fs::read_to_string(device.path().join("loop/backing_file")));
+    let home = node.root.parent().unwrap();
+    // A file on a detached mount shows only the end of its path. Images are named for their maker.
+    let maker = format!("-{:x}-", node.driver.pid().unwrap());
+    let ours = |file: &String| Path::new(file).starts_with(home) || file.contains(&maker);
+    files.filter(ours).map(|file| file.trim_end().into()).collect()
+}
