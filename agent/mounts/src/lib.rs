@@ -22,6 +22,8 @@ mod counters;
 mod doorbell;
 mod error;
 mod follow;
+#[doc(hidden)]
+pub mod fuzzing;
 mod mount;
 pub mod mountinfo;
 mod options;

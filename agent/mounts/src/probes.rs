@@ -16,6 +16,7 @@ use mountwarden_ebpf_events::{Flight, GREETING, Losses, Watched};
 use nix::mount::{MntFlags, umount2};
 use nix::poll::PollFlags;
 
+pub(crate) use self::btf::Btf;
 pub(crate) use self::record::{Record, Returned, cause};
 use crate::sys::Pod;
 use crate::{EbpfError, Error, procfs};

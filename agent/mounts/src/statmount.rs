@@ -116,7 +116,7 @@ impl Statmount {
     }
 }
 
-fn decode(buffer: &[u8]) -> Option<Stat> {
+pub(crate) fn decode(buffer: &[u8]) -> Option<Stat> {
     let (stat, strings) = statmount::split_from(buffer)?;
     // The kernel leaves an empty string out of the mask.
     let string = |bit: u32, offset: u32| {

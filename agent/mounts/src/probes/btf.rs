@@ -11,7 +11,7 @@ const UNION: u32 = 5;
 const DEEPEST: u8 = 8;
 
 /// A kernel's type information.
-pub(super) struct Btf<'a> {
+pub(crate) struct Btf<'a> {
     /// Each type's bytes, by its id less one.
     types: Vec<&'a [u8]>,
     /// The structs alone.
@@ -21,7 +21,7 @@ pub(super) struct Btf<'a> {
 
 impl<'a> Btf<'a> {
     /// `None` if `data` is not BTF of this machine's byte order, or has an unknown kind of type.
-    pub(super) fn parse(data: &'a [u8]) -> Option<Self> {
+    pub(crate) fn parse(data: &'a [u8]) -> Option<Self> {
         data.strip_prefix(&0xeb9f_u16.to_ne_bytes())?;
         let body = data.get(word(data, 1)? as usize..)?;
         let section =
@@ -46,7 +46,7 @@ impl<'a> Btf<'a> {
     }
 
     /// The byte offset of `struct.field`, or of `struct.field.inner`.
-    pub(super) fn offset(&self, path: &str) -> Option<u32> {
+    pub(crate) fn offset(&self, path: &str) -> Option<u32> {
         let (name, fields) = path.split_once('.')?;
         self.named(name).find_map(|outer| {
             let descend = |(offset, within), field| {

@@ -25,7 +25,7 @@ pub(crate) struct Returned {
 }
 
 impl Record {
-    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         if u32::split_from(bytes)?.0 != kind::CALL {
             return Some(Self::Mark(wire::Mark::split_from(bytes)?.0));
         }
