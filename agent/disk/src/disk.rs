@@ -57,6 +57,10 @@ impl Disk {
         access: Access,
     ) -> Result<Self> {
         let (root, state_dir) = (absolute(root.as_ref())?, absolute(state_dir.as_ref())?);
+        if let Some(path) = [root.clone(), resolve(&root)].iter().find(|p| p.to_str().is_none()) {
+            let reason = "its path is not UTF-8, and CSI can carry no other; rename it";
+            return Err(Error::refused("use the root", path, reason));
+        }
         let claim = match access {
             Access::ReadOnly => Dir::top(&root).map(|_| None)?,
             Access::Manage { adopt } => Some(claim::take(&root, adopt)?),
