@@ -32,21 +32,23 @@ pub(super) struct Services {
     _registry: Registry,
 }
 
-pub(super) async fn boot(args: RunArgs) -> Result<(Agent, Inbox, Services)> {
+pub(super) async fn boot(args: RunArgs) -> Result<(Services, Agent, Inbox)> {
     let node = node_name(&args)?;
     let config = config(&args, &node)?;
     let manages = config.mode == Mode::Manage;
+    serve::control::await_predecessor(&args.control.socket).await;
     let (source, updates) = Source::start(source_options(&args, &node, manages)).await?;
     let mut guard = Guard::start(&source, &node, manages, config.jitter.unwrap_or(0)).await?;
     let kernel = Kernel::open(args.mount_events)?;
-    let access = if manages { Access::Manage { adopt: args.adopt } } else { Access::ReadOnly };
-    let disk = Arc::new(Disk::open(&args.root_dir, &args.state_dir, &node, access)?);
-
     let (asker, questions) = Asker::new();
     let socket = serve::control::serve(&args.control.socket, asker.clone())?;
     if let Some(address) = args.http_addr {
         serve::http::serve(address, asker).await?;
     }
+
+    // This marks the root, so it comes after every other refusal.
+    let access = if manages { Access::Manage { adopt: args.adopt } } else { Access::ReadOnly };
+    let disk = Arc::new(Disk::open(&args.root_dir, &args.state_dir, &node, access)?);
     let options = mountwarden_csi::Options {
         registry_dir: disk.layout().registry(),
         endpoints: args.csi_endpoint,
@@ -86,12 +88,15 @@ pub(super) async fn boot(args: RunArgs) -> Result<(Agent, Inbox, Services)> {
         agent.absorb(Some(news))?;
     }
     agent.absorb(None)?;
-    Ok((agent, inbox, Services { _socket: socket, _registry: registry }))
+    Ok((Services { _socket: socket, _registry: registry }, agent, inbox))
 }
 
 impl Agent {
     /// Fills the mounted and recorded stores. It needs neither the API server nor a driver.
     fn reconstruct(&mut self, disk: &Disk) {
+        if !disk.layout().root().exists() {
+            warn!("{:?} does not exist; check --root-dir", disk.layout().root());
+        }
         let scan = disk.scan();
         info!(
             "found {} volume and pod directories in {:?}",

@@ -46,7 +46,8 @@ pub(crate) async fn run(args: RunArgs) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate()).context("can't catch SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("can't catch SIGINT")?;
     let life = async {
-        let (mut agent, inbox, _services) = boot::boot(args).await?;
+        // The socket goes last, since a successor takes that as the end of this agent.
+        let (_services, mut agent, inbox) = boot::boot(args).await?;
         agent.serve(inbox).await
     };
     select! {

@@ -23,6 +23,8 @@ use crate::agent::Agent;
 
 /// The pause after a failed accept, which is most likely for lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// How long a listener that says nothing is taken for an agent on its way out.
+const EXIT_PATIENCE: Duration = Duration::from_secs(15);
 
 /// The socket's file, which goes when this does.
 pub(crate) struct Socket(PathBuf);
@@ -30,6 +32,16 @@ pub(crate) struct Socket(PathBuf);
 impl Drop for Socket {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// Waits for an agent that has been told to stop to be gone.
+///
+/// The kernel takes about a second to detach its programs, and until then it keeps its socket and
+/// the root's lock. One that lives greets a connection at once; one that is exiting resets it.
+pub(crate) async fn await_predecessor(path: &Path) {
+    if let Ok(stream) = UnixStream::connect(path).await {
+        let _ = tokio::time::timeout(EXIT_PATIENCE, stream.readable()).await;
     }
 }
 
@@ -45,7 +57,7 @@ pub(crate) fn serve(path: &Path, asker: Asker) -> Result<Socket> {
 
 fn listen(path: &Path) -> Result<UnixListener> {
     if let Some(parent) = path.parent() {
-        DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+        DirBuilder::new().recursive(true).mode(0o750).create(parent)?;
     }
     match fs::symlink_metadata(path) {
         Ok(found) if !found.file_type().is_socket() => bail!("a file is in the way"),

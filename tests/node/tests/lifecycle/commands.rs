@@ -96,11 +96,12 @@ fn wait_exits_0_when_met_and_1_with_the_reason_on_time_out() {
 fn wait_outlasts_a_restart_of_the_agent() {
     let Some(mut node) = Node::with_manifests() else { return };
     node.start(&[]);
+    let socket = node.socket().display().to_string();
+    let ends = || fs::read_to_string("/proc/net/unix").unwrap().matches(&socket).count();
+    until("only the listener is left", || ends() == 1);
     let mut wait = mountwarden();
     wait.args(["wait", "default/db", "--for", "ready", "--timeout", "90s", "--socket"]);
     let mut waiting = Process::spawn(wait.arg(node.socket()), &node.path("wait.log"));
-    let socket = node.socket().display().to_string();
-    let ends = || fs::read_to_string("/proc/net/unix").unwrap().matches(&socket).count();
     until("the command has connected", || ends() > 1);
 
     node.start(&[]);

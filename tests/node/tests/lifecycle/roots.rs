@@ -1,6 +1,10 @@
 //! The root may be missing, or lie behind a symlink or a bind mount.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{
+    ffi::OsStr,
+    fs,
+    os::unix::{ffi::OsStrExt, fs::symlink},
+};
 
 use mountwarden_test_node::{Method::*, Node, is_mounted, json, mount, mounts, until};
 use nix::mount::MsFlags;
@@ -65,4 +69,21 @@ fn a_manager_creates_and_marks_its_root() {
     let root = node.path("new/deep/root");
     node.start(&["--root-dir", root.to_str().unwrap()]);
     assert!(root.join(".mountwarden").is_file() && root.join("plugins_registry").is_dir());
+}
+
+#[test]
+fn an_observer_warns_of_a_missing_root_and_does_not_create_it() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let root = node.path("typo");
+    node.start(&["--mode", "observe", "--root-dir", root.to_str().unwrap()]);
+    assert!(node.log().contains("typo\" does not exist") && !root.exists());
+}
+
+#[test]
+fn a_root_that_csi_could_not_name_is_refused_before_it_is_made() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let root = node.path(OsStr::from_bytes(b"caf\xe9"));
+    node.launch(node.run_command(&["--root-dir"]).arg(&root));
+    assert_eq!(node.agent().wait().code(), Some(2));
+    assert!(node.log().contains(r"caf\xE9") && node.log().contains("UTF-8") && !root.exists());
 }
