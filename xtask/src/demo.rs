@@ -56,7 +56,11 @@ pub(crate) fn run() -> Result<()> {
     }
     eprintln!("\nReleasing the volumes.");
     demo.remove_manifests();
-    if !within_patience(|| demo.mounts().is_empty()) {
+    let released = within_patience(|| demo.mounts().is_empty());
+    drop((agent, driver, demo));
+    if released {
+        eprintln!("Nothing of the demo is left.");
+    } else {
         eprintln!("Some volumes are still in use. They go when the last process leaves them.");
     }
     Ok(())
@@ -67,6 +71,8 @@ struct Demo {
     dir: PathBuf,
     /// `None` for the default.
     socket: Option<PathBuf>,
+    /// The default socket's directory, if that is not there yet.
+    socket_dir: Option<&'static Path>,
 }
 
 impl Demo {
@@ -78,7 +84,8 @@ impl Demo {
         let dir =
             mkdtemp("/tmp/mountwarden-XXXXXX").context("can't write to /tmp")?.canonicalize()?;
         let socket = UnixStream::connect(DEFAULT_SOCKET).is_ok().then(|| dir.join("agent.sock"));
-        let demo = Self { dir, socket };
+        let socket_dir = Path::new(DEFAULT_SOCKET).parent().filter(|dir| !dir.exists());
+        let demo = Self { dir, socket, socket_dir };
         demo.furnish().with_context(|| format!("can't set up {}", demo.dir.display()))?;
         Ok(demo)
     }
@@ -113,6 +120,8 @@ impl Demo {
     fn driver(&self) -> Result<Command> {
         let mut driver = Command::new(binary("mountwarden-dev-driver")?);
         driver.arg("--root-dir").arg(self.root()).arg("--data-dir").arg(self.dir.join("node/data"));
+        // It would repeat each call that the agent tells of.
+        driver.stdout(Stdio::null());
         Ok(driver)
     }
 
@@ -189,6 +198,7 @@ impl Drop for Demo {
         self.remove_manifests();
         let _ = umount2(&self.dir.join("node"), MntFlags::MNT_DETACH);
         let _ = fs::remove_file(self.dir.join("agent.sock"));
+        let _ = self.socket_dir.map(fs::remove_dir);
         for dir in [self.dir.join("node"), self.dir.join("manifests"), self.dir.clone()] {
             if let Err(error) = fs::remove_dir(&dir) {
                 eprintln!("warning: can't remove {}: {error}", dir.display());

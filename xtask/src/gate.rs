@@ -1,33 +1,34 @@
 //! `cargo xtask test`: every check that a change must pass.
 
-use std::{env, ffi::OsString, time::Instant};
+use std::{env, ffi::OsString, process::Command, time::Instant};
 
 use anyhow::Result;
 
-use crate::{ebpf, shell, tools};
+use crate::{ebpf, fuzz, run::binary, shell, tools};
 
 const FROM_APT: [(&str, &str); 4] = [
     ("mkfs.ext4", "e2fsprogs"),
     ("qemu-system-x86_64", "qemu-system-x86"),
     ("busybox", "busybox-static"),
-    ("cpio", "cpio"),
+    ("/usr/share/keyrings/debian-archive-keyring.gpg", "debian-archive-keyring"),
 ];
 const FROM_CONDA: [(&str, &str); 3] = [
-    ("etcd", "etcd"),
-    ("kube-apiserver", "kubernetes-server=1.34"),
-    ("kubectl", "kubernetes-client=1.34"),
+    ("etcd", "etcd=3.4.16"),
+    ("kube-apiserver", "kubernetes-server=1.34.3"),
+    ("kubectl", "kubernetes-client=1.34.3"),
 ];
 
 /// Runs the phases in order, up to the first that fails.
 pub(crate) fn run(filters: &[OsString]) -> Result<()> {
     let cargo = |args: &str| shell::run(shell::cargo().args(args.split(' ')));
     phase("tools", install)?;
-    phase("rustfmt", || cargo("fmt --all --check"))?;
+    phase("rustfmt", || cargo("fmt --all --check").and_then(|()| fuzz::lint()))?;
     phase("eBPF lints", ebpf::lint)?;
     phase("eBPF build", ebpf::build)?;
     phase("clippy", || cargo("clippy --workspace --all-targets -- -D warnings"))?;
     // Tests start other crates' binaries. Built along with them, those share their dependencies.
     phase("build", || cargo("build --workspace --bins --tests"))?;
+    phase("guest kernels", fetch_kernels)?;
     phase("tests", || test(filters))
 }
 
@@ -41,15 +42,24 @@ fn phase(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 fn install() -> Result<()> {
-    for installed in [tools::need_apt(&FROM_APT), tools::need_conda(&FROM_CONDA)] {
-        match installed {
-            Err(error) if env::var_os("CI").is_none() => {
-                eprintln!("warning: {error:#}\nThe tests that need these will say so, and skip.");
-            }
-            installed => installed?,
+    optional(tools::need_apt(&FROM_APT))?;
+    optional(tools::need_conda(&FROM_CONDA))
+}
+
+/// A test would fetch its kernel itself, but as root, into the user's `target`.
+fn fetch_kernels() -> Result<()> {
+    optional(shell::run(&mut Command::new(binary("fetch-kernels")?)))
+}
+
+/// Outside CI, what can't be installed costs only the tests that need it.
+fn optional(installed: Result<()>) -> Result<()> {
+    match installed {
+        Err(error) if env::var_os("CI").is_none() => {
+            eprintln!("warning: {error:#}\nThe tests that need this will say so.");
+            Ok(())
         }
+        installed => installed,
     }
-    Ok(())
 }
 
 /// Cargo stays the user's, and so does all that it writes. Only the tests themselves are root's.

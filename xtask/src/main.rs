@@ -2,6 +2,7 @@
 
 mod demo;
 mod ebpf;
+mod fuzz;
 mod gate;
 mod run;
 mod shell;
@@ -32,6 +33,20 @@ enum Task {
     Build,
     /// Rebuild the eBPF object from its sources
     Ebpf,
+    /// Run the simulator, built for release
+    Sim {
+        /// Arguments for mountwarden-sim, such as `--help`
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
+    /// Fuzz the parsers with libFuzzer
+    Fuzz {
+        /// The one parser to fuzz, such as `mountinfo` [default: each in turn]
+        target: Option<String>,
+        /// How long to fuzz each
+        #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+        seconds: u32,
+    },
     /// The part of `run` that needs root
     #[command(hide = true)]
     Demo,
@@ -49,6 +64,8 @@ fn perform(task: Task) -> Result<()> {
         Task::Test { filters } => gate::run(&filters),
         Task::Build => shell::run(shell::cargo().args(["build", "--release", "-p", "mountwarden"])),
         Task::Ebpf => ebpf::build(),
+        Task::Sim { args } => run::simulator(&args),
+        Task::Fuzz { target, seconds } => fuzz::run(target.as_deref(), seconds),
         Task::Demo => demo::run(),
     }
 }

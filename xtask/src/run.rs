@@ -1,5 +1,5 @@
-//! `cargo xtask run`: builds as the user, then becomes the program that needs root. Nothing stays
-//! in between, so signals and the exit code pass as they are.
+//! `cargo xtask run` and `sim`: build as the user, then become the program. Nothing stays in
+//! between, so signals and the exit code pass as they are.
 
 use std::{env, ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
@@ -29,13 +29,22 @@ pub(crate) fn agent(args: &[OsString]) -> Result<()> {
     exec(agent.args(args))
 }
 
+/// Runs the simulator with these arguments.
+pub(crate) fn simulator(args: &[OsString]) -> Result<()> {
+    let run = "run --release --package mountwarden-sim --bin mountwarden-sim --";
+    exec(shell::cargo().args(run.split(' ')).args(args))
+}
+
 /// A debug binary of the workspace. They lie beside this one, wherever cargo was told to build.
 pub(crate) fn binary(name: &str) -> Result<PathBuf> {
     Ok(env::current_exe().context("can't find xtask's own path")?.with_file_name(name))
 }
 
+/// With `--workspace --examples`, cargo picks the features that it picks for the tests. So a later
+/// `cargo xtask test` compiles no dependency again.
 fn build() -> Result<()> {
-    shell::run(shell::cargo().args(["build", "-p", "mountwarden", "-p", "mountwarden-test-driver"]))
+    let build = "build --workspace --examples --bin mountwarden --bin mountwarden-dev-driver";
+    shell::run(shell::cargo().args(build.split(' ')))
 }
 
 fn exec(command: &mut Command) -> Result<()> {

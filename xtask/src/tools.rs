@@ -1,6 +1,6 @@
 //! Installs outside programs, from the system's packages or from conda-forge.
 
-use std::{path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
@@ -60,21 +60,36 @@ pub(crate) fn conda(packages: &[&str]) -> Result<()> {
     )
 }
 
-/// Installs the Debian package of each `(program, package)` whose program is missing.
+/// Installs the Debian package of each `(program, package)` whose program is missing. An absolute
+/// path stands for any file.
 pub(crate) fn need_apt(programs: &[(&str, &str)]) -> Result<()> {
-    install_missing(programs, apt)
-}
-
-/// As [`need_apt`], from conda-forge.
-pub(crate) fn need_conda(programs: &[(&str, &str)]) -> Result<()> {
-    install_missing(programs, conda)
-}
-
-fn install_missing(programs: &[(&str, &str)], install: fn(&[&str]) -> Result<()>) -> Result<()> {
     let (missing, packages): (Vec<_>, Vec<_>) =
         programs.iter().copied().filter(|(program, _)| find(program).is_none()).unzip();
     if missing.is_empty() {
         return Ok(());
     }
-    install(&packages).with_context(|| format!("not on PATH: {}", missing.join(", ")))
+    apt(&packages).with_context(|| format!("missing: {}", missing.join(", ")))
+}
+
+/// Installs each `(program, "package=version")` from conda-forge, in that very version. Failing
+/// that, programs that are there already will do.
+pub(crate) fn need_conda(programs: &[(&str, &str)]) -> Result<()> {
+    let (missing, packages): (Vec<_>, Vec<_>) =
+        programs.iter().copied().filter(|(_, package)| !conda_has(package)).unzip();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    match conda(&packages) {
+        Err(error) if missing.iter().all(|program| find(program).is_some()) => {
+            eprintln!("warning: {error:#}; using the versions that are installed");
+            Ok(())
+        }
+        installed => installed.with_context(|| format!("missing: {}", missing.join(", "))),
+    }
+}
+
+fn conda_has(package: &str) -> bool {
+    let prefix = format!("{}-", package.replace('=', "-"));
+    let mut installed = fs::read_dir(conda_prefix().join("conda-meta")).into_iter().flatten();
+    installed.any(|it| it.is_ok_and(|it| it.file_name().to_string_lossy().starts_with(&prefix)))
 }

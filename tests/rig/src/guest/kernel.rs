@@ -44,6 +44,11 @@ impl Kernel {
         }
     }
 
+    /// Downloads it ahead of the first boot.
+    pub fn install(self) -> Result<()> {
+        self.fetch().map(drop)
+    }
+
     /// Downloads it, unless that was done before. Tests in any process may ask at once.
     pub(super) fn fetch(self) -> Result<Unpacked> {
         let kernels = crate::tools::dir().join("kernels");
