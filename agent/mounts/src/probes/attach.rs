@@ -1,5 +1,6 @@
 //! Attaches the programs to their tracepoints and hooks.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
@@ -116,8 +117,11 @@ pub(super) fn unhook(ebpf: &mut Ebpf, chosen: impl Fn(&str) -> bool) {
     }
 }
 
+/// In the order of their names, so that a kernel's refusal reads the same at each start.
 fn all_hooks(ebpf: &mut Ebpf) -> impl Iterator<Item = (&str, &mut Program)> {
-    ebpf.programs_mut().filter_map(|(name, hook)| Some((name.strip_prefix(HOOK_PREFIX)?, hook)))
+    let programs = ebpf.programs_mut();
+    let hooks = programs.filter_map(|(name, hook)| Some((name.strip_prefix(HOOK_PREFIX)?, hook)));
+    BTreeMap::from_iter(hooks).into_iter()
 }
 
 fn hook(program: &mut Program, function: &str, btf: &Btf) -> Result<(), ProgramError> {
