@@ -116,9 +116,9 @@ impl Follower {
             Some(offer) => offer,
             None => greeting::ask_driver(self.socket()).await?,
         };
+        self.listing = Some(shared.names.list(&offer.name));
         let memory = shared.memory.clone();
         let driver = Driver::describe(offer.name.clone(), &offer.endpoint, memory).await?;
-        self.listing = Some(shared.names.list(&offer.name));
         let claim = match shared.names.claim(&offer).await {
             Ok(claim) => claim,
             Err(rival) => return self.stand_by(&offer, rival).await,
