@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink, path::Path};
 
-use mountwarden_test_node::{Method::*, Node, is_mounted, mount, until, write_file};
+use mountwarden_test_node::{Method::*, Node, Volume, is_mounted, json, mount, until, write_file};
 
 use crate::support::{Tenant, kill_and_forget, read, serve_a_bystander};
 
@@ -153,5 +153,45 @@ fn a_force_deleted_pod_keeps_its_volumes_while_its_cgroup_is_occupied() {
 
     write_file(&events, "populated 0\nfrozen 0\n");
     node.wait_clean();
+    assert_eq!(db.successes(&node), [Publish, Unpublish]);
+}
+
+#[test]
+fn what_else_a_pods_directory_holds_stays_when_its_volumes_go() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.start(&[]);
+    let entry = json!({"name": "token", "emptyDir": {"medium": "Memory"}});
+    let (data, token) = (node.claim("data"), Volume { entry, ..node.inline("token", "dir") });
+    let db = node.run_pod("db", &[&data, &token]);
+    node.wait_ready(&db);
+    assert_eq!(node.pod_status(&db)["volumes"][1]["state"], "unmanaged");
+    let memory = node.pod_dir(&db).join("volumes/kubernetes.io~empty-dir/token");
+    mount::tmpfs(&memory);
+    let files = [memory.join("file"), node.pod_dir(&db).join("etc-hosts")];
+    files.iter().for_each(|file| write_file(file, "not ours"));
+
+    node.delete_pod(&db);
+    node.wait_released(&db);
+    assert!(!node.target(&db, &data).exists());
+    node.start(&[]);
+    serve_a_bystander(&node);
+    assert_eq!(files.map(|file| read(&file)), ["not ours"; 2]);
+}
+
+#[test]
+fn a_terminating_pod_keeps_its_volume_until_its_containers_have_stopped() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    node.start(&[]);
+    let db = Tenant::of(&node, "db", node.inline("scratch", "dir")).settled(&node);
+    node.set_running(&db.pod, true);
+    node.kube().delete("Pod", "db");
+    serve_a_bystander(&node);
+    kill_and_forget(&mut node);
+    node.start(&[]);
+    serve_a_bystander(&node);
+    db.assert_has_data();
+
+    node.set_running(&db.pod, false);
+    node.wait_released(&db.pod);
     assert_eq!(db.successes(&node), [Publish, Unpublish]);
 }

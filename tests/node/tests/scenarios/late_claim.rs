@@ -8,7 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mountwarden_test_node::{ApiFault, Method::*, Node, Rule, is_mounted, json, until};
+use mountwarden_test_node::{
+    ApiFault, Method::*, Node, Rule, is_mounted, json, mount, record_of, until,
+};
 
 use crate::support::{Tenant, kill_and_forget, serve_a_bystander};
 
@@ -151,6 +153,24 @@ fn claims_and_volumes_that_resolve_just_after_reconstruction_leave_their_pods_re
 #[test]
 fn claims_and_volumes_that_resolve_after_a_long_outage_leave_their_pods_ready() {
     claims_and_volumes_fail(Outage::Long);
+}
+
+#[test]
+fn a_claim_that_is_late_after_a_reboot_keeps_its_records_and_is_then_set_up() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    node.start(&[]);
+    let db = tenant(&node, "db", false).settled(&node);
+    node.kill();
+    mount::umount(&db.target);
+    mount::umount(&db.stage);
+    restart_amid(&mut node, Outage::Brief, &[("/persistentvolumeclaims/".into(), ApiFault::Reset)]);
+    serve_a_bystander(&node);
+    assert!(record_of(&db.target).is_file() && record_of(&db.stage).is_file());
+
+    node.kube().proxy().clear();
+    node.wait_ready(&db.pod);
+    db.assert_has_data();
+    assert_eq!(db.successes(&node), [Stage, Publish, Stage, Publish]);
 }
 
 #[test]

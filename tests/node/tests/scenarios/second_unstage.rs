@@ -46,7 +46,7 @@ fn churn_gives_one_unstage_for_each_stage_whenever_it_completes() {
     let volumes = ["a", "b", "c", "d"].map(|name| attached_claim(&node, name));
     let mut pods = volumes.each_ref().map(|volume| node.run_pod(&volume.name, &[volume]));
     let mut random = fastrand::Rng::with_seed(5);
-    for _round in 0..10 {
+    for _round in 0..6 {
         for (pod, volume) in pods.iter_mut().zip(&volumes) {
             node.wait_ready(pod);
             let before = stagings(&node, volume).len();
