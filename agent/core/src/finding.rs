@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::{
-    DriverName, Life, ObjectRef, PodInfo, Reconciler, Site, Step, Time,
+    DriverName, Life, ObjectRef, PodInfo, Reconciler, RecordFault, Site, Step, Time,
     node::Node,
     plan::{Unwanted, Wait},
     reconciler::Task,
@@ -70,9 +70,8 @@ pub(crate) fn symptoms(node: &Node, site: &Site) -> Vec<FindingKind> {
         }
         (Some(_), _) if node.bare_bind(site).is_some() => kinds.push(WrongDevice),
         (Some(want), _) if !node.is_ready(site, want.spec) => {
-            let inherited = entry.is_some_and(|entry| entry.phase == Phase::Inherited);
-            let in_use = want.pod.running && (inherited || !node.manages());
-            let missing = !node.shows(site, want.spec) && (in_use || entry.is_some_and(is_missing));
+            let needed = want.pod.running || entry.is_some_and(is_missing);
+            let missing = needed && !node.shows(site, want.spec);
             kinds.push(if missing { MissingMount } else { StuckVolume });
         }
         (Some(_), _) => {}
@@ -81,7 +80,10 @@ pub(crate) fn symptoms(node: &Node, site: &Site) -> Vec<FindingKind> {
     // A driver that doesn't stage leaves an empty staging directory with no record.
     let needs_record = match site {
         Site::Target(_) => true,
-        Site::Stage(_) => node.mounted.occupies(site),
+        Site::Stage(_) => {
+            node.mounted.occupies(site)
+                || entry.is_some_and(|entry| entry.fault != Some(RecordFault::Missing))
+        }
         Site::Pod(_) => false,
     };
     kinds.extend(entry.filter(|entry| needs_record && entry.fault.is_some()).map(|_| BadRecord));
@@ -94,12 +96,13 @@ fn is_missing(entry: &Entry) -> bool {
 }
 
 fn leftover(node: &Node, site: &Site, entry: &Entry) -> Option<FindingKind> {
-    Unwanted::prove(node, site, entry).ok()?;
+    if !matches!(Unwanted::prove(node, site, entry), Ok(_) | Err(Wait::OtherNode(_))) {
+        return None;
+    }
     let mounted = node.mounted.occupies(site);
     let Some(uid) = site.pod() else {
         let used = entry.volume().is_some_and(|id| {
-            node.desired.wants_of(id).next().is_some()
-                || node.recorded.of_volume(id).any(|(other, _)| other.pod().is_some())
+            node.desired.is_wanted(id) || node.recorded.targets_of(id).next().is_some()
         });
         return (!used && (mounted || entry.fault.is_none())).then_some(FindingKind::OrphanStage);
     };

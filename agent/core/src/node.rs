@@ -103,7 +103,7 @@ impl Node {
         if spec.lifecycle == Lifecycle::Ephemeral {
             return None;
         }
-        let recorded = self.recorded.of_volume(&spec.id).filter_map(|(site, _)| match site {
+        let recorded = self.recorded.stages_of(&spec.id).filter_map(|site| match site {
             Site::Stage(stage) if stage.mode() == spec.mode => Some((site, stage)),
             _ => None,
         });
@@ -153,7 +153,11 @@ impl Node {
         let serving = self.recorded.get(site).is_some_and(|entry| {
             entry.standing == Standing::Serving && entry.volume() == Some(&spec.id)
         });
-        serving && self.shows(site, spec) && self.missing_stage(spec).is_none()
+        // A stage that is only being repeated, and has lost nothing, takes nothing from a pod.
+        let staged = self.missing_stage(spec).is_none_or(|stage| {
+            self.recorded.get(&stage.into()).is_some_and(|e| e.standing == Standing::Serving)
+        });
+        serving && staged && self.shows(site, spec)
     }
 
     /// The stage that a volume should have and lacks. Where nothing tells, none is expected.

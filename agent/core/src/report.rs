@@ -74,11 +74,12 @@ impl Reconciler {
     /// Every volume that is wanted or recorded, and whether it is staged.
     pub fn volumes(&self) -> impl Iterator<Item = (&VolumeId, bool)> {
         let node = &self.node;
-        let ids = node.volumes.keys().filter(|id| {
-            node.desired.wants_of(id).next().is_some() || node.recorded.of_volume(id).count() > 0
-        });
+        let ids = node
+            .volumes
+            .keys()
+            .filter(|id| node.desired.is_wanted(id) || node.recorded.has_volume(id));
         ids.map(|id| {
-            let staged = node.recorded.of_volume(id).any(|(site, _)| match site {
+            let staged = node.recorded.stages_of(id).any(|site| match site {
                 Site::Stage(stage) => node.is_staged(stage) || node.mounted.holds_volume(site),
                 _ => false,
             });
@@ -112,7 +113,7 @@ impl Reconciler {
 
     /// Whether any pod wants this volume.
     pub fn is_wanted(&self, volume: &VolumeId) -> bool {
-        self.node.desired.wants_of(volume).next().is_some()
+        self.node.desired.is_wanted(volume)
     }
 
     /// The pod of this UID, if it is in the source or has left volumes behind.

@@ -21,8 +21,19 @@ impl Planner<'_> {
             Some((entry, Phase::Up(_))) => Ok(settle(entry)),
             _ => {
                 self.driver(&want.spec.id)?;
+                self.check_unbound(want)?;
                 Ok(self.call(want, Call::Stage))
             }
+        }
+    }
+
+    /// A mount on the staging directory would propagate to each bare bind of it, and cover what
+    /// was written there with a layer that can't be taken off alone.
+    fn check_unbound(&self, want: Want<'_>) -> Result<(), Wait> {
+        let mut targets = self.node.recorded.targets_of(&want.spec.id);
+        match targets.find(|target| self.node.bare_bind(target).is_some()).and_then(Site::pod) {
+            Some(pod) => Err(Wait::BareBind(pod.clone())),
+            None => Ok(()),
         }
     }
 
@@ -45,7 +56,7 @@ impl Planner<'_> {
         if want.spec.access != AccessMode::ReadWriteOncePod {
             return Ok(());
         }
-        let mut holders = self.node.recorded.of_volume(&want.spec.id).filter_map(|(s, _)| s.pod());
+        let mut holders = self.node.recorded.targets_of(&want.spec.id).filter_map(Site::pod);
         match holders.find(|&holder| *holder != want.pod.info.uid) {
             Some(holder) => Err(Wait::Exclusive(holder.clone())),
             None => Ok(()),

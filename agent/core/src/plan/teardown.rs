@@ -16,6 +16,10 @@ impl Planner<'_> {
     }
 
     pub(super) fn tear_down(&self, entry: &Entry, unwanted: Unwanted) -> Result<Plan, Wait> {
+        // A site that must wait takes no step at all: each would wake its volume's other sites.
+        if let Some(record) = entry.identity().filter(|_| !self.is_done(entry)) {
+            self.check_unpublishable(record)?;
+        }
         let Some(released) = unwanted.vacated(self.clearance) else {
             return Ok(Plan::Do(Step::Census, Clearance::Vacant));
         };
@@ -26,7 +30,7 @@ impl Planner<'_> {
         if self.is_done(entry) {
             return Ok(remove(entry));
         }
-        self.unpublish(record, &released)
+        Ok(self.unpublish(record, &released))
     }
 
     /// Whether the driver has nothing left to undo.
@@ -51,30 +55,32 @@ impl Planner<'_> {
 
     /// Some drivers unmount once and then remove all that is left. So they are asked only when
     /// one unmount will leave nothing: no second mount, and no file beneath.
-    fn unpublish(&self, record: &Record, _: &Released) -> Result<Plan, Wait> {
-        self.driver(&record.volume)?;
+    fn check_unpublishable(&self, record: &Record) -> Result<(), Wait> {
         let mounted = &self.node.mounted;
         if mounted.has(self.site, Position::Below)
             || mounted.layers(self.site).any(|(upper, lower)| upper.content != lower.content)
         {
             return Err(Wait::Obstructed);
         }
+        self.driver(&record.volume).map(drop)
+    }
+
+    fn unpublish(&self, record: &Record, _: &Released) -> Plan {
+        let mounted = &self.node.mounted;
         let block = matches!(self.site, Site::Target(Target { mode: VolumeMode::Block, .. }));
         let mapped =
             self.clearance == Clearance::Vacant || mounted.has(self.site, Position::DeviceMap);
         if block && mapped {
-            return Ok(Plan::Do(Step::Unmap, Clearance::Unmapped));
-        }
-        if let Some((copy, _)) = mounted.layers(self.site).next() {
+            Plan::Do(Step::Unmap, Clearance::Unmapped)
+        } else if let Some((copy, _)) = mounted.layers(self.site).next() {
             // The same directory stays mounted beneath, so this loses nothing.
-            return Ok(Plan::Do(Step::Unmount(copy.path.clone()), Clearance::Vacant));
-        }
-        Ok(if self.clearance == Clearance::ToTearDown {
+            Plan::Do(Step::Unmount(copy.path.clone()), Clearance::Vacant)
+        } else if self.clearance == Clearance::ToTearDown {
             Plan::Do(Step::Call(Call::Unpublish(record.volume.clone())), Clearance::Vacant)
         } else {
             let rescue = !self.node.mounts_nothing(&record.volume);
             Plan::Do(Step::Prepare { record: record.clone(), rescue }, Clearance::ToTearDown)
-        })
+        }
     }
 
     pub(super) fn unstage(&self, entry: &Entry) -> Result<Plan, Wait> {
@@ -115,13 +121,14 @@ impl Planner<'_> {
     /// Whether a target is owed an unpublish, or one of unknown identity shows this stage's files.
     fn is_published(&self, volume: &VolumeId) -> bool {
         let node = self.node;
-        let owed = |(site, entry): (&Site, &Entry)| {
-            site.pod().is_some() && (entry.phase != Phase::Down || node.mounted.occupies(site))
+        let owed = |site: &Site| {
+            node.mounted.occupies(site)
+                || node.recorded.get(site).is_some_and(|entry| entry.phase != Phase::Down)
         };
         let unknown = |site: &Site| {
             site.pod().is_some() && node.recorded.get(site).and_then(Entry::volume).is_none()
         };
-        node.recorded.of_volume(volume).any(owed) || node.mounted.sharing(self.site).any(unknown)
+        node.recorded.targets_of(volume).any(owed) || node.mounted.sharing(self.site).any(unknown)
     }
 }
 

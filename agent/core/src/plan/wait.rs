@@ -14,6 +14,8 @@ pub(crate) enum Wait {
     Exclusive(PodUid),
     #[error("it is a bind of the bare staging directory, and a container is running")]
     WrongDevice,
+    #[error("pod {0} has a bind of the bare staging directory, which staging would cover")]
+    BareBind(PodUid),
     #[error("the list of pods is not complete: {0}")]
     PodList(String),
     #[error("its pod has a volume that is not resolved, which may be this one")]
@@ -22,7 +24,10 @@ pub(crate) enum Wait {
     Claim(ObjectRef),
     #[error("its pod still needs it")]
     Needed,
-    #[error("its record is for node {0:?}, whose pods are not being watched")]
+    #[error(
+        "its record is for node {0:?}, whose pods are not being watched: correct --node-name, \
+         or pass --adopt if this node has been renamed"
+    )]
     OtherNode(String),
     #[error("it is still published")]
     Published,

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use super::Reconciler;
+use super::{Changed, Reconciler};
 use crate::{
-    Lifecycle, OwnershipPolicy, Record, Site, Stage, Time, VolumeId, VolumeMode,
+    Lifecycle, OwnershipPolicy, Record, Site, Stage, Time, VolumeMode,
     node::Node,
     store::{Entry, Phase, Progress, Standing},
 };
@@ -27,11 +27,9 @@ impl Reconciler {
                 self.hasten(site);
             }
         }
-        let changed = self.changed.volumes.clone();
-        changed.iter().for_each(|volume| self.spread(volume));
-        let sites = self.changed.sites.clone();
-        sites.iter().for_each(|site| self.expect_stage_mount(site));
-        sites.iter().for_each(|site| self.adopt(now, site));
+        self.changed.sites.clone().iter().for_each(|site| self.expect_stage_mount(site));
+        self.spread();
+        self.changed.sites.clone().iter().for_each(|site| self.adopt(now, site));
     }
 
     fn new_identities(&self) -> Vec<(Site, Record)> {
@@ -39,15 +37,21 @@ impl Reconciler {
         suspects.filter_map(|site| Some((site.clone(), identify(&self.node, site)?))).collect()
     }
 
-    /// Marks every site of a volume as changed.
-    fn spread(&mut self, volume: &VolumeId) {
-        let (node, sites) = (&self.node, &mut self.changed.sites);
-        sites.extend(node.recorded.of_volume(volume).map(|(site, _)| site.clone()));
-        for want in node.desired.wants_of(volume) {
-            sites.insert(want.spec.target(&want.pod.info.uid).into());
-            sites.extend(node.stage_of(want.spec).map(Site::from));
-            if want.spec.mode == VolumeMode::Block {
-                sites.insert(Stage::of(want.spec).into());
+    /// Carries news of volumes over to their sites.
+    fn spread(&mut self) {
+        let (node, Changed { sites, volumes, throughout, .. }) = (&self.node, &mut self.changed);
+        for volume in volumes.union(throughout) {
+            sites.extend(node.recorded.stages_of(volume).cloned());
+        }
+        for volume in &*throughout {
+            sites.extend(node.recorded.targets_of(volume).cloned());
+            for want in node.desired.wants_of(volume) {
+                sites.insert(want.spec.target(&want.pod.info.uid).into());
+                sites.extend(node.stage_of(want.spec).map(Site::from));
+                // Another name for the same block volume may have had a place of its own in mind.
+                if want.spec.mode == VolumeMode::Block {
+                    sites.insert(Stage::of(want.spec).into());
+                }
             }
         }
     }
@@ -66,6 +70,7 @@ impl Reconciler {
         }
         if let Some(stage) = bare.filter(|stage| !self.node.mounted.holds_volume(stage)) {
             self.lose(&stage);
+            self.touch(&stage);
         }
     }
 

@@ -9,12 +9,10 @@ impl Reconciler {
     pub(super) fn interlock(&mut self, id: &VolumeId) {
         let node = &self.node;
         let Some(volume) = node.volumes.get(id) else { return };
-        let present = node.desired.wants_of(id).next().is_some()
-            || node.recorded.of_volume(id).next().is_some()
-            || self.busy.contains(id);
+        let present =
+            node.desired.is_wanted(id) || node.recorded.has_volume(id) || self.busy.contains(id);
         let listed = matches!(volume.attachment, Attachment::Listed(_));
-        let attachable = volume.attachment == Attachment::Unlisted
-            || node.desired.wants_of(id).any(|want| want.spec.policy.attach_required);
+        let attachable = volume.attachment == Attachment::Unlisted;
         match (present, listed) {
             (true, false) if attachable => self.list(id, true),
             (true, _) => {}
@@ -34,7 +32,7 @@ impl Reconciler {
     fn may_be_here(&self, id: &VolumeId) -> bool {
         let node = &self.node;
         let claim = node.volumes.get(id).and_then(|volume| volume.claim.as_ref());
-        let unnamed_mount = || node.recorded.anonymous().iter().any(|s| node.mounted.occupies(s));
+        let unnamed_mount = || node.mounted.sites().any(|site| node.volume_at(site).is_none());
         node.desired.listing != Listing::Complete
             || node.desired.unread_claim(claim).is_some()
             || claim.is_none() && unnamed_mount()

@@ -28,6 +28,8 @@ pub struct Reconciler {
     pub(crate) tasks: BTreeMap<Site, Task>,
     /// Volumes with a step in flight.
     busy: BTreeSet<VolumeId>,
+    /// The sites that wait for their turn at each busy volume.
+    queues: BTreeMap<VolumeId, BTreeSet<Site>>,
     timers: BTreeSet<(Time, Site)>,
     changed: Changed,
     /// Sites that wait for a claim to be read.
@@ -45,7 +47,10 @@ struct Changed {
     /// Sites whose step has just ended. They go first, while their clearance is fresh.
     finished: BTreeSet<Site>,
     sites: BTreeSet<Site>,
+    /// Volumes with news of any kind. That bears on their stages, and on the Node's list.
     volumes: BTreeSet<VolumeId>,
+    /// Those with news that bears on every one of their targets too.
+    throughout: BTreeSet<VolumeId>,
 }
 
 impl Reconciler {
@@ -55,6 +60,7 @@ impl Reconciler {
             node: Node::new(config),
             tasks: BTreeMap::new(),
             busy: BTreeSet::new(),
+            queues: BTreeMap::new(),
             timers: BTreeSet::new(),
             changed: Changed::default(),
             held: BTreeSet::new(),
@@ -85,14 +91,26 @@ impl Reconciler {
         }
         self.changed.volumes.append(&mut self.lingering);
         self.learn(now);
-        for volume in mem::take(&mut self.changed.volumes) {
-            self.interlock(&volume);
-        }
-        let Changed { finished, sites, .. } = mem::take(&mut self.changed);
+        let Changed { finished, sites, volumes, .. } = mem::take(&mut self.changed);
+        volumes.iter().for_each(|volume| self.interlock(volume));
         for site in finished.iter().chain(sites.difference(&finished)) {
             self.advance(now, site);
         }
+        for volume in &volumes {
+            while let Some(site) = self.next_in_queue(volume) {
+                self.advance(now, &site);
+            }
+        }
         mem::take(&mut self.actions)
+    }
+
+    fn next_in_queue(&mut self, volume: &VolumeId) -> Option<Site> {
+        let queue = self.queues.get_mut(volume).filter(|_| !self.busy.contains(volume))?;
+        let next = queue.pop_first();
+        if queue.is_empty() {
+            self.queues.remove(volume);
+        }
+        next
     }
 
     /// When to poll again if no input comes. `None` means never.

@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, mem};
 
 use super::Reconciler;
 use crate::{
-    Capabilities, DriverName, Mount, PodUid, Position, Site, Stage, Step, Update, VolumeId,
+    AccessMode, Capabilities, DriverName, Mount, PodUid, Position, Site, Stage, Update, VolumeId,
     node::{Attachment, Driver, Volume},
-    store::{Desired, Entry, Listing, Phase, Standing},
+    store::{Desired, Entry, Listing, Phase, Standing, Want},
 };
 
 impl Reconciler {
@@ -42,7 +42,11 @@ impl Reconciler {
         let mut sites: BTreeSet<Site> = self.node.recorded.of_pod(uid).cloned().collect();
         for pod in before.iter().chain(&after) {
             for (volume, spec) in pod.volumes.iter().filter_map(|v| Some((v, v.spec()?))) {
-                self.volume_mut(&spec.id).claim = pod.claim_of(volume);
+                let known = self.volume_mut(&spec.id);
+                known.claim = pod.claim_of(volume);
+                if spec.policy.attach_required && known.attachment == Attachment::Unneeded {
+                    known.attachment = Attachment::Unlisted;
+                }
                 sites.insert(spec.target(uid).into());
                 sites.extend(self.node.stage_of(spec).map(Site::from));
                 self.suspect(Stage::Legacy(spec.dir.clone()).into());
@@ -99,13 +103,20 @@ impl Reconciler {
         self.touch(site);
     }
 
-    /// Marks a site as changed, and with it its volume and the sites that show the same files.
+    /// Marks a site as changed, with whatever depends on it. A target's news leaves its volume's
+    /// other targets alone, so that many pods can share one at no cost to each other.
     pub(super) fn touch(&mut self, site: &Site) {
+        let node = &self.node;
+        let dependent =
+            |other: &&Site| other.pod().is_none() || node.recorded.anonymous().contains(other);
         self.changed.sites.insert(site.clone());
-        self.changed.sites.extend(self.node.mounted.sharing(site).cloned());
-        if let Some(id) = self.node.volume_at(site).cloned() {
-            self.volume_mut(&id);
+        self.changed.sites.extend(node.mounted.sharing(site).filter(dependent).cloned());
+        let Some(id) = node.volume_at(site).cloned() else { return };
+        let exclusive = |want: Want<'_>| want.spec.access == AccessMode::ReadWriteOncePod;
+        if site.pod().is_none() || node.desired.wants_of(&id).any(exclusive) {
+            self.changed.throughout.insert(id.clone());
         }
+        self.volume_mut(&id);
     }
 
     pub(super) fn mounted(&mut self, mount: Mount) {
@@ -123,9 +134,11 @@ impl Reconciler {
         let Some(site) = self.node.mounted.get(id).map(|mount| mount.site.clone()) else { return };
         self.touch(&site);
         self.hasten(&site);
+        if let Some(running) = self.tasks.get_mut(&site).and_then(|task| task.running.as_mut()) {
+            running.saw_unmount = true;
+        }
         let had_volume = self.node.mounted.holds_volume(&site);
         let Some(mount) = self.node.mounted.remove(id) else { return };
-        self.changed.sites.extend(self.node.mounted.showing(&mount.content).cloned());
         let lost = match mount.position {
             Position::DeviceMap => !self.node.mounted.has(&site, Position::DeviceMap),
             _ => had_volume && !self.node.mounted.holds_volume(&site),
@@ -137,9 +150,7 @@ impl Reconciler {
 
     /// A site that was set up is so no longer, whatever may be mounted there next.
     pub(super) fn lose(&mut self, site: &Site) {
-        let mapping = self.tasks.get(site).and_then(|task| task.step()) == Some(&Step::Map);
-        let intact = mapping && self.node.mounted.has(site, Position::At);
-        let Some(entry) = self.node.recorded.get_mut(site).filter(|_| !intact) else { return };
+        let Some(entry) = self.node.recorded.get_mut(site) else { return };
         if entry.standing == Standing::Serving {
             entry.standing = Standing::Missing;
         }
@@ -168,7 +179,7 @@ impl Reconciler {
 
     fn touch_driver(&mut self, name: &DriverName) {
         let volumes = self.node.volumes.keys().filter(|volume| volume.driver == *name);
-        self.changed.volumes.extend(volumes.cloned());
+        self.changed.throughout.extend(volumes.cloned());
     }
 
     /// Cuts a site's backoff short, since there is news of it.

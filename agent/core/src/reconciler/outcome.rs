@@ -20,7 +20,7 @@ impl Reconciler {
         self.touch(site);
         let result = match outcome {
             Outcome::Failed(failure) => Err(failure),
-            outcome => self.confirm(site, &running.step).map(|()| outcome),
+            outcome => self.confirm(site, &running).map(|()| outcome),
         };
         match result {
             Ok(outcome) => {
@@ -34,8 +34,8 @@ impl Reconciler {
     }
 
     /// Holds a step's claim of success against the mount table.
-    fn confirm(&mut self, site: &Site, step: &Step) -> Result<(), Failure> {
-        let (node, mounted) = (&self.node, &self.node.mounted);
+    fn confirm(&mut self, site: &Site, running: &Running) -> Result<(), Failure> {
+        let (node, mounted, step) = (&self.node, &self.node.mounted, &running.step);
         let nothing = "it answered OK, but nothing is mounted there. Check that the driver uses \
                        this root directory, and has it with Bidirectional mount propagation";
         let still = "it answered OK, but the kernel still shows a mount there";
@@ -59,6 +59,12 @@ impl Reconciler {
             Step::Unmap => mounted
                 .has(site, Position::DeviceMap)
                 .then_some("the kernel still shows the device bound"),
+            Step::Unmount(path) => {
+                let mut all =
+                    mounted.at(site, Position::At).chain(mounted.at(site, Position::SubPath));
+                (!running.saw_unmount && all.any(|mount| mount.path == *path))
+                    .then_some("the kernel still shows the mount, which its path does not reach")
+            }
             _ => None,
         };
         let Some(message) = message else { return Ok(()) };
@@ -132,10 +138,22 @@ impl Reconciler {
     }
 
     fn erase(&mut self, site: &Site) {
-        self.node.recorded.remove(site);
         self.touch(site);
+        self.node.recorded.remove(site);
         if let Some(pod) = site.pod() {
             self.forget_pod_if_gone(pod);
+        }
+    }
+
+    /// Has a stage that rests on its driver's word alone repeated.
+    fn doubt_stage(&mut self, stage: &Site) {
+        let unseen = !self.node.mounted.holds_volume(stage);
+        if let Some(entry) = self.node.recorded.get_mut(stage)
+            && unseen
+            && matches!(entry.phase, Phase::Up(_))
+        {
+            entry.phase = Phase::Uncertain;
+            self.touch(stage);
         }
     }
 
@@ -151,6 +169,12 @@ impl Reconciler {
             },
             (Step::Map, Some(entry)) => entry.phase = Phase::Uncertain,
             _ => {}
+        }
+        // Its stage may have said OK and done nothing, which only a second stage can mend.
+        if let Step::Call(Call::Publish(_, Some(stage))) = &step
+            && failure.effect == Effect::Ended
+        {
+            self.doubt_stage(&stage.clone().into());
         }
         // The volume may have been attached anew, as another device.
         if let (Step::Call(Call::Stage(_) | Call::Publish(..)), Some(id)) = (&step, volume)

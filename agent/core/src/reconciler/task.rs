@@ -31,6 +31,8 @@ pub(super) struct Running {
     pub(super) grants: Clearance,
     /// No call for the site had reached the driver before this step.
     pub(super) first: bool,
+    /// One of the site's mounts has gone since this step began.
+    pub(super) saw_unmount: bool,
 }
 
 /// The attempts that have come to nothing since the site was last at rest.
@@ -104,14 +106,13 @@ impl Reconciler {
         let resting_until = task.retry.as_ref().and_then(|retry| retry.at).filter(|&at| at > now);
         match next {
             Ok(_) if resting_until.is_some() => (task.wake, task.waiting) = (resting_until, waited),
-            // A wait for a driver is found after the census, which need not be taken again.
-            Ok((Step::Census, _)) if self.still_lacks_driver(waited.as_ref()) && !rereads => {
-                task.waiting = waited;
-            }
-            Ok(_) if self.node.volume_at(site).is_some_and(|id| self.busy.contains(id)) => {
-                task.waiting = Some(Wait::Busy);
-            }
-            Ok((step, grants)) => self.start(site, task, step, grants),
+            Ok((step, grants)) => match self.node.volume_at(site) {
+                Some(volume) if self.busy.contains(volume) => {
+                    self.queues.entry(volume.clone()).or_default().insert(site.clone());
+                    task.waiting = Some(Wait::Busy);
+                }
+                _ => self.start(site, task, step, grants),
+            },
             Err(wait) => {
                 if rereads {
                     task.back_off(now, &Step::Inspect, site, self.node.config.jitter);
@@ -121,11 +122,6 @@ impl Reconciler {
                 task.waiting = Some(wait);
             }
         }
-    }
-
-    fn still_lacks_driver(&self, waited: Option<&Wait>) -> bool {
-        let Some(Wait::Driver(name)) = waited else { return false };
-        !self.node.drivers.get(name).is_some_and(|driver| driver.present)
     }
 
     fn wait(&mut self, site: &Site, wait: &Wait, new: bool) {
@@ -178,6 +174,6 @@ impl Reconciler {
             _ => {}
         }
         self.actions.push(Action::Start(site.clone(), step.clone()));
-        task.running = Some(Running { step, volume, grants, first });
+        task.running = Some(Running { step, volume, grants, first, saw_unmount: false });
     }
 }

@@ -129,6 +129,10 @@ impl Desired {
         wants.filter(move |want| want.spec.id == *volume)
     }
 
+    pub(crate) fn is_wanted(&self, volume: &VolumeId) -> bool {
+        self.wants_of(volume).next().is_some()
+    }
+
     /// A wanted volume that would be staged here, if it is staged nowhere yet.
     pub(crate) fn volume_for(&self, stage: &Stage) -> Option<&VolumeId> {
         self.by_stage.get(stage).find_map(|target| self.want(target)).map(|want| &want.spec.id)

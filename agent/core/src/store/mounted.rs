@@ -58,6 +58,12 @@ impl Mounted {
         [Position::At, Position::Below, Position::DeviceMap].iter().any(|&at| self.has(site, at))
     }
 
+    /// Each site that a mount occupies, once for each mount.
+    pub(crate) fn sites(&self) -> impl Iterator<Item = &Site> {
+        let own = self.by_id.values().filter(|mount| mount.position != Position::SubPath);
+        own.map(|mount| &mount.site)
+    }
+
     /// The other sites that show the same directory as this one.
     pub(crate) fn sharing<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = &'a Site> {
         // One mount of each position stands for its twins and for a pile.
@@ -67,10 +73,7 @@ impl Mounted {
             .filter(move |other| *other != site)
     }
 
-    pub(crate) fn showing<'a>(
-        &'a self,
-        content: &Content,
-    ) -> impl Iterator<Item = &'a Site> + use<'a> {
+    fn showing<'a>(&'a self, content: &Content) -> impl Iterator<Item = &'a Site> + use<'a> {
         let mounts = self.by_content.get(content).filter_map(|id| self.by_id.get(id));
         mounts.filter(|mount| mount.position != Position::SubPath).map(|mount| &mount.site)
     }

@@ -100,7 +100,8 @@ impl From<Found> for Entry {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Recorded {
     entries: BTreeMap<Site, Entry>,
-    by_volume: Index<VolumeId, Site>,
+    targets: Index<VolumeId, Site>,
+    stages: Index<VolumeId, Site>,
     by_pod: Index<PodUid, Site>,
     anonymous: BTreeSet<Site>,
 }
@@ -137,18 +138,30 @@ impl Recorded {
             self.by_pod.set(pod.clone(), site.clone(), present);
         }
         match (entry.volume(), site) {
-            (Some(volume), _) => self.by_volume.set(volume.clone(), site.clone(), present),
+            (Some(id), Site::Stage(_)) => self.stages.set(id.clone(), site.clone(), present),
+            (Some(id), _) => self.targets.set(id.clone(), site.clone(), present),
             (None, Site::Pod(_)) => {}
             (None, _) if present => _ = self.anonymous.insert(site.clone()),
             (None, _) => _ = self.anonymous.remove(site),
         }
     }
 
-    pub(crate) fn of_volume<'a>(
+    pub(crate) fn targets_of<'a>(
         &'a self,
-        volume: &VolumeId,
-    ) -> impl Iterator<Item = (&'a Site, &'a Entry)> + use<'a> {
-        self.by_volume.get(volume).filter_map(|site| self.entries.get_key_value(site))
+        id: &VolumeId,
+    ) -> impl Iterator<Item = &'a Site> + use<'a> {
+        self.targets.get(id)
+    }
+
+    pub(crate) fn stages_of<'a>(
+        &'a self,
+        id: &VolumeId,
+    ) -> impl Iterator<Item = &'a Site> + use<'a> {
+        self.stages.get(id)
+    }
+
+    pub(crate) fn has_volume(&self, id: &VolumeId) -> bool {
+        self.targets.contains(id) || self.stages.contains(id)
     }
 
     pub(crate) fn of_pod<'a>(&'a self, pod: &PodUid) -> impl Iterator<Item = &'a Site> + use<'a> {
