@@ -1,1 +1,23 @@
-//! A deterministic simulator and a model check of the reconciler.
+//! A deterministic world around the real reconciler.
+//!
+//! A [`World`] holds a cluster, a kernel, a disk, a driver and the agent. Each [`Event`] is one
+//! thing that can happen in it, and the invariants are checked as it does. The simulator picks
+//! events from a seed; the model check tries them all.
+
+#![forbid(unsafe_code)]
+
+mod agent;
+mod cast;
+mod disk;
+mod driver;
+mod event;
+mod invariants;
+mod kernel;
+mod random;
+mod world;
+
+pub use cast::Cast;
+pub use event::{Event, Fault};
+pub use invariants::Violation;
+pub use random::{Failure, Tally, simulate};
+pub use world::World;

@@ -1,0 +1,19 @@
+//! The fixed set of seeds. `cargo xtask sim` runs any other.
+
+use mountwarden_sim::{Tally, simulate};
+
+#[test]
+fn twenty_thousand_histories_keep_every_invariant_and_come_to_rest() {
+    let mut total = Tally::default();
+    for seed in 0..20_000 {
+        total += simulate(seed).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+    assert!(total.faults > 50_000 && total.restarts > 10_000, "too little went wrong: {total:?}");
+}
+
+#[test]
+fn a_seed_plays_the_same_history_each_time() {
+    for seed in 0..100 {
+        assert_eq!(simulate(seed).unwrap(), simulate(seed).unwrap());
+    }
+}
