@@ -1,6 +1,6 @@
 //! `cargo xtask test`: every check that a change must pass.
 
-use std::{env, ffi::OsString, process::Command, time::Instant};
+use std::{env, ffi::OsString, process::Command, thread, time::Instant};
 
 use anyhow::Result;
 
@@ -71,5 +71,11 @@ fn test(filters: &[OsString]) -> Result<()> {
         let runner: Vec<_> = std::iter::once(sudo.get_program()).chain(sudo.get_args()).collect();
         cargo.arg("--config").arg(format!("target.'cfg(unix)'.runner={runner:?}"));
     }
-    shell::run(cargo.arg("--").args(filters))
+    cargo.arg("--").args(filters);
+    if !filters.iter().any(|arg| arg.as_encoded_bytes().starts_with(b"--test-threads")) {
+        // Most tests wait far more than they work.
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        cargo.arg(format!("--test-threads={}", cores.max(6)));
+    }
+    shell::run(&mut cargo)
 }

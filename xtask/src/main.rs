@@ -4,6 +4,7 @@ mod demo;
 mod ebpf;
 mod fuzz;
 mod gate;
+mod mutants;
 mod run;
 mod shell;
 mod tools;
@@ -39,6 +40,8 @@ enum Task {
         #[arg(last = true)]
         args: Vec<OsString>,
     },
+    /// Put each of kubelet's five failures into the core, and see the simulator catch it
+    Mutants,
     /// Fuzz the parsers with libFuzzer
     Fuzz {
         /// The one parser to fuzz, such as `mountinfo` [default: each in turn]
@@ -65,6 +68,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Build => shell::run(shell::cargo().args(["build", "--release", "-p", "mountwarden"])),
         Task::Ebpf => ebpf::build(),
         Task::Sim { args } => run::simulator(&args),
+        Task::Mutants => mutants::run(),
         Task::Fuzz { target, seconds } => fuzz::run(target.as_deref(), seconds),
         Task::Demo => demo::run(),
     }
