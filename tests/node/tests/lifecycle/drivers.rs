@@ -45,7 +45,8 @@ fn a_driver_that_mounts_nothing_is_believed_only_once_it_is_named() {
 
 #[test]
 fn every_way_of_staging_is_healthy_across_a_restart() {
-    let ways: [(fn(Options) -> Options, _); 3] = [
+    type Way = fn(Options) -> Options;
+    let ways: [(Way, _); 3] = [
         (Options::no_staging, 0),
         (Options::staging_below, 1),
         (Options::staging_mounts_nothing, 1),

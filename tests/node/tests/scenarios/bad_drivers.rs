@@ -44,13 +44,16 @@ fn a_publish_that_says_ok_without_mounting_leaves_the_pod_unready_and_is_repeate
 #[test]
 fn a_stage_that_says_ok_without_mounting_leaves_the_pod_unready_and_is_repeated() {
     let Some(node) = running(&[]) else { return };
-    node.driver.inject(Fault::pretend(Stage).once());
+    node.driver.inject(Fault::pretend(Stage));
     let db = Tenant::new(&node, "db");
     // This driver then refuses to publish, which is all that tells.
     node.wait_reason(&db.pod, "it is not staged");
+    wait_retried(&node, Stage);
+    assert_eq!(node.pod_status(&db.pod)["ready"], false);
+
+    node.driver.clear();
     node.wait_ready(&db.pod);
-    assert!(is_mounted(&db.stage));
-    assert_eq!(db.successes(&node), [Stage, Stage, Publish]);
+    assert_eq!(db.mounts().map(|ids| ids.len()), [1, 1]);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! The third failure: the API server is flaky during a restart. kubelet files the volume under the
 //! wrong name, and the pod waits forever for a volume that is mounted.
 //!
-//! A long outage lasts for several retries. Set `OUTAGE_SECONDS` to make it last that long too.
+//! A long outage lasts for several retries. Set `MOUNTWARDEN_TEST_OUTAGE_SECONDS` to make it last
+//! that long too.
 
 use std::{
     env,
@@ -64,7 +65,8 @@ fn restart_amid(node: &mut Node, outage: Outage, broken: &[(String, ApiFault)]) 
             requests.iter().filter(|request| request.mentions(path)).count() >= attempts
         });
     }
-    let seconds = env::var("OUTAGE_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
+    let seconds =
+        env::var("MOUNTWARDEN_TEST_OUTAGE_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
     if outage == Outage::Long {
         std::thread::sleep(Duration::from_secs(seconds).saturating_sub(start.elapsed()));
     }

@@ -110,8 +110,10 @@ fn a_volume_at_the_legacy_path_is_published_and_unstaged_from_there() {
     }
 }
 
+type Damage = fn(&Path);
+
 /// The ways in which a record is found damaged.
-const DAMAGE: [(&str, fn(&Path)); 5] = [
+const DAMAGE: [(&str, Damage); 5] = [
     ("absent", |file| fs::remove_file(file).unwrap()),
     ("empty", |file| fs::write(file, "").unwrap()),
     ("torn", |file| fs::write(file, &read(file)[..30]).unwrap()),
