@@ -19,10 +19,9 @@ use crate::lock;
 const DIRECTORY: &str = "confided-v1";
 const METHODS: [&str; 3] = ["NodeStageVolume", "NodePublishVolume", "NodeExpandVolume"];
 
-#[derive(Default)]
 pub(crate) struct Ledger {
     dir: Option<PathBuf>,
-    /// The `<volume digest>.<method>` of each call that an earlier run made, and this one has not.
+    /// The files of earlier runs, whose calls this one has not repeated.
     unknown: Mutex<BTreeSet<String>>,
 }
 
@@ -30,15 +29,21 @@ impl Ledger {
     pub(crate) fn open(state_dir: Option<&Path>) -> Self {
         let dir = state_dir.map(|dir| dir.join(DIRECTORY));
         let entries = dir.iter().flat_map(fs::read_dir).flatten().flatten();
-        let unknown = entries
-            .filter_map(|entry| Some(entry.file_name().to_str()?.rsplit_once('.')?.0.to_owned()));
+        let unknown = entries.flat_map(|entry| entry.file_name().into_string());
         Self { unknown: Mutex::new(unknown.collect()), dir }
     }
 
-    /// A call is about to carry secrets. That counts until `path` is torn down.
-    pub(crate) fn confide(&self, volume: &VolumeId, method: &str, path: &Path) {
-        lock(&self.unknown).remove(&call(volume, method));
+    /// A call is about to set a volume up. If it carries secrets, `secret_at` is the path whose
+    /// teardown ends the driver's need of them.
+    pub(crate) fn set_up(&self, volume: &VolumeId, method: &str, secret_at: Option<&Path>) {
         let Some(dir) = &self.dir else { return };
+        let (of_volume, of_call) = (digest(volume), call(volume, method));
+        // A released file counts until now, since the driver's OK may have been a lie.
+        lock(&self.unknown).retain(|name| {
+            let repeated = secret_at.is_some() && name.starts_with(&of_call);
+            !name.starts_with(&of_volume) || !repeated && dir.join(name).exists()
+        });
+        let Some(path) = secret_at else { return };
         let file = dir.join(file_name(volume, method, path));
         if let Err(error) = fs::create_dir_all(dir).and_then(|()| File::create(&file)) {
             tracing::debug!("can't write {file:?}: {error}");
@@ -56,13 +61,17 @@ impl Ledger {
 
     /// Whether the driver was told something of this volume that this run has not seen.
     pub(super) fn has_unknown(&self, volume: &VolumeId) -> bool {
-        let unknown = lock(&self.unknown);
-        METHODS.iter().any(|method| unknown.contains(&call(volume, method)))
+        let of_volume = digest(volume);
+        lock(&self.unknown).iter().any(|name| name.starts_with(&of_volume))
     }
 }
 
+fn digest(volume: &VolumeId) -> String {
+    hex::encode(Sha256::digest(volume.to_string()))
+}
+
 fn call(volume: &VolumeId, method: &str) -> String {
-    format!("{}.{method}", hex::encode(Sha256::digest(volume.to_string())))
+    format!("{}.{method}", digest(volume))
 }
 
 fn file_name(volume: &VolumeId, method: &str, path: &Path) -> String {

@@ -60,9 +60,10 @@ impl Memory {
     ) -> Scrubber {
         let secrets = secrets_of(setup, supplies);
         let tokens = supplies.tokens.as_deref().map(tokens_of).unwrap_or_default();
-        if !(secrets.is_empty() && tokens.is_empty()) {
+        let confides = !(secrets.is_empty() && tokens.is_empty());
+        self.ledger.set_up(&setup.spec.id, method, path.filter(|_| confides));
+        if confides {
             lock(&self.volumes).add(&setup.spec.id, &secrets, &tokens);
-            path.inspect(|path| self.ledger.confide(&setup.spec.id, method, path));
         }
         Scrubber::default().with(secrets).with(tokens)
     }

@@ -81,10 +81,10 @@ fn an_echoed_secret_or_token_shows_nowhere_before_or_after_a_restart() {
 }
 
 #[test]
-fn a_driver_is_quoted_after_a_restart_about_a_volume_that_had_no_secret() {
+fn a_driver_is_quoted_after_a_restart_about_a_volume_that_had_no_secret_or_is_set_up_anew() {
     let Some(mut node) = Node::with_manifests() else { return };
     node.start(&[]);
-    let csi = json!({"nodeStageSecretRef": node.secret("stage", MARK)});
+    let csi = json!({"nodePublishSecretRef": node.secret("publish", MARK)});
     let (plain, locked) = (node.claim("plain"), node.dir_claim("locked", json!({}), csi));
     let db = node.run_pod("db", &[&plain, &locked]);
     node.wait_ready(&db);
@@ -97,4 +97,9 @@ fn a_driver_is_quoted_after_a_restart_about_a_volume_that_had_no_secret() {
     };
     assert_eq!(line(&plain.dir), "an injected fault");
     assert!(line(&locked.dir).contains("withheld"));
+
+    node.driver.clear();
+    node.wait_clean();
+    node.driver.inject(Fault::error(Stage, Code::Internal));
+    node.wait_reason(&node.run_pod("next", &[&locked]), "an injected fault");
 }
