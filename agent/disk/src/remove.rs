@@ -153,7 +153,8 @@ impl Remover<'_> {
         }
         for name in &own {
             match dir.read(name, RECORD_LIMIT)? {
-                Small::Content(_) if self.rescue.is_some() => dir.unlink(name)?,
+                // A draft is the agent's own, and no call was ever made on the strength of one.
+                Small::Content(_) if self.rescue.is_some() || name != RECORD => dir.unlink(name)?,
                 _ => self.stray(&dir, name.as_ref())?,
             }
         }
