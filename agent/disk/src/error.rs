@@ -85,9 +85,6 @@ pub enum Error {
         /// Its version.
         version: u64,
     },
-    /// An ownership walk was told to stop.
-    #[error("the change of ownership of {0:?} was cancelled")]
-    Cancelled(PathBuf),
 }
 
 impl Error {

@@ -1,7 +1,5 @@
 //! A pod's `fsGroup`: gives a volume's files to a group, with the modes that kubelet sets.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use mountwarden_core::{OwnershipPolicy, Target, VolumeMode};
 use rustix::{
     fs::{self, AtFlags, Gid, Mode},
@@ -31,9 +29,8 @@ impl Disk {
         gid: u32,
         policy: OwnershipPolicy,
         progress: impl FnMut(u64),
-        cancel: &AtomicBool,
     ) -> Result<()> {
-        own_tree(&self.open_volume(target, true)?, gid, policy, progress, cancel)
+        own_tree(&self.open_volume(target, true)?, gid, policy, progress)
     }
 
     /// As [`own`](Self::own), for a driver that mounts nothing: the target may be a plain directory.
@@ -43,9 +40,8 @@ impl Disk {
         gid: u32,
         policy: OwnershipPolicy,
         progress: impl FnMut(u64),
-        cancel: &AtomicBool,
     ) -> Result<()> {
-        own_tree(&self.open_volume(target, false)?, gid, policy, progress, cancel)
+        own_tree(&self.open_volume(target, false)?, gid, policy, progress)
     }
 
     fn open_volume(&self, target: &Target, must_be_mounted: bool) -> Result<Dir> {
@@ -70,7 +66,6 @@ fn own_tree(
     gid: u32,
     policy: OwnershipPolicy,
     mut progress: impl FnMut(u64),
-    cancel: &AtomicBool,
 ) -> Result<()> {
     if gid == u32::MAX {
         return Err(Error::refused(ACTION, volume.path(), "4294967295 is not a group"));
@@ -81,9 +76,6 @@ fn own_tree(
     }
     let (mut done, mut denied) = (0, 0_u64);
     let mut visit = |inode: &Inode, dir: &Dir, name: &std::ffi::OsStr| {
-        if cancel.load(Ordering::Relaxed) {
-            return Err(Error::Cancelled(volume.path().into()));
-        }
         match give(inode, gid) {
             Ok(()) => {}
             // Another pod deleted it just now.

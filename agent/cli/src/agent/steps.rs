@@ -5,7 +5,7 @@ use std::{
     fmt::Display,
     panic,
     path::PathBuf,
-    sync::{Arc, atomic::AtomicBool},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -130,11 +130,11 @@ impl Job {
                 told = Instant::now();
             }
         };
-        let (tools, never) = (&self.tools, AtomicBool::new(false));
+        let tools = &self.tools;
         if self.driver.as_ref().is_some_and(|d| tools.no_mount_drivers.contains(d.name())) {
-            Ok(tools.disk.own_unmounted(target, gid, policy, progress, &never)?)
+            Ok(tools.disk.own_unmounted(target, gid, policy, progress)?)
         } else {
-            Ok(tools.disk.own(target, gid, policy, progress, &never)?)
+            Ok(tools.disk.own(target, gid, policy, progress)?)
         }
     }
 
