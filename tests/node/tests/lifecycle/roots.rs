@@ -6,7 +6,9 @@ use std::{
     os::unix::{ffi::OsStrExt, fs::symlink},
 };
 
-use mountwarden_test_node::{Method::*, Node, is_mounted, json, mount, mounts, until};
+use mountwarden_test_node::{
+    Fault, Method::*, Node, is_mounted, json, mount, mounts, record_of, until,
+};
 use nix::mount::MsFlags;
 
 /// A volume's whole life, with a lost mount and a restart in it.
@@ -61,6 +63,46 @@ fn a_root_that_is_bound_from_elsewhere_is_healthy() {
     mount::bind(&node.path("data-disk/kubelet"), &node.root);
     node.driver.restart();
     live_through(&mut node, &[], 1);
+}
+
+#[test]
+fn mounts_that_a_bind_of_the_root_hides_are_set_up_again_in_sight() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.start(&[]);
+    let data = node.claim("data");
+    let db = node.run_pod("db", &[&data]);
+    node.wait_ready(&db);
+    let table = node.target(&db, &data).join("table");
+    fs::write(&table, "rows").unwrap();
+
+    node.driver.inject(Fault::hang(Stage));
+    mount::bind(&node.root, &node.root);
+    assert!(!table.exists(), "the bind is not recursive");
+    assert_eq!(node.pod_status(&db)["ready"], false);
+    node.driver.release();
+    node.wait_ready(&db);
+    assert_eq!(fs::read_to_string(&table).unwrap(), "rows");
+}
+
+#[test]
+fn a_mount_that_a_bind_of_the_root_hides_is_not_taken_for_gone() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.start(&[]);
+    let data = node.claim("data");
+    let db = node.run_pod("db", &[&data]);
+    node.wait_ready(&db);
+    node.kill();
+    mount::bind(&node.root, &node.root);
+    node.delete_pod(&db);
+
+    node.start(&[]);
+    node.wait_finding("orphan-mount");
+    assert!(record_of(&node.target(&db, &data)).is_file());
+    assert!(record_of(&node.stage(&data)).is_file() && node.driver.calls_of(Unstage).is_empty());
+    node.kill();
+    mount::umount(&node.root);
+    node.start(&[]);
+    node.wait_clean();
 }
 
 #[test]

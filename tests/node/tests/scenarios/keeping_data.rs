@@ -195,3 +195,14 @@ fn a_terminating_pod_keeps_its_volume_until_its_containers_have_stopped() {
     node.wait_released(&db.pod);
     assert_eq!(db.successes(&node), [Publish, Unpublish]);
 }
+
+#[test]
+fn files_beneath_the_mount_of_a_driver_said_to_mount_nothing_are_rescued_too() {
+    let Some((mut node, db)) = node_with_a_pod() else { return };
+    write_to_the_bare_target(&mut node, &db);
+    mount::bind(&db.stage, &db.target);
+    node.delete_pod(&db.pod);
+    let driver = node.driver.name().to_owned();
+    node.start(&["--no-mount-driver", &driver]);
+    assert_all_kept(&node, &db);
+}

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use mountwarden_test_node::{
-    ApiFault, Fault, Method, Method::*, Node, Rule, Volume, is_mounted, json, until,
+    ApiFault, Fault, Method, Method::*, Node, Rule, Volume, is_mounted, json, mount, until,
 };
 
 use crate::support::{Tenant, kill_and_forget, serve_a_bystander};
@@ -159,4 +159,23 @@ fn a_restart_between_unpublish_and_unstage_keeps_the_volume_in_use_until_it_is_u
     node.driver.restart();
     wait_let_go(&node);
     assert_eq!(db.successes(&node), [Stage, Publish, Unpublish, Unstage]);
+}
+
+#[test]
+fn a_volume_that_is_bound_outside_the_root_stays_staged_and_in_use() {
+    let Some(node) = node() else { return };
+    let volume = node.ext4_claim("data");
+    node.kube().attachment(&volume.dir, json!({"attached": true}));
+    let db = Tenant::of(&node, "db", volume).settled(&node);
+    let backup = node.path("backup");
+    mount::bind(&db.target, &backup);
+    node.delete_pod(&db.pod);
+
+    let finding = node.wait_finding("orphan-stage");
+    assert!(finding["message"].as_str().unwrap().contains(backup.to_str().unwrap()), "{finding}");
+    assert!(is_mounted(&db.stage) && is_in_use(&node, &db.volume));
+    assert_eq!(stagings(&node, &db.volume), [Stage]);
+    mount::umount(&backup);
+    wait_let_go(&node);
+    assert_eq!(stagings(&node, &db.volume), [Stage, Unstage]);
 }
