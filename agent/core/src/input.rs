@@ -15,6 +15,8 @@ pub enum Input {
     Found(Site, Found),
     /// From the kernel: a mount under the root is new or has changed.
     Mounted(Mount),
+    /// From the kernel: a mount that is at no site is new or has changed.
+    MountedElsewhere(OtherMount),
     /// From the kernel: the mount with this id is no longer where it was.
     Unmounted(u64),
     /// A driver has registered, or has done so again.
@@ -110,6 +112,17 @@ pub struct Mount {
     pub content: Content,
     /// Set if it is a bind of this stage's own directory on the node's disk, not of a volume.
     pub bare_stage: Option<Stage>,
+}
+
+/// Somebody else's mount, which matters if it shows a volume.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct OtherMount {
+    /// Its id in the mount table.
+    pub id: u64,
+    /// Its mount point.
+    pub path: PathBuf,
+    /// What it shows.
+    pub content: Content,
 }
 
 /// What a mount shows. Two mounts with equal content are binds of one directory.

@@ -79,6 +79,15 @@ impl Site {
             Self::Stage(_) => None,
         }
     }
+
+    /// The kind of volume that it is for.
+    pub fn mode(&self) -> Option<VolumeMode> {
+        match self {
+            Self::Target(target) => Some(target.mode),
+            Self::Stage(stage) => Some(stage.mode()),
+            Self::Pod(_) => None,
+        }
+    }
 }
 
 impl From<Target> for Site {
@@ -120,4 +129,7 @@ pub enum Position {
     SubPath,
     /// On the file to which a block target's device is bound for the pod.
     DeviceMap,
+    /// At any of these, but hidden by a later mount on a directory above. No path leads to it, so
+    /// it serves no pod, yet it still holds the volume.
+    Hidden,
 }

@@ -13,10 +13,16 @@ struct Node {
     mounts: Vec<Site>,
     calls: Vec<String>,
     withdrawn: Vec<VolumeId>,
+    /// The names of steps that are to fail, once for each mention.
+    failing: Vec<&'static str>,
 }
 
 fn driver() -> DriverName {
     DriverName::new("test").unwrap()
+}
+
+fn content() -> Content {
+    Content { device: (7, 0), root: "/".into() }
 }
 
 fn spec(name: &str) -> VolumeSpec {
@@ -45,8 +51,14 @@ fn pod(pod: &str, specs: &[&VolumeSpec]) -> Pod {
 impl Node {
     fn new(config: Config) -> Self {
         let core = Reconciler::new(config);
-        let mut node =
-            Self { core, now: Time::default(), mounts: vec![], calls: vec![], withdrawn: vec![] };
+        let mut node = Self {
+            core,
+            now: Time::default(),
+            mounts: vec![],
+            calls: vec![],
+            withdrawn: vec![],
+            failing: vec![],
+        };
         node.tell(Input::DriverUp(driver(), Capabilities { stage: true, ..Default::default() }));
         node.desire(Update::Complete);
         node
@@ -75,6 +87,13 @@ impl Node {
             Action::InUse(volume, false) => return self.withdrawn.push(volume.clone()),
             _ => return,
         };
+        if let Some(index) = self.failing.iter().position(|name| *name == step.name()) {
+            let failure =
+                Failure { effect: Effect::Ended, message: self.failing.remove(index).into() };
+            return self
+                .core
+                .handle(self.now, Input::Finished(site.clone(), Outcome::Failed(failure)));
+        }
         if let Step::Call(call) = step {
             let pod = site.pod().map(|pod| format!(" {pod}")).unwrap_or_default();
             self.calls.push(format!("{}{pod}", step.name()));
@@ -84,6 +103,10 @@ impl Node {
             }
         }
         let outcome = match step {
+            Step::Map => {
+                self.mount_at(site, Position::DeviceMap);
+                Outcome::Done
+            }
             Step::Inspect => Outcome::Inspected(None),
             _ => Outcome::Done,
         };
@@ -95,14 +118,18 @@ impl Node {
     }
 
     fn mount(&mut self, site: &Site) {
+        self.mount_at(site, Position::At);
+    }
+
+    fn mount_at(&mut self, site: &Site, position: Position) {
         self.mounts.push(site.clone());
         let mount = Mount {
             id: self.mount_id(site),
             parent: 0,
             site: site.clone(),
-            position: Position::At,
+            position,
             path: site.to_string().into(),
-            content: Content { device: (7, 0), root: "/".into() },
+            content: content(),
             bare_stage: None,
         };
         self.core.handle(self.now, Input::Mounted(mount));
@@ -208,4 +235,39 @@ fn a_name_that_could_leave_its_directory_is_refused_in_few_words() {
         assert!(refusal.len() < 200 && !refusal.contains(char::is_control), "{refusal}");
         assert!(PodUid::new(hostile).is_err() && DriverName::new(hostile).is_err());
     }
+}
+
+#[test]
+fn a_volume_stays_staged_while_someone_has_it_mounted_elsewhere() {
+    let mut node = Node::managed();
+    node.desire(Update::Pod(pod("a", &[&spec("pv")])));
+    let backup = OtherMount { id: 99, path: "/mnt/backup".into(), content: content() };
+    node.tell(Input::MountedElsewhere(backup));
+    assert_eq!(node.desire(Update::PodGone(uid("a"))), ["NodeUnpublishVolume a"]);
+    assert_eq!(node.tell(Input::Unmounted(99)), ["NodeUnstageVolume"]);
+}
+
+#[test]
+fn a_volume_becomes_a_raw_device_only_once_its_filesystem_is_unstaged() {
+    let raw = VolumeSpec { mode: VolumeMode::Block, ..spec("pv") };
+    let mut node = Node::managed();
+    node.desire(Update::Pod(pod("a", &[&spec("pv")])));
+    assert!(node.desire(Update::Pod(pod("b", &[&raw]))).is_empty());
+    assert_eq!(
+        node.desire(Update::PodGone(uid("a"))),
+        ["NodeUnpublishVolume a", "NodeUnstageVolume", "NodeStageVolume", "NodePublishVolume b"]
+    );
+}
+
+#[test]
+fn a_long_wait_for_processes_does_not_slow_the_retry_of_the_call_after_it() {
+    let mut node = Node::managed();
+    node.desire(Update::Pod(pod("a", &[&spec("pv")])));
+    node.failing = [vec![Step::Census.name(); 10], vec!["NodeUnpublishVolume"]].concat();
+    node.desire(Update::PodGone(uid("a")));
+    while !node.failing.is_empty() {
+        node.now = node.core.next_deadline().unwrap();
+        node.desire(Update::Complete);
+    }
+    assert_eq!(node.core.next_deadline(), Some(node.now + Duration::from_millis(500)));
 }

@@ -76,5 +76,6 @@ pub(crate) fn path(position: Position) -> PathBuf {
         Position::Below => "at/below",
         Position::SubPath => "subpath",
         Position::DeviceMap => "map",
+        Position::Hidden => "hidden",
     })
 }

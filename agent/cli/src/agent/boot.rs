@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use tracing::{info, warn};
 
 use super::{
-    Agent, Clock, Executor, Guard, Inbox, Kernel,
+    Agent, Clock, Executor, Guard, Inbox, Kernel, Locator,
     steps::{DISK_WORKERS, Tools},
 };
 use crate::{
@@ -73,6 +73,7 @@ pub(super) async fn boot(args: RunArgs) -> Result<(Services, Agent, Inbox)> {
         clock: Clock::start(),
         reconciler: Reconciler::new(config),
         kernel,
+        locator: Locator::new(disk.layout().clone()),
         executor: Executor::new(tools),
         source,
         guard,
@@ -104,7 +105,7 @@ impl Agent {
             disk.layout().root()
         );
         let found = scan.sites.into_iter().map(|(site, found)| Input::Found(site, found));
-        for input in self.kernel.snapshot(disk.layout()).chain(found) {
+        for input in self.kernel.snapshot(&mut self.locator).into_iter().chain(found) {
             self.reconciler.handle(self.clock.now(), input);
         }
         let shown = scan.problems.iter().take(UNREADABLE_SHOWN);

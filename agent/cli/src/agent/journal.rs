@@ -67,7 +67,7 @@ pub(super) fn input(input: &Input, names: &Reconciler) {
 
 pub(super) fn mount(verb: &str, mount: &Mount, cause: Option<&Cause>, names: &Reconciler) {
     let what = match mount.position {
-        Position::At | Position::Below => "",
+        Position::At | Position::Below | Position::Hidden => "",
         Position::SubPath => "a subPath ",
         Position::DeviceMap => "the device map ",
     };

@@ -1,12 +1,11 @@
 //! The live mount table, as the reconciler's inputs.
 
 use anyhow::{Context, Result};
-use mountwarden_core::{Content, Input, Reconciler};
-use mountwarden_disk::Layout;
-use mountwarden_mounts::{Change, Mount, Options, Source, Watcher};
+use mountwarden_core::{Input, Reconciler};
+use mountwarden_mounts::{Change, Options, Source, Update, Watcher};
 use tokio::io::{Interest, unix::AsyncFd};
 
-use super::journal;
+use super::{journal, locator::Locator};
 use crate::args::MountEvents;
 
 pub(crate) struct Kernel(AsyncFd<Watcher>);
@@ -31,9 +30,9 @@ impl Kernel {
         self.0.get_ref()
     }
 
-    /// The mounts under the root, as the table has them now.
-    pub(super) fn snapshot(&self, layout: &Layout) -> impl Iterator<Item = Input> {
-        self.watcher().table().iter().filter_map(|mount| locate(layout, mount)).map(Input::Mounted)
+    /// Every mount, as the table has it now.
+    pub(super) fn snapshot(&self, locator: &mut Locator) -> Vec<Input> {
+        locator.survey(self.watcher().table())
     }
 
     /// Resolves when there may be something to catch up with. The caller must then do so.
@@ -42,50 +41,33 @@ impl Kernel {
         Ok(())
     }
 
-    /// What has changed under the root, up to every mount operation that has returned.
+    /// What has changed, up to every mount operation that has returned.
     ///
     /// An error ends the agent: with a table that may be stale, no decision is safe.
-    pub(super) fn catch_up(&mut self, layout: &Layout, names: &Reconciler) -> Result<Vec<Input>> {
+    pub(super) fn catch_up(
+        &mut self,
+        locator: &mut Locator,
+        names: &Reconciler,
+    ) -> Result<Vec<Input>> {
         let updates = self.0.get_mut().catch_up().context("lost track of the mount table")?;
-        let mut inputs = Vec::new();
-        for update in updates {
-            let (old, new) = match &update.change {
-                Change::Added(new) => (None, Some(new)),
-                Change::Removed(old) => (Some(old), None),
-                Change::Changed { old, new } => (Some(old), Some(new)),
+        let table = self.watcher().table();
+        let (mut inputs, mut covers_changed) = (Vec::new(), false);
+        for Update { change, cause, .. } in &updates {
+            let (verb, old, new) = match change {
+                Change::Added(new) => ("mounted", None, Some(new)),
+                Change::Removed(old) => ("unmounted", Some(old), None),
+                Change::Changed { old, new } => ("changed", Some(old), Some(new)),
             };
-            let [old, new] = [old, new].map(|mount| locate(layout, mount?));
-            let cause = update.cause.as_ref();
-            match (old, new) {
-                (old, Some(new)) => {
-                    journal::mount(
-                        if old.is_some() { "changed" } else { "mounted" },
-                        &new,
-                        cause,
-                        names,
-                    );
-                    inputs.push(Input::Mounted(new));
-                }
-                (Some(old), None) => {
-                    journal::mount("unmounted", &old, cause, names);
-                    inputs.push(Input::Unmounted(old.id));
-                }
-                (None, None) => {}
+            if let Some(located) = new.into_iter().chain(old).find_map(|m| locator.locate(m)) {
+                journal::mount(verb, &located, cause.as_ref(), names);
             }
+            covers_changed |= old.into_iter().chain(new).any(|mount| locator.may_cover(mount));
+            let gone = Input::Unmounted(change.mount().id);
+            inputs.push(new.map_or(gone, |new| locator.input(table, new)));
+        }
+        if covers_changed {
+            inputs.extend(locator.survey(table));
         }
         Ok(inputs)
     }
-}
-
-fn locate(layout: &Layout, mount: &Mount) -> Option<mountwarden_core::Mount> {
-    let (site, position) = layout.locate(&mount.target)?;
-    Some(mountwarden_core::Mount {
-        id: mount.id,
-        parent: mount.parent_id,
-        site,
-        position,
-        path: mount.target.clone(),
-        content: Content { device: mount.device, root: mount.root.clone() },
-        bare_stage: layout.bare_stage(&mount.root),
-    })
 }

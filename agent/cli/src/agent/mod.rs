@@ -6,6 +6,7 @@ mod executor;
 mod guard;
 mod journal;
 mod kernel;
+mod locator;
 mod steps;
 
 use anyhow::{Context, Result};
@@ -18,7 +19,7 @@ use tokio::{
     sync::mpsc::Receiver,
 };
 
-use self::{clock::Clock, executor::Executor, guard::Guard, kernel::Kernel};
+use self::{clock::Clock, executor::Executor, guard::Guard, kernel::Kernel, locator::Locator};
 use crate::{args::RunArgs, serve::Question};
 
 pub(crate) struct Agent {
@@ -28,6 +29,7 @@ pub(crate) struct Agent {
     pub(crate) kernel: Kernel,
     pub(crate) executor: Executor,
     pub(crate) source: Source,
+    locator: Locator,
     guard: Guard,
     /// The entries that reconstruction could not read.
     unreadable: Vec<String>,
@@ -86,7 +88,7 @@ impl Agent {
 
     /// The table catches up first, so a driver's answer is judged by what the driver really did.
     fn absorb(&mut self, news: Option<Input>) -> Result<()> {
-        let changes = self.kernel.catch_up(self.executor.layout(), &self.reconciler)?;
+        let changes = self.kernel.catch_up(&mut self.locator, &self.reconciler)?;
         for input in changes.into_iter().chain(news) {
             journal::input(&input, &self.reconciler);
             self.reconciler.handle(self.clock.now(), input);

@@ -22,6 +22,7 @@ impl Planner<'_> {
             _ => {
                 self.driver(&want.spec.id)?;
                 self.check_unbound(want)?;
+                self.check_one_mode(want)?;
                 Ok(self.call(want, Call::Stage))
             }
         }
@@ -37,9 +38,20 @@ impl Planner<'_> {
         }
     }
 
+    /// Writes through a raw device and through a filesystem on it would corrupt each other. So a
+    /// volume gets no site of one mode until those of the other have gone.
+    fn check_one_mode(&self, want: Want<'_>) -> Result<(), Wait> {
+        let (recorded, id) = (&self.node.recorded, &want.spec.id);
+        let other = |site: &Site| site.mode() != Some(want.spec.mode);
+        let mut sites = recorded.stages_of(id).chain(recorded.targets_of(id));
+        let clash = recorded.get(self.site).is_none() && sites.any(other);
+        if clash { Err(Wait::OtherMode) } else { Ok(()) }
+    }
+
     pub(super) fn publish(&self, want: Want<'_>) -> Result<Plan, Wait> {
         let Some(entry) = self.node.recorded.get(self.site) else {
             self.check_exclusive(want)?;
+            self.check_one_mode(want)?;
             return self.call_publish(want);
         };
         if self.node.bare_bind(self.site).is_some() {

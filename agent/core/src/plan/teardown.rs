@@ -2,7 +2,7 @@
 
 use super::{Clearance, Plan, Planner, Unwanted, Wait, proof::Released};
 use crate::{
-    Call, Position, Record, Removal, Site, Step, Target, VolumeId, VolumeMode,
+    Call, Position, Record, Removal, Site, Step, VolumeId, VolumeMode,
     store::{Entry, Phase},
 };
 
@@ -58,6 +58,7 @@ impl Planner<'_> {
     fn check_unpublishable(&self, record: &Record) -> Result<(), Wait> {
         let mounted = &self.node.mounted;
         if mounted.has(self.site, Position::Below)
+            || mounted.has(self.site, Position::Hidden) && !mounted.has(self.site, Position::At)
             || mounted.layers(self.site).any(|(upper, lower)| upper.content != lower.content)
         {
             return Err(Wait::Obstructed);
@@ -67,7 +68,7 @@ impl Planner<'_> {
 
     fn unpublish(&self, record: &Record, _: &Released) -> Plan {
         let mounted = &self.node.mounted;
-        let block = matches!(self.site, Site::Target(Target { mode: VolumeMode::Block, .. }));
+        let block = self.site.mode() == Some(VolumeMode::Block);
         let mapped =
             self.clearance == Clearance::Vacant || mounted.has(self.site, Position::DeviceMap);
         if block && mapped {
@@ -78,7 +79,9 @@ impl Planner<'_> {
         } else if self.clearance == Clearance::ToTearDown {
             Plan::Do(Step::Call(Call::Unpublish(record.volume.clone())), Clearance::Vacant)
         } else {
-            let rescue = !self.node.mounts_nothing(&record.volume);
+            // The files in the bare target of a driver that mounts nothing are the volume itself.
+            let rescue =
+                !self.node.mounts_nothing(&record.volume) || mounted.has(self.site, Position::At);
             Plan::Do(Step::Prepare { record: record.clone(), rescue }, Clearance::ToTearDown)
         }
     }
@@ -101,12 +104,16 @@ impl Planner<'_> {
     /// A driver may take an unstage to be about the volume, whatever the path. So a spare stage
     /// stays for as long as the volume is wanted at another.
     fn is_wanted_elsewhere(&self, volume: &VolumeId) -> bool {
-        self.node.desired.wants_of(volume).any(|want| self.node.fits(want))
+        let mut wants = self.node.desired.wants_of(volume);
+        wants.any(|want| Some(want.spec.mode) == self.site.mode() && self.node.fits(want))
     }
 
     fn call_unstage(&self, entry: &Entry, record: &Record, _: &Unwanted) -> Result<Plan, Wait> {
         if self.is_published(&record.volume) {
             return Err(Wait::Published);
+        }
+        if let Some(other) = self.node.mounted.other_sharing(self.site) {
+            return Err(Wait::MountedElsewhere(other.path.clone()));
         }
         if !self.driver(&record.volume)?.stage && !self.node.mounted.occupies(self.site) {
             return Ok(remove(entry));
@@ -128,7 +135,8 @@ impl Planner<'_> {
         let unknown = |site: &Site| {
             site.pod().is_some() && node.recorded.get(site).and_then(Entry::volume).is_none()
         };
-        node.recorded.targets_of(volume).any(owed) || node.mounted.sharing(self.site).any(unknown)
+        node.recorded.targets_of(volume).filter(|site| site.mode() == self.site.mode()).any(owed)
+            || node.mounted.sharing(self.site).any(unknown)
     }
 }
 

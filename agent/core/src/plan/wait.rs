@@ -1,5 +1,7 @@
 //! The reasons for which a site can't move on. Each ends with an input, never with time alone.
 
+use std::path::PathBuf;
+
 use crate::{DriverName, ObjectRef, PodUid, Stage};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -31,9 +33,13 @@ pub(crate) enum Wait {
     OtherNode(String),
     #[error("it is still published")]
     Published,
+    #[error("it is also mounted at {0:?}, and must not be detached before that is unmounted")]
+    MountedElsewhere(PathBuf),
+    #[error("the volume is in use here as both a filesystem and a raw device")]
+    OtherMode,
     #[error("it is mounted, and nothing tells which volume it is")]
     Anonymous,
-    #[error("something else is mounted on top of it or inside it")]
+    #[error("something else is mounted on top of it, inside it, or on a directory above it")]
     Obstructed,
     #[error("another step for the same volume is under way")]
     Busy,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::{Changed, Reconciler};
 use crate::{
-    Lifecycle, OwnershipPolicy, Record, Site, Stage, Time, VolumeMode,
+    Lifecycle, OwnershipPolicy, Position, Record, Site, Stage, Time, VolumeMode,
     node::Node,
     store::{Entry, Phase, Progress, Standing},
 };
@@ -32,7 +32,13 @@ impl Reconciler {
         self.changed.sites.clone().iter().for_each(|site| self.adopt(now, site));
     }
 
-    fn new_identities(&self) -> Vec<(Site, Record)> {
+    fn new_identities(&mut self) -> Vec<(Site, Record)> {
+        // News of a stage may explain a target of which only a subPath bind is left.
+        if !self.changed.throughout.is_empty() {
+            let Node { recorded, mounted, .. } = &self.node;
+            let bound = recorded.anonymous().iter().filter(|s| mounted.has(s, Position::SubPath));
+            self.changed.sites.extend(bound.cloned());
+        }
         let suspects = self.changed.sites.intersection(self.node.recorded.anonymous());
         suspects.filter_map(|site| Some((site.clone(), identify(&self.node, site)?))).collect()
     }
@@ -137,7 +143,7 @@ fn identify(node: &Node, site: &Site) -> Option<Record> {
     }
 }
 
-/// A target and a stage that show one directory are one volume. So are two such targets of one
+/// A target and a stage that show the same files are one volume. So are two such targets of one
 /// name; with two names they may be two volumes on one network share.
 fn by_content(node: &Node, site: &Site) -> Option<Record> {
     let related = |other: &&Site| match (site, other) {
@@ -145,7 +151,8 @@ fn by_content(node: &Node, site: &Site) -> Option<Record> {
         (Site::Stage(_), Site::Stage(_)) => false,
         _ => true,
     };
-    let others = node.mounted.sharing(site).filter(related);
+    let others =
+        node.mounted.sharing(site).chain(node.mounted.behind_subpaths(site)).filter(related);
     let records = others.filter_map(|other| node.recorded.get(other)?.identity());
     only(records.filter(|record| record.lifecycle == Lifecycle::Persistent).cloned())
 }

@@ -76,6 +76,10 @@ impl Reconciler {
             Input::Desired(update) => self.desire(update),
             Input::Found(site, found) => self.record(&site, found.into()),
             Input::Mounted(mount) => self.mounted(mount),
+            Input::MountedElsewhere(mount) => {
+                self.unmounted(mount.id);
+                self.node.mounted.insert_other(mount);
+            }
             Input::Unmounted(id) => self.unmounted(id),
             Input::DriverUp(name, can) => self.driver_up(&name, can),
             Input::DriverDown(name) => self.driver_down(&name),

@@ -112,8 +112,10 @@ impl Reconciler {
         self.changed.sites.insert(site.clone());
         self.changed.sites.extend(node.mounted.sharing(site).filter(dependent).cloned());
         let Some(id) = node.volume_at(site).cloned() else { return };
-        let exclusive = |want: Want<'_>| want.spec.access == AccessMode::ReadWriteOncePod;
-        if site.pod().is_none() || node.desired.wants_of(&id).any(exclusive) {
+        let rival = |want: Want<'_>| {
+            want.spec.access == AccessMode::ReadWriteOncePod || Some(want.spec.mode) != site.mode()
+        };
+        if site.pod().is_none() || node.desired.wants_of(&id).any(rival) {
             self.changed.throughout.insert(id.clone());
         }
         self.volume_mut(&id);
@@ -122,7 +124,10 @@ impl Reconciler {
     pub(super) fn mounted(&mut self, mount: Mount) {
         let site = mount.site.clone();
         let old = self.node.mounted.get(mount.id);
-        if old.is_some_and(|old| (&old.path, &old.content) != (&mount.path, &mount.content)) {
+        let same = |old: &Mount| {
+            (&old.path, old.position, &old.content) == (&mount.path, mount.position, &mount.content)
+        };
+        if !old.is_some_and(same) {
             self.unmounted(mount.id);
         }
         self.node.mounted.insert(mount);
@@ -131,6 +136,9 @@ impl Reconciler {
     }
 
     pub(super) fn unmounted(&mut self, id: u64) {
+        if let Some(other) = self.node.mounted.remove_other(id) {
+            self.changed.sites.extend(self.node.mounted.showing(&other.content).cloned());
+        }
         let Some(site) = self.node.mounted.get(id).map(|mount| mount.site.clone()) else { return };
         self.touch(&site);
         self.hasten(&site);
@@ -139,6 +147,9 @@ impl Reconciler {
         }
         let had_volume = self.node.mounted.holds_volume(&site);
         let Some(mount) = self.node.mounted.remove(id) else { return };
+        if mount.bare_stage.is_some() {
+            self.changed.throughout.extend(self.node.volume_at(&site).cloned());
+        }
         let lost = match mount.position {
             Position::DeviceMap => !self.node.mounted.has(&site, Position::DeviceMap),
             _ => had_volume && !self.node.mounted.holds_volume(&site),

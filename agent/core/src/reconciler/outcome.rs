@@ -26,6 +26,12 @@ impl Reconciler {
             Ok(outcome) => {
                 if let Some(task) = self.tasks.get_mut(site) {
                     task.clearance = running.grants;
+                    // A poll that has come good leaves no backoff to the steps after it.
+                    let polled = matches!(running.step, Step::Census | Step::Attach(_));
+                    task.retry.take_if(|retry| {
+                        polled
+                            && retry.failure.as_ref().is_some_and(|(step, _)| *step == running.step)
+                    });
                 }
                 self.succeeded(now, site, &running.step, outcome);
             }

@@ -130,17 +130,21 @@ impl Reconciler {
                 self.held.insert(site.clone());
                 return;
             }
-            _ if !new || !self.node.manages() => return,
+            _ if !new => return,
             Wait::Driver(name) => self.missed.insert(name.clone()),
-            Wait::Exclusive(_) | Wait::Label | Wait::WrongDevice => true,
-            Wait::Obstructed | Wait::OtherNode(_) => true,
+            Wait::Exclusive(_) | Wait::Label | Wait::OtherMode | Wait::WrongDevice => true,
+            Wait::MountedElsewhere(_) | Wait::Obstructed | Wait::OtherNode(_) => true,
             _ => return,
         };
         self.setback(site, wait.to_string(), first);
     }
 
+    /// An observer has no work of its own to be held up, and tells of none.
     pub(super) fn setback(&mut self, site: &Site, message: String, new: bool) {
         let node = &self.node;
+        if !node.manages() {
+            return;
+        }
         let pods = match (site.pod(), node.volume_at(site)) {
             (Some(uid), _) => Vec::from_iter(node.desired.pod(uid).map(|pod| pod.info.clone())),
             (None, Some(id)) => node.desired.wants_of(id).map(|w| w.pod.info.clone()).collect(),

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::index::Index;
-use crate::{Content, Mount, Position, Site};
+use crate::{Content, Mount, OtherMount, Position, Site};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Mounted {
     by_id: BTreeMap<u64, Mount>,
     by_place: Index<(Site, Position), u64>,
     by_content: Index<Content, u64>,
+    others: BTreeMap<u64, OtherMount>,
+    others_by_content: Index<Content, u64>,
 }
 
 impl Mounted {
@@ -27,6 +29,29 @@ impl Mounted {
         let mount = self.by_id.remove(&id)?;
         self.index(&mount, false);
         Some(mount)
+    }
+
+    pub(crate) fn insert_other(&mut self, mount: OtherMount) {
+        self.others_by_content.set(mount.content.clone(), mount.id, true);
+        self.others.insert(mount.id, mount);
+    }
+
+    pub(crate) fn remove_other(&mut self, id: u64) -> Option<OtherMount> {
+        let mount = self.others.remove(&id)?;
+        self.others_by_content.set(mount.content.clone(), id, false);
+        Some(mount)
+    }
+
+    /// A mount outside the sites that shows what this site does.
+    pub(crate) fn other_sharing(&self, site: &Site) -> Option<&OtherMount> {
+        let mut ids = self.contents(site).flat_map(|content| self.others_by_content.get(content));
+        self.others.get(ids.next()?)
+    }
+
+    /// What the site shows. One mount of each position stands for its twins and for a pile.
+    fn contents<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = &'a Content> {
+        let own = [Position::At, Position::Below, Position::Hidden].into_iter();
+        own.filter_map(|position| Some(&self.at(site, position).next()?.content))
     }
 
     fn index(&mut self, mount: &Mount, present: bool) {
@@ -55,7 +80,9 @@ impl Mounted {
     /// Whether anything of the site's own is mounted. SubPath binds don't count: their directory
     /// has the same name for a volume that is not CSI's.
     pub(crate) fn occupies(&self, site: &Site) -> bool {
-        [Position::At, Position::Below, Position::DeviceMap].iter().any(|&at| self.has(site, at))
+        [Position::At, Position::Below, Position::DeviceMap, Position::Hidden]
+            .iter()
+            .any(|&at| self.has(site, at))
     }
 
     /// Each site that a mount occupies, once for each mount.
@@ -66,14 +93,27 @@ impl Mounted {
 
     /// The other sites that show the same directory as this one.
     pub(crate) fn sharing<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = &'a Site> {
-        // One mount of each position stands for its twins and for a pile.
-        let own = [Position::At, Position::Below].into_iter();
-        own.filter_map(|position| self.at(site, position).next())
-            .flat_map(|mount| self.showing(&mount.content))
+        self.contents(site)
+            .flat_map(|content| self.showing(content))
             .filter(move |other| *other != site)
     }
 
-    fn showing<'a>(&'a self, content: &Content) -> impl Iterator<Item = &'a Site> + use<'a> {
+    /// The stages that hold the files which a target's subPath binds show.
+    pub(crate) fn behind_subpaths<'a>(
+        &'a self,
+        site: &Site,
+    ) -> impl Iterator<Item = &'a Site> + use<'a> {
+        self.at(site, Position::SubPath).flat_map(|bind| {
+            let Content { device, root } = &bind.content;
+            let outer = root.ancestors().map(|root| Content { device: *device, root: root.into() });
+            outer.flat_map(|content| self.showing(&content)).filter(|site| site.pod().is_none())
+        })
+    }
+
+    pub(crate) fn showing<'a>(
+        &'a self,
+        content: &Content,
+    ) -> impl Iterator<Item = &'a Site> + use<'a> {
         let mounts = self.by_content.get(content).filter_map(|id| self.by_id.get(id));
         mounts.filter(|mount| mount.position != Position::SubPath).map(|mount| &mount.site)
     }
