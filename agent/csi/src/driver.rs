@@ -15,6 +15,7 @@ use mountwarden_proto::csi::{
     node_service_capability::{self, rpc::Type},
 };
 use tokio::sync::Notify;
+use tonic::Code;
 
 use crate::{
     Paths, Supplies, Usage,
@@ -48,14 +49,6 @@ pub struct NodeInfo {
     pub max_volumes: Option<i64>,
     /// The labels that say which volumes the node can reach.
     pub topology: BTreeMap<String, String>,
-}
-
-/// A driver's word that a call succeeded.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Reply {
-    /// The size after an expansion, if the driver gives it.
-    pub capacity_bytes: Option<u64>,
 }
 
 enum CallError {
@@ -97,13 +90,15 @@ impl Driver {
     }
 
     /// Makes one call, once. Dropping the future does not stop the driver's work.
+    ///
+    /// `NOT_FOUND` for a teardown counts as OK. Like any OK, it says nothing of the kernel.
     pub async fn call(
         &self,
         call: &Call,
         paths: &Paths,
         supplies: &Supplies,
         deadline: Duration,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<(), Failure> {
         // A driver that stages may hold what any call told it until it unstages.
         let staging = paths.staging.as_deref().filter(|_| self.capabilities().stage);
         let path = staging.or(paths.target.as_deref());
@@ -113,10 +108,18 @@ impl Driver {
             }
             Call::Unpublish(_) | Call::Unstage(_) => Scrubber::default(),
         };
-        let sent = self.send(call, paths, supplies, deadline).await;
+        let mut sent = self.send(call, paths, supplies, deadline).await;
+        // A driver that has no such volume has nothing to undo, and would say so for ever.
+        if let Err(CallError::Rpc(RpcError::Answered(Code::NotFound, _))) = sent
+            && let Call::Unpublish(volume) | Call::Unstage(volume) = call
+        {
+            let volume = volume.to_string();
+            tracing::info!("{}: NotFound for {volume:?}, which counts as OK", method(call));
+            sent = Ok(());
+        }
         match (&sent, call, paths) {
-            (Ok(_), Call::Unpublish(volume), Paths { target: Some(path), .. })
-            | (Ok(_), Call::Unstage(volume), Paths { staging: Some(path), .. }) => {
+            (Ok(()), Call::Unpublish(volume), Paths { target: Some(path), .. })
+            | (Ok(()), Call::Unstage(volume), Paths { staging: Some(path), .. }) => {
                 self.0.memory.ledger.release(volume, path);
             }
             _ => {}
@@ -136,13 +139,9 @@ impl Driver {
             let (request, socket) = (request::stats(volume, path)?, self.endpoint());
             Ok(rpc::call!(NodeClient.node_get_volume_stats(request), socket, deadline).await?)
         };
-        let none = Scrubber::default();
-        match ask.await {
-            Ok(reply) => {
-                Ok(Usage::read(reply, |text| self.0.memory.recall(volume, none).quote(text)))
-            }
-            Err(error) => Err(self.failure("NodeGetVolumeStats", error, volume, none)),
-        }
+        let failure =
+            |error| self.failure("NodeGetVolumeStats", error, volume, Scrubber::default());
+        ask.await.map(Usage::read).map_err(failure)
     }
 
     async fn send(
@@ -151,10 +150,9 @@ impl Driver {
         paths: &Paths,
         supplies: &Supplies,
         deadline: Duration,
-    ) -> Result<Reply, CallError> {
+    ) -> Result<(), CallError> {
         self.check_owns(call.volume())?;
         let (socket, can) = (self.endpoint(), self.capabilities());
-        let mut reply = Reply::default();
         match call {
             Call::Stage(setup) => {
                 let request = request::stage(setup, can, paths, supplies)?;
@@ -166,9 +164,7 @@ impl Driver {
             }
             Call::Expand(setup, _) => {
                 let request = request::expand(setup, can, paths, supplies)?;
-                let grown =
-                    rpc::call!(NodeClient.node_expand_volume(request), socket, deadline).await?;
-                reply.capacity_bytes = grown.capacity_bytes.try_into().ok().filter(|&n| n > 0);
+                rpc::call!(NodeClient.node_expand_volume(request), socket, deadline).await?;
             }
             Call::Unpublish(volume) => {
                 let request = request::unpublish(volume, paths)?;
@@ -179,7 +175,7 @@ impl Driver {
                 rpc::call!(NodeClient.node_unstage_volume(request), socket, deadline).await?;
             }
         }
-        Ok(reply)
+        Ok(())
     }
 
     fn check_owns(&self, volume: &VolumeId) -> Result<(), Unsendable> {

@@ -12,13 +12,13 @@ mod rpc;
 mod secrecy;
 mod usage;
 
-pub use driver::{Driver, NodeInfo, Reply};
+pub use driver::{Driver, NodeInfo};
 pub use registry::{DriverEvent, Options, Registry, StartError};
 pub use request::{Paths, Supplies};
 pub use rpc::REPLY_LIMIT;
 #[doc(hidden)]
 pub use secrecy::scrub_message;
-pub use usage::{Amounts, Condition, Usage};
+pub use usage::{Amounts, Usage};
 
 /// Locks data that is valid at every step, so that a panic elsewhere can't have spoiled it.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

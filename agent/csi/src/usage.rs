@@ -1,4 +1,4 @@
-//! What a driver says of a volume's space and health.
+//! What a driver says of a volume's space.
 
 use mountwarden_proto::csi::{self, volume_usage::Unit};
 
@@ -10,8 +10,6 @@ pub struct Usage {
     pub bytes: Option<Amounts>,
     /// Its inodes.
     pub inodes: Option<Amounts>,
-    /// Its health.
-    pub condition: Option<Condition>,
 }
 
 /// How much there is of one resource. A figure that the driver does not know is zero.
@@ -25,20 +23,8 @@ pub struct Amounts {
     pub used: u64,
 }
 
-/// A volume's health in its driver's opinion.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Condition {
-    /// Whether something is wrong.
-    pub abnormal: bool,
-    /// The driver's words, fit to show.
-    pub message: String,
-}
-
 impl Usage {
-    pub(crate) fn read(
-        reply: csi::NodeGetVolumeStatsResponse,
-        clean: impl FnOnce(&str) -> String,
-    ) -> Self {
+    pub(crate) fn read(reply: csi::NodeGetVolumeStatsResponse) -> Self {
         let count = |figure: i64| figure.try_into().unwrap_or(0);
         let amounts = |unit| {
             reply.usage.iter().rfind(|usage| usage.unit() == unit).map(|usage| Amounts {
@@ -47,13 +33,6 @@ impl Usage {
                 used: count(usage.used),
             })
         };
-        Self {
-            bytes: amounts(Unit::Bytes),
-            inodes: amounts(Unit::Inodes),
-            condition: reply.volume_condition.map(|condition| Condition {
-                abnormal: condition.abnormal,
-                message: clean(&condition.message),
-            }),
-        }
+        Self { bytes: amounts(Unit::Bytes), inodes: amounts(Unit::Inodes) }
     }
 }

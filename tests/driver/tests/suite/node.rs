@@ -11,7 +11,7 @@ use mountwarden_core::{
     Call, DirName, DriverName, Failure, Lifecycle, ObjectRef, PodInfo, PodUid, Setup, VolumeHandle,
     VolumeId, VolumeSpec,
 };
-use mountwarden_csi::{Driver, DriverEvent, Options, Paths, Registry, Reply, Supplies, Usage};
+use mountwarden_csi::{Driver, DriverEvent, Options, Paths, Registry, Supplies, Usage};
 use mountwarden_test_driver::{self as dev, DEFAULT_NAME, DevDriver};
 use mountwarden_test_rig::{PATIENCE, Scratch, eventually, isolate};
 use tokio::{runtime::Runtime, sync::mpsc};
@@ -128,11 +128,11 @@ impl<'a> Client<'a> {
         Paths { target: Some(self.target(spec, pod)), staging: staged.then(|| self.staging(spec)) }
     }
 
-    pub(crate) fn call(&self, call: &Call, paths: &Paths) -> Result<Reply, Failure> {
+    pub(crate) fn call(&self, call: &Call, paths: &Paths) -> Result<(), Failure> {
         self.node.runtime.block_on(self.driver.call(call, paths, &self.supplies, self.deadline))
     }
 
-    pub(crate) fn stage(&self, spec: &VolumeSpec) -> Result<Reply, Failure> {
+    pub(crate) fn stage(&self, spec: &VolumeSpec) -> Result<(), Failure> {
         fs::create_dir_all(self.staging(spec)).unwrap();
         self.call(&Call::Stage(setup(spec, "a")), &self.paths(spec, "a"))
     }
@@ -150,16 +150,16 @@ impl<'a> Client<'a> {
         self.publish(spec, pod).unwrap()
     }
 
-    pub(crate) fn expand(&self, spec: &VolumeSpec, size: u64) -> Result<Reply, Failure> {
+    pub(crate) fn expand(&self, spec: &VolumeSpec, size: u64) -> Result<(), Failure> {
         let spec = VolumeSpec { grow_to: Some(size), ..spec.clone() };
         self.call(&Call::Expand(setup(&spec, "a"), None), &self.paths(&spec, "a"))
     }
 
-    pub(crate) fn unpublish(&self, spec: &VolumeSpec, pod: &str) -> Result<Reply, Failure> {
+    pub(crate) fn unpublish(&self, spec: &VolumeSpec, pod: &str) -> Result<(), Failure> {
         self.call(&Call::Unpublish(spec.id.clone()), &self.paths(spec, pod))
     }
 
-    pub(crate) fn unstage(&self, spec: &VolumeSpec) -> Result<Reply, Failure> {
+    pub(crate) fn unstage(&self, spec: &VolumeSpec) -> Result<(), Failure> {
         self.call(&Call::Unstage(spec.id.clone()), &self.paths(spec, "a"))
     }
 

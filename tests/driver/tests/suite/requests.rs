@@ -70,7 +70,7 @@ fn stage_publish_and_expand_carry_kubelets_fields() {
     let published = Request { target, read_only: true, volume_context, ..staged };
     assert_eq!(last(&dev), published);
 
-    assert_eq!(csi.expand(&spec, 1 << 30).unwrap().capacity_bytes, None);
+    csi.expand(&spec, 1 << 30).unwrap();
     let expanded = Request {
         required_bytes: 1 << 30,
         read_only: false,

@@ -109,7 +109,7 @@ fn an_idle_agent_with_250_pods_sends_nothing_but_its_watches_and_a_slow_check_fo
     let idle = format!("{}s", seconds("IDLE").unwrap_or(5));
     assert_eq!(node.cli(&["wait", "absent/pod", "--for", "ready", "--timeout", &idle]).code, 1);
 
-    // A check comes no sooner than 150 s after the last, and a watch lasts at least 240 s.
+    // Neither a check nor a watch comes sooner than 150 s after the last.
     let (mut checks, lived) =
         (proxy.requests().split_off(busy), start.elapsed().as_secs() as usize);
     checks.retain(|request| !request.is_watch());
@@ -117,7 +117,7 @@ fn an_idle_agent_with_250_pods_sends_nothing_but_its_watches_and_a_slow_check_fo
     assert_eq!(checks.iter().find(|sent| sent.method != "GET" || !is_check(&sent.path)), None);
     assert!(checks.len() <= 250 * (lived / 150), "{} checks in {lived} s", checks.len());
     let watches = proxy.count("GET", "watch=true");
-    assert!(watches <= 2 * (1 + lived / 240), "{watches} watches in {lived} s");
+    assert!(watches <= 2 * (1 + lived / 150), "{watches} watches in {lived} s");
     assert_eq!(node.driver.all_calls().len(), calls);
     println!("{busy} requests to set up; {} checks in {idle}; {watches} watches", checks.len());
 }

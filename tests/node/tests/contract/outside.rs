@@ -207,3 +207,17 @@ fn an_inline_volume_keeps_its_data_through_a_restart_and_then_goes() {
         subject.release_from_records(&pod);
     });
 }
+
+#[test]
+fn a_pod_with_a_mistyped_handle_leaves_nothing_behind() {
+    with_each_driver(|mut subject| {
+        let node = &subject.node;
+        let pod = node.run_pod("typo", &[&node.claim("no-such-volume")]);
+        // Some drivers make a volume on its first use.
+        node.wait_status("the driver answers", |status| {
+            let volume = &status["pods"][0]["volumes"][0];
+            volume["state"] == "mounted" || text(&volume["reason"]).contains("Volume: ")
+        });
+        subject.release_from_records(&pod);
+    });
+}

@@ -92,6 +92,24 @@ fn a_pod_that_comes_before_its_claim_starts_once_that_is_bound() {
 }
 
 #[test]
+fn not_found_ends_a_teardown_only_where_the_kernel_shows_nothing_mounted() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.start(&[]);
+    let data = node.claim("data");
+    let db = node.run_pod("db", &[&data]);
+    node.wait_ready(&db);
+    let refusal = node.driver.inject(Fault::error(Unpublish, Code::NotFound));
+    for method in [Unpublish, Unstage] {
+        node.driver.inject(Fault::error_after(method, Code::NotFound));
+    }
+    node.delete_pod(&db);
+    node.wait_reason(&db, "still shows a mount");
+    assert!(is_mounted(node.target(&db, &data)) && node.driver.calls_of(Unstage).is_empty());
+    node.driver.lift(refusal);
+    node.wait_clean();
+}
+
+#[test]
 fn subpath_binds_go_before_their_volume_even_where_stat_fails() {
     let Some(mut node) = Node::with_manifests() else { return };
     node.start(&[]);
