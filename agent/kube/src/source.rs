@@ -49,8 +49,8 @@ pub struct Options {
     pub write_status: bool,
     /// About how often each claim in use is checked for expansion. Five minutes by default.
     pub expansion_period: Duration,
-    /// How long a watch may be silent before it is opened again. 150 seconds by default, since
-    /// bookmarks come every minute.
+    /// How long a watch may be silent, at least, before it is opened again. 150 seconds by
+    /// default, since a cluster in which anything changes sends a bookmark every minute.
     pub watch_silence: Duration,
     /// How often a repeated Event's count is brought up to date. Five minutes by default.
     pub event_period: Duration,

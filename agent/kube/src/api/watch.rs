@@ -120,7 +120,9 @@ where
         let mut body = self.client.stream(&path).await?;
         self.follower.take(Change::Live).await;
         let mut line = Vec::new();
-        while let Ok(Some(Ok(frame))) = within(self.silence, body.frame()).await {
+        // A quiet server sends no bookmarks either, and then all nodes would come back together.
+        let silence = self.silence.mul_f64(1.0 + fastrand::f64() / 2.0);
+        while let Ok(Some(Ok(frame))) = within(silence, body.frame()).await {
             let data = frame.into_data().unwrap_or_default();
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
                 line.extend_from_slice(piece);
