@@ -211,7 +211,7 @@ impl Churn {
         node.wait_status("nothing is known, or wrong", |status| {
             ["pods", "volumes", "findings", "problems"].iter().all(|list| status[list] == json!([]))
         });
-        assert_eq!(tree(&node.root.join("rescued")), [PathBuf::new(); 0]);
+        assert_eq!(tree(&node.root.join("rescued")), Vec::<PathBuf>::new());
         for kept in fs::read_dir(node.driver.data_dir().join("volumes")).unwrap() {
             let handle = kept.unwrap().file_name().into_string().unwrap();
             assert!(handle.starts_with("vol-"), "the inline volume {handle} was never unpublished");

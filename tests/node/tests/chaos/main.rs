@@ -7,6 +7,7 @@
 
 mod churn;
 mod data;
+mod drafts;
 mod kernel;
 mod kills;
 mod power;

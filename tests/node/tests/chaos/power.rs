@@ -4,7 +4,13 @@
 //! ext4 disk. The pods, and the count of what was synced, come through the console: like an API
 //! server and a client, they outlast the machine.
 
-use std::{env, fs, path::Path, process::Command, thread::sleep, time::Duration};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+    thread::sleep,
+    time::Duration,
+};
 
 use fastrand::Rng;
 use mountwarden_test_node::{DevDriver, Node, mount};
@@ -39,7 +45,9 @@ fn a_node_that_loses_power_in_mid_churn_converges_and_keeps_what_was_synced() {
     assert!(format.args(["-qF", "-Jsize=16"]).arg(disk.path()).status().unwrap().success());
 
     let suite = env::current_exe().unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let programs = [&suite, &binary("mountwarden"), &binary("mountwarden-dev-driver"), &mkfs];
+    let programs = programs.map(|program| stripped(program, dir.path()));
     let guest = Guest::new(Kernel::Latest).disk(disk.path()).module("loop").module("ext4");
     let guest = programs.into_iter().fold(guest, Guest::binary);
     let boot = |ledger: &Ledger, last: bool| {
@@ -57,7 +65,7 @@ fn a_node_that_loses_power_in_mid_churn_converges_and_keeps_what_was_synced() {
     let (mut rng, mut ledger) = (Rng::with_seed(seed()), Ledger::default());
     for _ in 0..setting("MOUNTWARDEN_POWER_CUTS", 1) {
         let mut running = boot(&ledger, false);
-        running.wait_for(&format!("round {}\n", rng.u8(2..5))).unwrap();
+        running.wait_for(&format!("round {}\n", rng.u8(1..4))).unwrap();
         sleep(Duration::from_millis(rng.u64(..1000)));
         running.power_off();
         let console = running.console();
@@ -68,6 +76,14 @@ fn a_node_that_loses_power_in_mid_churn_converges_and_keeps_what_was_synced() {
     let mut last = boot(&ledger, true);
     assert_eq!(last.wait().unwrap(), 0);
     assert!(last.console().contains("1 passed"));
+}
+
+/// A copy without symbols, which an emulated CPU takes seconds to unpack.
+fn stripped(program: &Path, dir: &Path) -> PathBuf {
+    let copy = dir.join(program.file_name().unwrap());
+    let status = Command::new("strip").arg(program).arg("-o").arg(&copy).status();
+    assert!(status.expect("binutils, which came with the linker, has strip").success());
+    copy
 }
 
 fn in_guest(ledger: Ledger) {
@@ -82,7 +98,9 @@ fn in_guest(ledger: Ledger) {
 
     let witness = |ledger: &Ledger| tell(&format!("{WITNESSED}{}", ledger.to_json()));
     let mut churn = Churn::new(node, seed(), ledger, witness);
-    churn.node.start(&[]);
+    // Loading eBPF is slow here, and the first boot only prepares the disk.
+    let events = if churn.pods_created() == 0 { "mountinfo" } else { "ebpf" };
+    churn.node.start(&["--mount-events", events]);
     churn.converge();
     if setting(LAST_BOOT, 0) == 1 {
         churn.finish();
