@@ -25,7 +25,8 @@ pub(crate) fn run(only: Option<&str>, seconds: u32) -> Result<()> {
     let fuzzer = build()?;
     let corpus = dir().join("corpus");
     fs::create_dir_all(&corpus)?;
-    shell::run(Command::new(&fuzzer).current_dir(&corpus).env_remove(TARGET))?;
+    let samples = Command::new(&fuzzer).current_dir(&corpus).env_remove(TARGET).output()?;
+    ensure!(samples.status.success(), "{}", String::from_utf8_lossy(&samples.stderr));
     let folders = fs::read_dir(&corpus)?.flatten();
     let mut names: Vec<_> = folders.filter_map(|it| it.file_name().into_string().ok()).collect();
     names.sort();
