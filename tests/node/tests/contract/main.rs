@@ -1,5 +1,7 @@
 //! The node-side contract with CSI drivers and the control plane, shown with the real binary.
 
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail the test")]
+
 mod attachment;
 mod bad_input;
 mod capacity;
