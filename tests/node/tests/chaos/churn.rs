@@ -1,6 +1,6 @@
 //! Pods that come and go, the workloads in them, and what must hold of both.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::{collections::BTreeMap, fs, path::PathBuf, process::Command};
 
 use fastrand::Rng;
 use mountwarden_test_node::{Node, Pod, Value, Volume, json, tree, until};
@@ -215,6 +215,15 @@ impl Churn {
         for kept in fs::read_dir(node.driver.data_dir().join("volumes")).unwrap() {
             let handle = kept.unwrap().file_name().into_string().unwrap();
             assert!(handle.starts_with("vol-"), "the inline volume {handle} was never unpublished");
+        }
+    }
+}
+
+/// The agent's loop devices would outlast a failed test and its namespace.
+impl Drop for Churn {
+    fn drop(&mut self) {
+        for device in kernel::loop_devices(&self.node) {
+            let _ = Command::new("losetup").arg("--detach").arg(device).status();
         }
     }
 }

@@ -27,14 +27,19 @@ pub(crate) fn mount_id(path: &Path) -> io::Result<u64> {
     }
 }
 
-/// What backs each loop device of this node, the driver's and the agent's.
+/// The loop devices of this node, the driver's and the agent's.
 pub(crate) fn loop_devices(node: &Node) -> Vec<PathBuf> {
-    let devices = fs::read_dir("/sys/block").unwrap().flatten();
-    let files =
-        devices.flat_map(|device| fs::read_to_string(device.path().join("loop/backing_file")));
     let home = node.root.parent().unwrap();
     // A file on a detached mount shows only the end of its path. Images are named for their maker.
     let maker = format!("-{:x}-", node.driver.pid().unwrap());
-    let ours = |file: &String| Path::new(file).starts_with(home) || file.contains(&maker);
-    files.filter(ours).map(|file| file.trim_end().into()).collect()
+    let ours = |device: &fs::DirEntry| {
+        let file = fs::read_to_string(device.path().join("loop/backing_file"));
+        file.is_ok_and(|file| {
+            let image = file.rsplit('/').next().unwrap_or_default();
+            Path::new(&file).starts_with(home)
+                || file.contains("/driver/") && image.contains(&maker)
+        })
+    };
+    let devices = fs::read_dir("/sys/block").unwrap().flatten().filter(ours);
+    devices.map(|device| Path::new("/dev").join(device.file_name())).collect()
 }
