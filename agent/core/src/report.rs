@@ -209,7 +209,8 @@ impl Reconciler {
         let failure = task.retry.as_ref().and_then(|retry| retry.failure.as_ref());
         match (&task.waiting, failure, task.step()) {
             (Some(wait @ Wait::Stage(stage)), ..) => {
-                self.obstacle(&stage.clone().into()).or_else(|| Some(wait.to_string()))
+                let own = || failure.map_or_else(|| wait.to_string(), |(_, why)| why.clone());
+                Some(self.obstacle(&stage.clone().into()).unwrap_or_else(own))
             }
             (None | Some(Wait::Busy | Wait::Observing), Some((_, why)), _) => Some(why.clone()),
             (Some(Wait::Observing), ..) => None,
