@@ -27,6 +27,9 @@ fn passes_on(kernel: Kernel, filters: &str, path: &str) {
 }
 
 const RANDOM: &str = "random::ebpf_keeps_the_table_and";
+/// The beginnings of the names of the tests that run on a kernel that takes the hooks.
+pub(crate) const WITH_HOOKS: &str =
+    "random::ebpf cost::an_event cost::idling causes::each_mount causes::removing table::a_slave";
 
 #[test]
 fn linux_5_10_is_followed_through_tracepoints() {
@@ -40,6 +43,5 @@ fn linux_6_12_is_followed_through_tracepoints() {
 
 #[test]
 fn debian_s_latest_linux_is_followed_through_hooks() {
-    let tests = "random::ebpf cost::an_event cost::idling causes::each_mount causes::removing table::a_slave";
-    passes_on(Kernel::Latest, tests, HOOKS);
+    passes_on(Kernel::Latest, WITH_HOOKS, HOOKS);
 }

@@ -13,7 +13,7 @@ use mountwarden_mounts::{
 use nix::mount::MsFlags;
 use nix::sched::{CloneFlags, setns, unshare};
 
-use crate::mounting;
+use crate::{guests::WITH_HOOKS, mounting};
 
 pub(crate) type Mounts = BTreeMap<u64, Mount>;
 
@@ -42,6 +42,9 @@ pub(crate) fn hooked(options: Options) -> Option<Watcher> {
     let watcher = Watcher::open(options).unwrap();
     if *watcher.source() != ActiveSource::Hooks {
         assert!(env::var_os("MOUNTWARDEN_NEEDS_HOOKS").is_none(), "{watcher:?}");
+        let test = thread::current().name().unwrap().to_owned();
+        let in_guest = WITH_HOOKS.split(' ').any(|name| test.starts_with(name));
+        assert!(in_guest, "{test} needs hooks, so it must be among those that run in the guest");
         println!("left to the guest, since this kernel gives {}", watcher.source());
         return None;
     }
