@@ -271,3 +271,15 @@ fn a_long_wait_for_processes_does_not_slow_the_retry_of_the_call_after_it() {
     }
     assert_eq!(node.core.next_deadline(), Some(node.now + Duration::from_millis(500)));
 }
+
+#[test]
+fn a_leftover_with_no_record_is_looked_at_as_soon_as_the_list_is_complete() {
+    let mut node = Node::managed();
+    node.desire(Update::Incomplete("the folder is gone".into()));
+    node.mount(&spec("lost").target(&uid("a")).into());
+    node.desire(Update::Supplies);
+    assert!(node.core.next_deadline().is_some(), "it should be backing off");
+    node.failing = vec![Step::Census.name()];
+    node.desire(Update::Complete);
+    assert!(node.failing.is_empty(), "no census was taken");
+}

@@ -6,6 +6,7 @@ use super::Reconciler;
 use crate::{
     AccessMode, Capabilities, DriverName, Mount, PodUid, Position, Site, Stage, Update, VolumeId,
     node::{Attachment, Driver, Volume},
+    plan::Wait,
     store::{Desired, Entry, Listing, Phase, Standing, Want},
 };
 
@@ -29,6 +30,10 @@ impl Reconciler {
             self.node.desired.ever_complete |= listing == Listing::Complete;
             self.node.desired.listing = listing;
             self.changed.sites.extend(self.tasks.keys().cloned());
+            // A site that rereads its record while it waits for the list has been backing off.
+            self.hasten_where(|reconciler, site| {
+                matches!(reconciler.tasks[site].waiting, Some(Wait::PodList(_)))
+            });
         }
     }
 
