@@ -28,7 +28,10 @@ pub(crate) fn build() -> Result<()> {
     // The kernel wants the BTF. The DWARF that it was made from is nine tenths of the file.
     shell::run(toolchain.objcopy().arg("--strip-debug").args([&built, &stripped]))?;
     let object = fs::read(&stripped).context("can't read the built object")?;
-    update(&dir().join(stamp::OBJECT), &object)?;
+    let committed = dir().join(stamp::OBJECT);
+    if fs::read(&committed).map(without_crate_ids).ok() != Some(without_crate_ids(object.clone())) {
+        update(&committed, &object)?;
+    }
     let stamp = stamp::compute(&dir()).context("can't hash the kernel programs")?;
     update(&dir().join(stamp::STAMP), stamp.as_bytes())
 }
@@ -85,6 +88,19 @@ fn registries() -> impl Iterator<Item = PathBuf> {
     fs::read_dir(home.join("registry/src")).into_iter().flatten().flatten().map(|dir| dir.path())
 }
 
+/// Blanks the crate's id in each mangled name. It derives from where the checkout lies, so the same
+/// programs would otherwise count as changed in every clone.
+fn without_crate_ids(mut object: Vec<u8>) -> Vec<u8> {
+    const AFTER_ID: &[u8] = b"_16mountwarden_ebpf";
+    for end in 0..object.len() {
+        if object[end..].starts_with(AFTER_ID) {
+            let name = object[..end].iter_mut().rev();
+            name.take_while(|byte| byte.is_ascii_alphanumeric()).for_each(|byte| *byte = b'0');
+        }
+    }
+    object
+}
+
 /// Leaves a file alone if it has this content, so that nothing is rebuilt for it.
 fn update(path: &Path, content: &[u8]) -> Result<()> {
     if fs::read(path).is_ok_and(|old| old == content) {
@@ -92,4 +108,13 @@ fn update(path: &Path, content: &[u8]) -> Result<()> {
     }
     eprintln!("Updating {}", path.display());
     fs::write(path, content).with_context(|| format!("can't write {}", path.display()))
+}
+
+#[test]
+fn objects_differ_by_their_code_and_not_by_their_crate_id() {
+    let object = |code: &str, id: &str| {
+        without_crate_ids(format!("{code}\0_RNvNtCs{id}_16mountwarden_ebpf5hooks4step\0").into())
+    };
+    assert_eq!(object("a", "b9lhqQNnSgB"), object("a", "lMdRWsejLSH"));
+    assert_ne!(object("a", "b9lhqQNnSgB"), object("b", "b9lhqQNnSgB"));
 }
