@@ -114,7 +114,12 @@ impl Control for Asker {
         let pod = ObjectRef { namespace: request.namespace, name: request.name };
         let check = move |agent: &Agent| check(&agent.reconciler, &pod);
         let holds = check.clone();
-        let met = self.ask_until(move |agent| holds(agent).ok());
+        // Just after boot a pod can be ready a moment before the first list has a verdict. Waiting
+        // for that too means that a status taken next agrees.
+        let met = self.ask_until(move |agent| {
+            let listed = agent.reconciler.is_ready() || !agent.problems().is_empty();
+            holds(agent).ok().filter(|()| listed)
+        });
         let unmet =
             match tokio::time::timeout(Duration::from_millis(request.timeout_millis), met).await {
                 Ok(met) => met.map(|()| None),

@@ -160,3 +160,12 @@ fn the_http_address_serves_health_readiness_and_metrics() {
         assert!(metrics.lines().any(|served| served == line), "{metrics}");
     }
 }
+
+#[test]
+fn once_a_wait_has_returned_the_status_is_ready_however_fresh_the_manifests() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let db = node.run_pod("db", &[&node.claim("data")]);
+    node.start_unready(&[]);
+    node.wait_ready(&db);
+    assert_eq!(node.status()["ready"], true);
+}
