@@ -1,6 +1,10 @@
 //! Installs outside programs, from the system's packages or from conda-forge.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, ensure};
 
@@ -43,17 +47,22 @@ pub(crate) fn apt(packages: &[&str]) -> Result<()> {
 
 /// Installs conda-forge packages, such as `etcd` or `rust-src=1.95.0`, into [`conda_prefix`].
 pub(crate) fn conda(packages: &[&str]) -> Result<()> {
+    conda_into(&conda_prefix(), &[], packages)
+}
+
+/// As [`conda`], into any environment and with further flags for the installer.
+pub(crate) fn conda_into(prefix: &Path, flags: &[&str], packages: &[&str]) -> Result<()> {
     let names = packages.join(" ");
     let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(shell::which);
     let installer = installer.with_context(|| {
         format!("installing {names} from conda-forge takes micromamba, mamba or conda on PATH")
     })?;
     eprintln!("Installing from conda-forge: {names}");
-    let prefix = conda_prefix();
     let verb = if prefix.join("conda-meta").is_dir() { "install" } else { "create" };
     shell::run(
         Command::new(installer)
             .args([verb, "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"])
+            .args(flags)
             .arg("--prefix")
             .arg(prefix)
             .args(packages),

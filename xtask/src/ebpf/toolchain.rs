@@ -84,13 +84,7 @@ fn from_conda(prefix: &Path, release: &str) -> Result<()> {
     if prefix.join("lib/rustlib/src/rust").is_dir() {
         return Ok(());
     }
-    let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(shell::which);
-    shell::run(
-        Command::new(installer.context("none of micromamba, mamba and conda is on PATH")?)
-            .args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"])
-            .args(["--channel", "conda-forge", &format!("rust-src={release}"), "--prefix"])
-            .arg(prefix),
-    )
+    tools::conda_into(prefix, &["--no-deps"], &[&format!("rust-src={release}")])
 }
 
 /// Builds bpf-linker against the LLVM that rustc ships, so that no second one is needed.
