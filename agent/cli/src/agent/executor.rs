@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
-use mountwarden_core::{DriverName, Input, Reconciler, Site, Step, VolumeId};
+use mountwarden_core::{DriverName, Input, Outcome, Reconciler, Site, Step, VolumeId};
 use mountwarden_csi::{Driver, Usage};
 use mountwarden_disk::Layout;
 use tokio::task::JoinSet;
@@ -16,7 +16,7 @@ use super::{
 pub(crate) struct Executor {
     tools: Arc<Tools>,
     drivers: BTreeMap<DriverName, Driver>,
-    running: JoinSet<(Site, Option<VolumeId>, Ended)>,
+    running: JoinSet<(Site, Ended)>,
     /// The last reading of each published volume.
     usage: BTreeMap<VolumeId, Usage>,
 }
@@ -52,8 +52,8 @@ impl Executor {
     }
 
     pub(super) fn start(&mut self, site: Site, step: Step, reconciler: &Reconciler) {
-        let volume = reconciler.volume_at(&site).cloned();
-        if let (Step::Remove(_), Some(volume)) = (&step, &volume)
+        let volume = reconciler.volume_at(&site);
+        if let (Step::Remove(_), Some(volume)) = (&step, volume)
             && !reconciler.is_wanted(volume)
         {
             self.usage.remove(volume);
@@ -61,11 +61,11 @@ impl Executor {
         let job = Job {
             tools: self.tools.clone(),
             subject: Subject::of(&site, reconciler),
-            driver: volume.as_ref().and_then(|volume| self.drivers.get(&volume.driver)).cloned(),
+            driver: volume.and_then(|volume| self.drivers.get(&volume.driver)).cloned(),
             claim: reconciler.claim_at(&site),
             site: site.clone(),
         };
-        self.running.spawn(async move { (site, volume, job.run(step).await) });
+        self.running.spawn(async move { (site, job.run(step).await) });
     }
 
     /// The end of the next step to end. An error means that one panicked.
@@ -73,16 +73,15 @@ impl Executor {
         let Some(joined) = self.running.join_next().await else {
             return std::future::pending().await;
         };
-        let (site, volume, ended) = joined.context("a step was cut short by a bug")?;
-        let outcome = match (ended, volume) {
-            (Ended::Step(outcome), _) => outcome,
-            (Ended::Measured(usage), volume) => {
-                match (volume, usage) {
-                    (Some(volume), Some(usage)) => _ = self.usage.insert(volume, usage),
-                    (Some(volume), None) => _ = self.usage.remove(&volume),
-                    (None, _) => {}
-                }
-                mountwarden_core::Outcome::Done
+        let (site, ended) = joined.context("a step was cut short by a bug")?;
+        let outcome = match ended {
+            Ended::Step(outcome) => outcome,
+            Ended::Measured(volume, usage) => {
+                match usage {
+                    Some(usage) => self.usage.insert(volume, usage),
+                    None => self.usage.remove(&volume),
+                };
+                Outcome::Done
             }
         };
         Ok(Input::Finished(site, outcome))

@@ -52,7 +52,7 @@ pub(super) struct Job {
 pub(super) enum Ended {
     Step(Outcome),
     /// A reading that failed holds nothing up: there is just no figure until the next.
-    Measured(Option<Usage>),
+    Measured(VolumeId, Option<Usage>),
 }
 
 fn failure(effect: Effect, error: impl Display) -> Failure {
@@ -63,7 +63,10 @@ impl Job {
     pub(super) async fn run(self, step: Step) -> Ended {
         debug!("{}: {}", self.subject, step.name());
         let result = match step {
-            Step::Measure(volume) => return Ended::Measured(self.measure(&volume).await),
+            Step::Measure(volume) => {
+                let usage = self.measure(&volume).await;
+                return Ended::Measured(volume, usage);
+            }
             Step::Call(ref call) => self.call(step.name(), call).await.map(|()| Outcome::Done),
             Step::Attach(volume) => {
                 let context = self.tools.source.attachment(&volume).await;
