@@ -1,7 +1,8 @@
 //! Keeps a manager from fighting a kubelet, over the Node or over the root.
 //!
-//! Until the Node's Lease has been seen idle, no pod reaches the reconciler and no driver reaches
-//! the Node. So the agent can start with the API server away, and still never acts beside kubelet.
+//! Until the API server has answered about the Node's Lease, no pod reaches the reconciler and no
+//! driver reaches the Node, so the agent can safely start with that server away. If the answer is
+//! that the Lease may not be read, the agent goes on, says so, and has only the root to go by.
 
 use std::{sync::Arc, time::Duration};
 
