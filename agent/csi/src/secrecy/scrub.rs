@@ -219,17 +219,30 @@ mod tests {
         ]
     }
 
+    /// What still shows of a spelling. Masking may take the closing bracket along.
+    fn left_of(secret: &str, spelling: &str) -> String {
+        let shown = clean(secret, &format!("denied <{spelling}> today"));
+        let inner = shown.strip_prefix("denied <").and_then(|rest| rest.strip_suffix(" today"));
+        inner.unwrap_or(&shown).trim_end_matches('>').replace(MASK, "")
+    }
+
+    #[test]
+    fn base64_that_reads_like_a_key_option_is_masked_whole() {
+        let secret = "gg0😀Aé a a  A\téaAA  \u{7}Aa \n{ 😀\u{7}a0g";
+        let spelling = BASE64_STANDARD.encode(secret);
+        assert!(spelling.contains("Key") && spelling.ends_with("=="));
+        assert_eq!(left_of(secret, &spelling), "=");
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig::with_cases(48))]
 
         #[test]
         fn no_spelling_of_a_secret_survives(secret in "[g-z]{2}[ -~\n\t\u{7}é€😀]{4,40}[g-z]") {
             for spelling in spellings(&secret) {
-                let shown = clean(&secret, &format!("denied <{spelling}> today"));
-                let rest = shown.strip_prefix("denied <").and_then(|s| s.strip_suffix("> today"));
-                let left = rest.unwrap_or(&shown).replace(MASK, "");
+                let left = left_of(&secret, &spelling);
                 // Quotes, brackets and padding may stay.
-                prop_assert!(left.len() <= 7, "{spelling} became {shown}");
+                prop_assert!(left.len() <= 7, "{spelling} left {left}");
             }
         }
 
