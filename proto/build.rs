@@ -1,6 +1,14 @@
 //! Compiles the `.proto` files, with no need for `protoc`.
 
-const FILES: &[&str] = &["control.proto", "csi.proto", "registration.proto"];
+const FILES: &[&str] = &[
+    "bundle.proto",
+    "control.proto",
+    "explain.proto",
+    "repair.proto",
+    "trace.proto",
+    "csi.proto",
+    "registration.proto",
+];
 
 /// Messages that can hold a secret. `src/redact.rs` gives them their `Debug`.
 const SENSITIVE: &[&str] = &[
@@ -10,37 +18,23 @@ const SENSITIVE: &[&str] = &[
     ".csi.v1.VolumeCapability.MountVolume",
 ];
 
-/// Fields that JSON leaves out when they are absent.
-const OPTIONAL: &[&str] = &[
-    "Status.mount_events_reason",
-    "PodVolume.path",
-    "PodVolume.driver",
-    "PodVolume.handle",
-    "PodVolume.reason",
-    "Finding.pod",
-    "Finding.claim",
-    "Finding.driver",
-    "PodName.namespace",
-    "PodName.name",
-    "Mount.target_hex",
-    "Mount.root_hex",
-    "Mount.source_hex",
-    "Mount.fstype_hex",
-];
-
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     for file in FILES {
         println!("cargo::rerun-if-changed={file}");
     }
-    let json = r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#;
+    let json = r#"#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, rename_all = "camelCase")]"#;
     let mut builder = tonic_prost_build::configure().message_attribute(".mountwarden.v1", json);
-    for field in OPTIONAL {
-        let skip = r#"#[serde(skip_serializing_if = "Option::is_none")]"#;
-        builder = builder.field_attribute(format!(".mountwarden.v1.{field}"), skip);
+    let files = protox::compile(FILES, ["."])?;
+    // JSON leaves out a field that is declared `optional` and is absent.
+    for file in files.file.iter().filter(|file| file.package() == "mountwarden.v1") {
+        for message in &file.message_type {
+            for field in message.field.iter().filter(|field| field.proto3_optional()) {
+                let path = format!(".mountwarden.v1.{}.{}", message.name(), field.name());
+                let skip = r#"#[serde(skip_serializing_if = "Option::is_none")]"#;
+                builder = builder.field_attribute(path, skip);
+            }
+        }
     }
-    builder
-        .btree_map(".")
-        .skip_debug(SENSITIVE.iter().copied())
-        .compile_fds(protox::compile(FILES, ["."])?)?;
+    builder.btree_map(".").skip_debug(SENSITIVE.iter().copied()).compile_fds(files)?;
     Ok(())
 }

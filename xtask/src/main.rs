@@ -1,6 +1,9 @@
 //! Builds, tests and runs mountwarden: `cargo xtask --help`.
 
 mod demo;
+mod deploy;
+mod dist;
+mod e2e;
 mod ebpf;
 mod fuzz;
 mod gate;
@@ -32,6 +35,12 @@ enum Task {
     },
     /// Build the release binary, target/release/mountwarden
     Build,
+    /// Build the static binary and its OCI image, in target/dist
+    Dist(dist::Options),
+    /// Render deploy's plain manifests from its chart
+    Deploy(deploy::Options),
+    /// Test the DaemonSet beside a real kubelet, in a QEMU guest
+    E2e(e2e::Options),
     /// Rebuild the eBPF object from its sources
     Ebpf,
     /// Run the simulator, built for release
@@ -66,6 +75,9 @@ fn perform(task: Task) -> Result<()> {
         Task::Run { args } => run::agent(&args),
         Task::Test { filters } => gate::run(&filters),
         Task::Build => shell::run(shell::cargo().args(["build", "--release", "-p", "mountwarden"])),
+        Task::Dist(options) => dist::run(&options),
+        Task::Deploy(options) => deploy::run(&options),
+        Task::E2e(options) => e2e::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Sim { args } => run::simulator(&args),
         Task::Mutants => mutants::run(),

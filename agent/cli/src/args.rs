@@ -5,6 +5,11 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 use mountwarden_core::{DriverName, ObjectRef};
 
+use crate::{
+    agent::{announcer, health, kernel, repairs, tape, tracer},
+    commands::{bundle, check, explain, repair, replay, trace, wait},
+};
+
 /// Longer than anyone means, and short enough to add to any clock.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
@@ -22,10 +27,22 @@ pub(crate) enum Command {
     Run(Box<RunArgs>),
     /// Show pods, volumes and findings.
     Status(ShowArgs),
-    /// Wait until a pod's volumes are ready or released. Exits 1 on time-out, with the reason.
-    Wait(WaitArgs),
+    /// Wait until volumes are ready or released. Exits 1 on time-out, with the reason.
+    Wait(wait::WaitArgs),
     /// Show the agent's mount table.
     Mounts(ShowArgs),
+    /// Audit the node once, with no agent running. Exits 1 if a finding is above `notice`.
+    Check(Box<check::CheckArgs>),
+    /// Run the repair of one finding. Exits 1 if it is refused or fails.
+    Repair(repair::RepairArgs),
+    /// Say how a pod, claim, volume or path stands, how it got there, and what to do.
+    Explain(explain::ExplainArgs),
+    /// Show what has happened to mounts and volumes, or follow it live.
+    Trace(Box<trace::TraceArgs>),
+    /// Save the node's state and history in one file, for a bug report.
+    Bundle(bundle::BundleArgs),
+    /// Read a bundle, and run its inputs through the reconciler. It needs no root.
+    Replay(replay::ReplayArgs),
 }
 
 #[derive(Args)]
@@ -33,6 +50,56 @@ pub(crate) struct RunArgs {
     /// What the agent may do.
     #[arg(long, env = "MOUNTWARDEN_MODE", default_value = "observe")]
     pub(crate) mode: Mode,
+    #[command(flatten)]
+    pub(crate) node: NodeArgs,
+    /// How often to probe FUSE and network mounts, and look for what no event tells. 0 turns it off.
+    #[arg(long, env = "MOUNTWARDEN_PROBE_INTERVAL", value_name = "DURATION")]
+    #[arg(default_value = "30s", value_parser = duration)]
+    pub(crate) probe_interval: Duration,
+    /// Let `manage` take over pods that another manager left in the root.
+    #[arg(long, env = "MOUNTWARDEN_ADOPT", value_parser = BoolishValueParser::new())]
+    pub(crate) adopt: bool,
+    /// How long a state that may be passing lasts before it is reported, or a fault before it is repaired.
+    #[arg(long, env = "MOUNTWARDEN_GRACE", value_name = "DURATION")]
+    #[arg(default_value = "5m", value_parser = duration)]
+    pub(crate) grace: Duration,
+    /// The deadline of each CSI call.
+    #[arg(long, env = "MOUNTWARDEN_CSI_TIMEOUT", value_name = "DURATION")]
+    #[arg(default_value = "2m", value_parser = period)]
+    pub(crate) csi_timeout: Duration,
+    /// How often to publish again for a driver that requires it.
+    #[arg(long, env = "MOUNTWARDEN_REPUBLISH_INTERVAL", value_name = "DURATION")]
+    #[arg(default_value = "1m", value_parser = period)]
+    pub(crate) republish_interval: Duration,
+    /// About how often to ask the API server whether a volume in use has grown.
+    #[arg(long, env = "MOUNTWARDEN_RESIZE_INTERVAL", value_name = "DURATION")]
+    #[arg(default_value = "5m", value_parser = period)]
+    pub(crate) resize_interval: Duration,
+    /// How often `manage` asks drivers for each volume's usage, when metrics are served.
+    #[arg(long, env = "MOUNTWARDEN_STATS_INTERVAL", value_name = "DURATION")]
+    #[arg(default_value = "1m", value_parser = period)]
+    pub(crate) stats_interval: Duration,
+    #[command(flatten)]
+    pub(crate) control: ControlArgs,
+    /// Serve /metrics, /healthz and /readyz here, as in 127.0.0.1:9090 or :9090.
+    #[arg(long, env = "MOUNTWARDEN_HTTP_ADDR", value_name = "ADDR", value_parser = address)]
+    pub(crate) http_addr: Option<SocketAddr>,
+    /// What to log, as in `debug` or `info,mountwarden_kube=debug`.
+    #[arg(long, env = "MOUNTWARDEN_LOG", value_name = "FILTER", default_value = "info")]
+    pub(crate) log: String,
+    #[command(flatten)]
+    pub(crate) repairs: repairs::RepairFlags,
+    #[command(flatten)]
+    pub(crate) announcer: announcer::AnnouncerFlags,
+    #[command(flatten)]
+    pub(crate) tracer: tracer::TracerFlags,
+    #[command(flatten)]
+    pub(crate) tape: tape::TapeFlags,
+}
+
+/// The flags that describe the node, which `run` and `check` share.
+#[derive(Args)]
+pub(crate) struct NodeArgs {
     /// The directory in kubelet's layout. `manage` creates it.
     #[arg(long, env = "MOUNTWARDEN_ROOT_DIR", value_name = "DIR")]
     #[arg(default_value = "/var/lib/kubelet")]
@@ -54,70 +121,27 @@ pub(crate) struct RunArgs {
     #[arg(long, env = "MOUNTWARDEN_CSI_ENDPOINT", value_name = "unix:///PATH")]
     #[arg(value_delimiter = ',', value_parser = endpoint)]
     pub(crate) csi_endpoint: Vec<PathBuf>,
-    /// How to follow the mount table.
-    #[arg(long, env = "MOUNTWARDEN_MOUNT_EVENTS", default_value = "auto")]
-    pub(crate) mount_events: MountEvents,
-    /// Let `manage` take over pods that another manager left in the root.
-    #[arg(long, env = "MOUNTWARDEN_ADOPT", value_parser = BoolishValueParser::new())]
-    pub(crate) adopt: bool,
-    /// How long a state that may be passing lasts before it is reported.
-    #[arg(long, env = "MOUNTWARDEN_GRACE", value_name = "DURATION")]
-    #[arg(default_value = "5m", value_parser = duration)]
-    pub(crate) grace: Duration,
     /// A driver that publishes with no mount on the host. Repeatable.
     #[arg(long, env = "MOUNTWARDEN_NO_MOUNT_DRIVER", value_name = "NAME")]
     #[arg(value_delimiter = ',', value_parser = DriverName::new)]
     pub(crate) no_mount_driver: Vec<DriverName>,
-    /// Reserved for health probes, which this release does not make.
-    #[arg(long, env = "MOUNTWARDEN_PROBE_INTERVAL", hide = true, value_parser = duration)]
-    pub(crate) probe_interval: Option<Duration>,
-    /// The deadline of each CSI call.
-    #[arg(long, env = "MOUNTWARDEN_CSI_TIMEOUT", value_name = "DURATION")]
-    #[arg(default_value = "2m", value_parser = period)]
-    pub(crate) csi_timeout: Duration,
-    /// How often to publish again for a driver that requires it.
-    #[arg(long, env = "MOUNTWARDEN_REPUBLISH_INTERVAL", value_name = "DURATION")]
-    #[arg(default_value = "1m", value_parser = period)]
-    pub(crate) republish_interval: Duration,
-    /// About how often to ask the API server whether a volume in use has grown.
-    #[arg(long, env = "MOUNTWARDEN_RESIZE_INTERVAL", value_name = "DURATION")]
-    #[arg(default_value = "5m", value_parser = period)]
-    pub(crate) resize_interval: Duration,
-    /// How often `manage` asks drivers for each volume's usage, when metrics are served.
-    #[arg(long, env = "MOUNTWARDEN_STATS_INTERVAL", value_name = "DURATION")]
-    #[arg(default_value = "1m", value_parser = period)]
-    pub(crate) stats_interval: Duration,
     /// A directory that holds every pod's cgroup [default: /sys/fs/cgroup, if it is the host's]
     #[arg(long, env = "MOUNTWARDEN_CGROUP_ROOT", value_name = "DIR")]
     pub(crate) cgroup_root: Option<PathBuf>,
     #[command(flatten)]
-    pub(crate) control: ControlArgs,
-    /// Serve /metrics, /healthz and /readyz here, as in 127.0.0.1:9090 or :9090.
-    #[arg(long, env = "MOUNTWARDEN_HTTP_ADDR", value_name = "ADDR", value_parser = address)]
-    pub(crate) http_addr: Option<SocketAddr>,
-    /// What to log, as in `debug` or `info,mountwarden_kube=debug`.
-    #[arg(long, env = "MOUNTWARDEN_LOG", value_name = "FILTER", default_value = "info")]
-    pub(crate) log: String,
+    pub(crate) kernel: kernel::KernelFlags,
+    #[command(flatten)]
+    pub(crate) health: health::HealthFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Mode {
     /// Report, and change nothing.
     Observe,
-    #[value(hide = true)]
+    /// Also make the repairs that can't fight kubelet.
     Repair,
     /// Be the volume manager of the root.
     Manage,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum MountEvents {
-    /// eBPF if it can be had, and else mountinfo.
-    Auto,
-    /// eBPF, or fail.
-    Ebpf,
-    /// Read mountinfo again whenever the kernel says that it has changed.
-    Mountinfo,
 }
 
 #[derive(Args)]
@@ -143,30 +167,7 @@ pub(crate) enum Output {
     Json,
 }
 
-#[derive(Args)]
-pub(crate) struct WaitArgs {
-    /// The pod.
-    #[arg(value_name = "NS/POD", value_parser = pod)]
-    pub(crate) pod: ObjectRef,
-    /// What to wait for.
-    #[arg(long = "for")]
-    pub(crate) condition: Condition,
-    /// How long to wait.
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
-    pub(crate) timeout: Duration,
-    #[command(flatten)]
-    pub(crate) control: ControlArgs,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Condition {
-    /// All its volumes are mounted, with their ownership set.
-    Ready,
-    /// All its volumes are gone from under its directory.
-    Released,
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     match humantime::parse_duration(text) {
         Ok(duration) if duration <= LONGEST => Ok(duration),
         Ok(_) => Err("it is longer than ten years"),
@@ -174,7 +175,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-fn period(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn period(text: &str) -> Result<Duration, &'static str> {
     duration(text).and_then(|d| if d.is_zero() { Err("it must be more than zero") } else { Ok(d) })
 }
 
@@ -192,7 +193,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     whole.parse().map_err(|_| "write an IP address and a port, as in 127.0.0.1:9090")
 }
 
-fn pod(text: &str) -> Result<ObjectRef, &'static str> {
+pub(crate) fn pod(text: &str) -> Result<ObjectRef, &'static str> {
     match text.split('/').collect::<Vec<_>>()[..] {
         [namespace, name] if !namespace.is_empty() && !name.is_empty() => {
             Ok(ObjectRef { namespace: namespace.into(), name: name.into() })

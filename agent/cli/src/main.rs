@@ -5,6 +5,7 @@
 mod agent;
 mod args;
 mod commands;
+mod kubectl;
 mod serve;
 mod text;
 
@@ -22,7 +23,8 @@ use crate::{
 const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
-    run(Cli::parse().command).unwrap_or_else(|error| {
+    let other_role = agent::health::run_as_worker().map(Ok).or_else(kubectl::run_as_plugin);
+    other_role.unwrap_or_else(|| run(Cli::parse().command)).unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "mountwarden: {}", Text(format_args!("{error:#}")));
         ExitCode::from(FAILED)
     })
@@ -34,9 +36,15 @@ fn run(command: Command) -> Result<ExitCode> {
     let result = runtime.block_on(async {
         match command {
             Command::Run(args) => agent::run(*args).await.map(|()| ExitCode::SUCCESS),
-            Command::Status(args) => commands::status(&args).await,
-            Command::Wait(args) => commands::wait(&args).await,
-            Command::Mounts(args) => commands::mounts(&args).await,
+            Command::Status(args) => commands::status::status(&args).await,
+            Command::Wait(args) => commands::wait::wait(&args).await,
+            Command::Mounts(args) => commands::mounts::mounts(&args).await,
+            Command::Check(args) => commands::check::check(*args).await,
+            Command::Repair(args) => commands::repair::repair(args).await,
+            Command::Explain(args) => commands::explain::explain(args).await,
+            Command::Trace(args) => commands::trace::trace(*args).await,
+            Command::Bundle(args) => commands::bundle::bundle(args).await,
+            Command::Replay(args) => commands::replay::replay(args).await,
         }
     });
     // A step may be stuck in the kernel. Each is safe to abandon, so none delays the exit.

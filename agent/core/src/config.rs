@@ -11,6 +11,8 @@ use crate::{DriverName, Step};
 pub enum Mode {
     /// Only those that change nothing.
     Observe,
+    /// Those, and the steps of repairs that can't fight kubelet.
+    Repair,
     /// All of them.
     Manage,
 }

@@ -3,42 +3,16 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::{
-    DriverName, Life, ObjectRef, PodInfo, Reconciler, RecordFault, Site, Step, Time,
+    FindingKind, Life, ObjectRef, Observation, Place, PodInfo, PodUid, Prospect, Reconciler,
+    RecordFault, Site, Step, Time, VolumeId, Weight,
     node::Node,
     plan::{Unwanted, Wait},
     reconciler::Task,
-    store::{Entry, Phase, Standing},
+    store::{Entry, Key, Phase, Standing},
 };
 
 /// How long a manager lets work be stalled before it says so. It has no rival to wait for.
 const MANAGER_PATIENCE: Duration = Duration::from_secs(1);
-
-/// The kinds of finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum FindingKind {
-    /// A pod's volume is not mounted, so its writes would land on the node's disk.
-    MissingMount,
-    /// A volume in use has lost its global mount.
-    MissingStage,
-    /// A pod's mount is a bind of the bare staging directory.
-    WrongDevice,
-    /// Mounts are piled on one path.
-    StackedMount,
-    /// A volume is still mounted for a pod that is gone.
-    OrphanMount,
-    /// A record or directory is left for a pod that is gone.
-    OrphanRecord,
-    /// A volume is staged, and no pod wants it.
-    OrphanStage,
-    /// A record is missing, empty or corrupt.
-    BadRecord,
-    /// A pod has long waited for a volume.
-    StuckVolume,
-    /// A volume that its pod no longer needs won't go.
-    StuckTeardown,
-    /// Work waits for a driver that is not registered.
-    DriverMissing,
-}
 
 /// One thing that is wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,17 +20,27 @@ pub struct Finding {
     /// What is wrong.
     pub kind: FindingKind,
     /// Where. A missing driver has the first of the sites that wait for it.
-    pub site: Site,
+    pub place: Place,
     /// When this run first saw it.
     pub since: Time,
-    /// The pod concerned, where it is known.
+    /// Set-up or teardown passes through this state, so only its lasting makes it a finding.
+    pub passing: bool,
+    /// The UID of the pod concerned.
+    pub uid: Option<PodUid>,
+    /// That pod, where it is known.
     pub pod: Option<Arc<PodInfo>>,
     /// The claim concerned, where it is known.
     pub claim: Option<ObjectRef>,
-    /// The driver concerned, where it is known.
-    pub driver: Option<DriverName>,
+    /// The CSI volume concerned, where it is known.
+    pub volume: Option<VolumeId>,
+    /// What an auditor saw, if the stores don't show it.
+    pub observation: Option<Observation>,
     /// What stands in the way of mending it, where something does.
     pub obstacle: Option<String>,
+    /// What auditors have to add.
+    pub remarks: Vec<String>,
+    /// What `repair` does about it, if anything.
+    pub repair: Option<Prospect>,
 }
 
 /// What is amiss at a site right now, whether or not it is passing.
@@ -121,24 +105,55 @@ impl Reconciler {
         let mut drivers = BTreeMap::new();
         for (site, task) in &self.tasks {
             for (&kind, &since) in &task.symptoms {
-                let age = now.since(since);
                 if let Some(Wait::Driver(name)) = &task.waiting
-                    && age >= self.patience()
-                    && self.node.manages()
+                    && now.since(since) >= self.patience()
                 {
                     drivers.entry(name).or_insert((site, since));
                 }
-                if let Some(kind) = self.diagnose(kind, age, task) {
-                    findings.push(self.finding(kind, site, since));
+                let (kind, after) = self.diagnose(kind, task);
+                if now.since(since) >= after {
+                    findings.push(self.finding(now, &(kind, Place::Site(site.clone())), since));
                 }
             }
         }
+        for (key, since, after) in self.observations() {
+            if now.since(since) >= after {
+                findings.push(self.finding(now, key, since));
+            }
+        }
         findings.extend(drivers.into_values().map(|(site, since)| Finding {
+            uid: None,
             pod: None,
             claim: None,
-            ..self.finding(FindingKind::DriverMissing, site, since)
+            ..self.finding(now, &(FindingKind::DriverMissing, Place::Site(site.clone())), since)
         }));
         findings
+    }
+
+    /// When the next state that is only being watched becomes a finding, if nothing changes.
+    pub fn next_finding(&self, now: Time) -> Option<Time> {
+        let own = self.tasks.values().flat_map(|task| {
+            task.symptoms.iter().flat_map(|(&kind, &since)| {
+                [since + self.diagnose(kind, task).1, since + self.patience()]
+            })
+        });
+        let observed = self.observations().map(|(_, since, after)| since + after);
+        own.chain(observed).filter(|&due| due > now).min()
+    }
+
+    /// What only an auditor sees, since when, and how long it must last.
+    fn observations(&self) -> impl Iterator<Item = (&Key, Time, Duration)> {
+        let observed = &self.node.observed;
+        observed.keys().filter(|key| self.symptom_since(key).is_none()).filter_map(|key| {
+            let (seen, since) = observed.get(key)?;
+            let passing = seen.weight == Weight::Passing;
+            Some((key, *since, if passing { self.node.config.grace } else { Duration::ZERO }))
+        })
+    }
+
+    pub(crate) fn symptom_since(&self, (kind, place): &Key) -> Option<Time> {
+        let Place::Site(site) = place else { return None };
+        self.tasks.get(site)?.symptoms.get(kind).copied()
     }
 
     fn patience(&self) -> Duration {
@@ -146,8 +161,8 @@ impl Reconciler {
         if self.node.manages() { grace.min(MANAGER_PATIENCE) } else { grace }
     }
 
-    /// What a symptom of this age amounts to, if anything.
-    fn diagnose(&self, kind: FindingKind, age: Duration, task: &Task) -> Option<FindingKind> {
+    /// What a symptom amounts to, and how long it must last for that.
+    fn diagnose(&self, kind: FindingKind, task: &Task) -> (FindingKind, Duration) {
         use FindingKind::*;
         let failed = task.retry.as_ref().and_then(|retry| retry.failure.as_ref());
         // A pod whose processes live is not gone, whatever the API server says.
@@ -158,28 +173,46 @@ impl Reconciler {
         let stalled =
             task.retry.is_some() || task.waiting.as_ref().is_some_and(|w| *w != Wait::Busy);
         let after = match kind {
-            MissingMount | MissingStage | WrongDevice | StackedMount => Duration::ZERO,
+            _ if !is_passing(kind) => Duration::ZERO,
             OrphanMount | OrphanRecord | OrphanStage | BadRecord if stalled => self.patience(),
             _ => self.node.config.grace,
         };
-        (age >= after).then_some(kind)
+        (kind, after)
     }
 
-    fn finding(&self, kind: FindingKind, site: &Site, since: Time) -> Finding {
-        let node = &self.node;
-        let volume = node.volume_at(site);
-        let fault = node.recorded.get(site).and_then(|entry| entry.fault.as_ref());
+    pub(crate) fn finding(&self, _now: Time, key: &Key, since: Time) -> Finding {
+        let (node, (kind, place)) = (&self.node, key.clone());
+        let seen = node.observed.get(key).map(|(seen, _)| seen);
+        let site = match &key.1 {
+            Place::Site(site) => Some(site),
+            Place::Path(_) => None,
+        };
+        let uid = site.and_then(Site::pod).or_else(|| seen?.pod.as_ref());
+        let volume = site.and_then(|site| node.volume_at(site)).or_else(|| seen?.volume.as_ref());
+        let claim = volume.and_then(|id| self.claim_of(id)).or_else(|| seen?.claim.as_ref());
+        let obstacle = site.filter(|_| seen.is_none()).and_then(|site| match kind {
+            FindingKind::BadRecord => Some(node.recorded.get(site)?.fault.as_ref()?.to_string()),
+            _ => self.obstacle(site),
+        });
         Finding {
             kind,
-            site: site.clone(),
+            place,
             since,
-            pod: site.pod().and_then(|uid| node.desired.known(uid)).map(|pod| pod.info.clone()),
-            claim: volume.and_then(|id| node.volumes.get(id)?.claim.clone()),
-            driver: volume.map(|id| id.driver.clone()),
-            obstacle: match kind {
-                FindingKind::BadRecord => fault.map(ToString::to_string),
-                _ => self.obstacle(site),
-            },
+            passing: seen.map_or(is_passing(kind), |seen| seen.weight == Weight::Passing),
+            uid: uid.cloned(),
+            pod: uid.and_then(|uid| node.desired.known(uid)).map(|pod| pod.info.clone()),
+            claim: claim.cloned(),
+            volume: volume.cloned(),
+            observation: seen.cloned(),
+            obstacle,
+            remarks: node.observed.remarks(key),
+            repair: None,
         }
     }
+}
+
+/// Whether set-up or teardown passes through a symptom of this kind.
+fn is_passing(kind: FindingKind) -> bool {
+    use FindingKind::*;
+    !matches!(kind, MissingMount | MissingStage | WrongDevice | StackedMount)
 }

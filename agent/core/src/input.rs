@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DriverName, Lifecycle, Outcome, Pod, PodUid, Position, Site, Stage, VolumeId};
+use crate::{
+    Account, DriverName, Lifecycle, Outcome, Pod, PodUid, Position, Site, Stage, VolumeId,
+};
 
 /// One piece of news.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -26,6 +28,12 @@ pub enum Input {
     /// The step in flight at this site has ended. All changes to the mount table from before its
     /// end must have been delivered first.
     Finished(Site, Outcome),
+    /// From an auditor.
+    Observed(Account),
+    /// Somebody else may have changed the disk at this site, so it is to be read again.
+    Suspect(Site),
+    /// From an earlier run: this stage was seen to hold a mount, so it is expected to.
+    StageMounted(Stage),
 }
 
 /// News of the desired state.

@@ -6,13 +6,19 @@
 #![forbid(unsafe_code)]
 
 mod config;
+mod describe;
+mod details;
 mod finding;
 mod identity;
 mod input;
+mod kind;
 mod node;
+mod observation;
 mod plan;
 mod pod;
+mod query;
 mod reconciler;
+mod repair;
 mod report;
 mod site;
 mod step;
@@ -20,12 +26,17 @@ mod store;
 mod time;
 
 pub use config::{Config, Mode};
-pub use finding::{Finding, FindingKind};
+pub use describe::*;
+pub use details::*;
+pub use finding::Finding;
 pub use identity::*;
 pub use input::*;
+pub use kind::FindingKind;
+pub use observation::*;
 pub use pod::*;
 pub use reconciler::Reconciler;
-pub use report::{PodReport, VolumeReport, VolumeState};
+pub use repair::*;
+pub use report::*;
 pub use site::*;
 pub use step::*;
 pub use time::Time;

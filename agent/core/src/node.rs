@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     Capabilities, Config, DriverName, Lifecycle, Mode, ObjectRef, Position, PublishContext, Record,
     Site, Stage, Time, VolumeId, VolumeMode, VolumeSpec,
-    store::{Desired, Entry, Mounted, Phase, Recorded, Standing, Want},
+    store::{Desired, Entry, Mounted, Observed, Phase, Recorded, Standing, Want},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Node {
     pub(crate) config: Config,
     pub(crate) desired: Desired,
     pub(crate) recorded: Recorded,
     pub(crate) mounted: Mounted,
+    pub(crate) observed: Observed,
     pub(crate) drivers: BTreeMap<DriverName, Driver>,
     pub(crate) volumes: BTreeMap<VolumeId, Volume>,
     /// From each known volume's hashed stage back to it.
@@ -21,14 +24,14 @@ pub(crate) struct Node {
 }
 
 /// A driver that has registered in this run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Driver {
     pub(crate) can: Capabilities,
     pub(crate) present: bool,
 }
 
 /// What this run has learnt of a volume that is wanted, recorded or listed as in use.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Volume {
     /// Its hashed stage.
     pub(crate) home: Stage,
@@ -44,7 +47,7 @@ pub(crate) struct Volume {
 }
 
 /// A volume's part in the interlock with the attach/detach controller.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Attachment {
     /// Nothing says that it needs attaching.
     Unneeded,
@@ -61,6 +64,7 @@ impl Node {
             desired: Desired::default(),
             recorded: Recorded::default(),
             mounted: Mounted::default(),
+            observed: Observed::default(),
             drivers: BTreeMap::new(),
             volumes: BTreeMap::new(),
             homes: BTreeMap::new(),

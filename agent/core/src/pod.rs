@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DirName, ObjectRef, PodUid, Target, VolumeId, VolumeMode};
+use crate::{DirName, ObjectRef, PodDetails, PodUid, Target, VolumeId, VolumeMode};
 
 /// A pod of this node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -17,6 +17,8 @@ pub struct Pod {
     pub running: bool,
     /// The volumes that its containers use, in the order of its spec.
     pub volumes: Vec<PodVolume>,
+    /// Its containers, and its stand on repairs.
+    pub details: Arc<PodDetails>,
 }
 
 /// What never changes about a pod.

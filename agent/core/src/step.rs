@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Found, OwnershipPolicy, PodInfo, Record, Site, Stage, VolumeId, VolumeSpec};
+use crate::{
+    Found, OwnershipPolicy, PodInfo, Record, RepairNews, Site, Stage, VolumeId, VolumeSpec,
+};
 
 /// What a VolumeAttachment passes on to the driver's node service.
 pub type PublishContext = BTreeMap<String, String>;
@@ -18,6 +20,10 @@ pub enum Action {
     InUse(VolumeId, bool),
     /// Tell people of this. It takes no answer.
     Setback(Setback),
+    /// Work at this site has begun to wait, for this reason. It takes no answer.
+    Wait(Site, String),
+    /// A repair has begun or ended. It takes no answer.
+    Repair(RepairNews),
 }
 
 /// A step has failed, or work has met an obstacle that may need a person.
@@ -174,6 +180,15 @@ pub struct Failure {
     pub effect: Effect,
     /// What was tried, and what went wrong.
     pub message: String,
+    /// The gRPC status code, if a call was answered with one or ran out of time.
+    pub code: Option<i32>,
+}
+
+impl Failure {
+    /// One with no status code.
+    pub fn new(effect: Effect, message: impl Into<String>) -> Self {
+        Self { effect, message: message.into(), code: None }
+    }
 }
 
 /// What a failed step may have done.

@@ -45,7 +45,13 @@ fn pod(pod: &str, specs: &[&VolumeSpec]) -> Pod {
         resolution: Resolution::Csi(Arc::new(spec.clone())),
     });
     let info = PodInfo { uid: uid(pod), name: name(pod), service_account: String::new() };
-    Pod { info: Arc::new(info), life: Life::Active, running: false, volumes: volumes.collect() }
+    Pod {
+        info: Arc::new(info),
+        life: Life::Active,
+        running: false,
+        volumes: volumes.collect(),
+        details: Arc::default(),
+    }
 }
 
 impl Node {
@@ -88,8 +94,7 @@ impl Node {
             _ => return,
         };
         if let Some(index) = self.failing.iter().position(|name| *name == step.name()) {
-            let failure =
-                Failure { effect: Effect::Ended, message: self.failing.remove(index).into() };
+            let failure = Failure::new(Effect::Ended, self.failing.remove(index));
             return self
                 .core
                 .handle(self.now, Input::Finished(site.clone(), Outcome::Failed(failure)));

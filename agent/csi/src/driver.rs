@@ -185,10 +185,10 @@ impl Driver {
     fn failure(&self, method: &str, error: CallError, id: &VolumeId, carried: Scrubber) -> Failure {
         let scrubber = self.0.memory.recall(id, carried);
         match error {
-            CallError::Unsendable(why) => Failure {
-                effect: Effect::None,
-                message: format!("{method}: {}", scrubber.clean(&why.to_string())),
-            },
+            CallError::Unsendable(why) => Failure::new(
+                Effect::None,
+                format!("{method}: {}", scrubber.clean(&why.to_string())),
+            ),
             CallError::Rpc(error) => {
                 if matches!(error, RpcError::Unreachable(..)) {
                     self.0.unreachable.notify_one();
@@ -242,8 +242,8 @@ async fn node_info(socket: &Path) -> Result<NodeInfo, Failure> {
         .await
         .map_err(|error| error.failure("NodeGetInfo", &Scrubber::default()))?;
     if info.node_id.is_empty() {
-        let message = "NodeGetInfo: the node id is empty".into();
-        return Err(Failure { effect: Effect::Ended, message });
+        let message = "NodeGetInfo: the node id is empty";
+        return Err(Failure::new(Effect::Ended, message));
     }
     Ok(NodeInfo {
         node_id: info.node_id,

@@ -57,6 +57,7 @@ pub(crate) enum RpcError {
 
 impl RpcError {
     pub(crate) fn failure(self, method: &str, scrubber: &Scrubber) -> Failure {
+        let code = matches!(self, Self::Late(_)).then_some(Code::DeadlineExceeded.into());
         let (effect, cause) = match self {
             Self::Unreachable(socket, error) => {
                 (Effect::None, format!("can't connect to {}: {error}", socket.display()))
@@ -67,10 +68,11 @@ impl RpcError {
                 return Failure {
                     effect: effect_of(code),
                     message: format!("{method}: {code:?}: {}", scrubber.quote(&message)),
+                    code: Some(code.into()),
                 };
             }
         };
-        Failure { effect, message: format!("{method}: {}", scrubber.clean(&cause)) }
+        Failure { effect, message: format!("{method}: {}", scrubber.clean(&cause)), code }
     }
 }
 

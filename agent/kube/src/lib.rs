@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod api;
+mod details;
 mod error;
 mod manifests;
 mod objects;
@@ -19,7 +20,7 @@ mod supplies;
 mod task;
 mod text;
 
-pub use api::LiveLease;
+pub use api::{LiveLease, condition::*, inquiry::*};
 pub use error::{ApiError, Error};
 #[doc(hidden)]
 pub use manifests::check_manifest;

@@ -3,8 +3,12 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::api::core::v1 as k8s;
-use mountwarden_core::{InvalidName, Life, ObjectRef, Pod, PodInfo, PodUid, PodVolume, Resolution};
+use mountwarden_core::{
+    InvalidName, Life, ObjectRef, Pod, PodDetails, PodInfo, PodUid, PodVolume, Resolution,
+};
 use serde::Serialize;
+
+use crate::details;
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const CONFIG_HASH: &str = "kubernetes.io/config.hash";
@@ -17,6 +21,7 @@ pub(crate) struct PodRequest {
     pub(crate) object_uid: String,
     pub(crate) life: Life,
     pub(crate) running: bool,
+    details: Arc<PodDetails>,
     pub(crate) fs_group: Option<i64>,
     pub(crate) on_root_mismatch: bool,
     /// The pod opts out of SELinux mounts.
@@ -46,6 +51,7 @@ pub(crate) enum Backing {
 
 /// The part of a container, of any kind, that bears on volumes.
 pub(crate) struct Container<'a> {
+    pub(crate) name: &'a str,
     /// The list in the pod's spec that it is in, and its place there.
     pub(crate) place: (&'static str, usize),
     pub(crate) mounts: &'a [k8s::VolumeMount],
@@ -58,6 +64,7 @@ pub(crate) fn containers(spec: &k8s::PodSpec) -> Vec<Container<'_>> {
     macro_rules! of {
         ($field:literal, $list:expr) => {
             $list.enumerate().map(|(index, container)| Container {
+                name: &container.name,
                 place: ($field, index),
                 mounts: container.volume_mounts.as_deref().unwrap_or_default(),
                 devices: container.volume_devices.as_deref().unwrap_or_default(),
@@ -74,6 +81,7 @@ pub(crate) fn containers(spec: &k8s::PodSpec) -> Vec<Container<'_>> {
 impl PodRequest {
     /// Fails only if the pod's UID can't name a directory.
     pub(crate) fn new(pod: k8s::Pod) -> Result<Self, InvalidName> {
+        let details = Arc::new(details::of(&pod));
         let (meta, spec) = (pod.metadata, pod.spec.unwrap_or_default());
         let status = pod.status.unwrap_or_default();
         let object_uid = meta.uid.unwrap_or_default();
@@ -106,7 +114,8 @@ impl PodRequest {
             info: Arc::new(info),
             object_uid,
             life,
-            running: any_running(&status),
+            running: details::running(&status).next().is_some(),
+            details,
             fs_group: security.fs_group,
             on_root_mismatch: security.fs_group_change_policy.as_deref() == Some("OnRootMismatch"),
             relabel_recursively: security.se_linux_change_policy.as_deref() == Some("Recursive"),
@@ -122,7 +131,7 @@ impl PodRequest {
             resolution: resolve(volume),
         });
         let (info, volumes) = (self.info.clone(), volumes.collect());
-        Pod { info, life: self.life, running: self.running, volumes }
+        Pod { info, life: self.life, running: self.running, volumes, details: self.details.clone() }
     }
 
     /// The object called `name` in the pod's namespace.
@@ -195,13 +204,4 @@ fn file_label(options: &k8s::SELinuxOptions) -> Option<String> {
     let level = options.level.as_deref().filter(|level| !level.is_empty())?;
     let user = options.user.as_deref().filter(|user| !user.is_empty()).unwrap_or("system_u");
     Some(format!("{user}:object_r:container_file_t:{level}"))
-}
-
-fn any_running(status: &k8s::PodStatus) -> bool {
-    [&status.container_statuses, &status.init_container_statuses]
-        .into_iter()
-        .chain([&status.ephemeral_container_statuses])
-        .flatten()
-        .flatten()
-        .any(|container| container.state.as_ref().is_some_and(|state| state.running.is_some()))
 }

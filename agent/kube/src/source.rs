@@ -34,6 +34,8 @@ pub enum Origin {
     Kubeconfig(PathBuf),
     /// The API server of the cluster that this runs in, or else the one that kubectl would use.
     Infer,
+    /// None: no pod is ever known, and the list of pods is never complete.
+    Nothing,
 }
 
 /// How to start a [`Source`].
@@ -89,6 +91,7 @@ struct Shared {
 enum Backend {
     Api(Api),
     Manifests(Manifests),
+    Nothing,
 }
 
 impl Source {
@@ -103,6 +106,7 @@ impl Source {
             }
             Origin::Kubeconfig(file) => api(Client::new(Some(file)).await?),
             Origin::Infer => api(Client::new(None).await?),
+            Origin::Nothing => Backend::Nothing,
         };
         Ok((Self(Arc::new(Shared { node: options.node, problems, backend })), receiver))
     }
@@ -114,6 +118,7 @@ impl Source {
         let attachment = match &self.0.backend {
             Backend::Api(api) => api.attachment(volume, &name).await?,
             Backend::Manifests(manifests) => manifests.attachment(volume, &name).await,
+            Backend::Nothing => None,
         };
         supplies::publish_context(name, attachment)
     }
@@ -123,6 +128,7 @@ impl Source {
         let secret = match &self.0.backend {
             Backend::Api(api) => api.secret(name).await?,
             Backend::Manifests(manifests) => manifests.secret(name).await,
+            Backend::Nothing => None,
         };
         supplies::secret_data(name, secret)
     }
@@ -166,6 +172,7 @@ impl Source {
         match &self.0.backend {
             Backend::Api(api) => api.resized(claim, bytes).await?,
             Backend::Manifests(manifests) => manifests.resized(claim, bytes),
+            Backend::Nothing => {}
         }
         Ok(())
     }
@@ -191,10 +198,14 @@ impl Source {
         self.0.problems.list()
     }
 
-    fn api(&self) -> Option<&Api> {
+    pub(crate) fn node(&self) -> &str {
+        &self.0.node
+    }
+
+    pub(crate) fn api(&self) -> Option<&Api> {
         match &self.0.backend {
             Backend::Api(api) => Some(api),
-            Backend::Manifests(_) => None,
+            Backend::Manifests(_) | Backend::Nothing => None,
         }
     }
 

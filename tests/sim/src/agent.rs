@@ -42,7 +42,7 @@ pub(crate) enum Work {
 }
 
 pub(crate) fn failed(effect: Effect, message: &str) -> Outcome {
-    Outcome::Failed(Failure { effect, message: message.into() })
+    Outcome::Failed(Failure::new(effect, message))
 }
 
 impl Agent {
@@ -147,7 +147,7 @@ impl World {
             match action {
                 Action::Start(site, step) => _ = agent.steps.insert(site, (step, Work::Due)),
                 Action::InUse(volume, listed) => _ = agent.unwritten.insert(volume, listed),
-                Action::Setback(_) => {}
+                Action::Setback(_) | Action::Wait(..) | Action::Repair(_) => {}
             }
             Ok(())
         });

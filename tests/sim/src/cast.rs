@@ -156,7 +156,7 @@ fn uid(pod: usize) -> PodUid {
 fn pod(n: usize, volumes: Vec<PodVolume>) -> Pod {
     let name = ObjectRef { namespace: "ns".into(), name: format!("p{n}") };
     let info = Arc::new(PodInfo { uid: uid(n), name, service_account: String::new() });
-    Pod { info, life: Life::Active, running: false, volumes }
+    Pod { info, life: Life::Active, running: false, volumes, details: Arc::default() }
 }
 
 fn volume(name: &str, spec: VolumeSpec) -> PodVolume {

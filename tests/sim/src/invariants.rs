@@ -237,7 +237,8 @@ impl World {
         let lost = self.disk.dirs.get(site).is_some_and(Dir::is_torn);
         let reported = || {
             let findings = agent.core.findings(Time(std::time::Duration::MAX));
-            findings.iter().any(|f| f.site == *site && (f.kind == FindingKind::BadRecord))
+            let place = mountwarden_core::Place::Site(site.clone());
+            findings.iter().any(|f| f.place == place && (f.kind == FindingKind::BadRecord))
         };
         lost && agent.core.volume_at(site).is_none() && reported()
     }

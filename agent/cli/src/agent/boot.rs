@@ -3,23 +3,25 @@
 use std::{
     hash::{BuildHasher, RandomState},
     sync::Arc,
+    time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
-use mountwarden_core::{Config, Input, Mode, Reconciler};
+use anyhow::{Context, Result, anyhow};
+use mountwarden_core::{Config, Input, Mode, Reconciler, Update};
 use mountwarden_csi::Registry;
-use mountwarden_disk::{Access, Cgroups, Disk};
+use mountwarden_disk::{Access, Cgroups, Disk, Layout};
 use mountwarden_kube::{Origin, Source};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc::Receiver};
 use tracing::{info, warn};
 
 use super::{
-    Agent, Clock, Executor, Guard, Inbox, Kernel, Locator,
+    Agent, Announcer, Audit, Clock, Executor, Guard, Health, Inbox, Kernel, Locator, Rounds, Scene,
+    Tape, Tracer,
     steps::{DISK_WORKERS, Tools},
 };
 use crate::{
-    args::{self, RunArgs},
-    serve::{self, Asker, control::Socket},
+    args::{self, NodeArgs, RunArgs},
+    serve::{self, Asker, Question, Socket},
     text::Text,
 };
 
@@ -32,28 +34,52 @@ pub(super) struct Services {
     _registry: Registry,
 }
 
-pub(super) async fn boot(args: RunArgs) -> Result<(Services, Agent, Inbox)> {
-    let node = node_name(&args)?;
-    let config = config(&args, &node)?;
+/// What an agent is made from, once nothing is left to refuse.
+pub(super) struct Parts<'a> {
+    pub(super) args: &'a NodeArgs,
+    /// `None` for `check`, which leaves nothing behind.
+    pub(super) run: Option<&'a RunArgs>,
+    pub(super) node: String,
+    pub(super) config: Config,
+    pub(super) source: (Source, Receiver<Update>),
+    pub(super) guard: Guard,
+    pub(super) kernel: Kernel,
+    pub(super) disk: Disk,
+    pub(super) questions: Receiver<Question>,
+}
+
+pub(super) async fn boot(run: &RunArgs) -> Result<(Services, Agent, Inbox)> {
+    let (args, node) = (&run.node, node_name(&run.node)?);
+    let config = config(run, &node)?;
     let manages = config.mode == Mode::Manage;
-    serve::control::await_predecessor(&args.control.socket).await;
-    let (source, updates) = Source::start(source_options(&args, &node, manages)).await?;
-    let mut guard = Guard::start(&source, &node, manages, config.jitter.unwrap_or(0)).await?;
-    let kernel = Kernel::open(args.mount_events)?;
+    serve::await_predecessor(&run.control.socket).await;
+    let source = Source::start(source_options(run, &node, manages)).await?;
+    let guard = Guard::start(&source.0, &node, manages, config.jitter.unwrap_or(0)).await?;
+    let kernel = Kernel::open(&args.kernel)?;
     let (asker, questions) = Asker::new();
-    let socket = serve::control::serve(&args.control.socket, asker.clone())?;
-    if let Some(address) = args.http_addr {
+    let socket = serve::listen(&run.control.socket, asker.clone())?;
+    if let Some(address) = run.http_addr {
         serve::http::serve(address, asker).await?;
     }
 
     // This marks the root, so it comes after every other refusal.
-    let access = if manages { Access::Manage { adopt: args.adopt } } else { Access::ReadOnly };
-    let disk = Arc::new(Disk::open(&args.root_dir, &args.state_dir, &node, access)?);
+    let access = if manages { Access::Manage { adopt: run.adopt } } else { Access::ReadOnly };
+    let disk = Disk::open(&args.root_dir, &args.state_dir, &node, access)?;
+    let run = Some(run);
+    let parts = Parts { args, run, node, config, source, guard, kernel, disk, questions };
+    let (registry, agent, inbox) = assemble(parts).await?;
+    Ok((Services { _socket: socket, _registry: registry }, agent, inbox))
+}
+
+pub(super) async fn assemble(parts: Parts<'_>) -> Result<(Registry, Agent, Inbox)> {
+    let Parts { args, run, node, config, source, mut guard, kernel, disk, questions } = parts;
+    let ((source, updates), disk) = (source, Arc::new(disk));
+    let manages = config.mode == Mode::Manage;
     let options = mountwarden_csi::Options {
         registry_dir: disk.layout().registry(),
-        endpoints: args.csi_endpoint,
+        endpoints: args.csi_endpoint.clone(),
         notify: manages,
-        state_dir: manages.then_some(args.state_dir),
+        state_dir: manages.then(|| args.state_dir.clone()),
     };
     let (registry, drivers) = Registry::start(options, guard.admission())?;
     if manages {
@@ -63,61 +89,66 @@ pub(super) async fn boot(args: RunArgs) -> Result<(Services, Agent, Inbox)> {
     let tools = Tools {
         disk: disk.clone(),
         disk_workers: Semaphore::new(DISK_WORKERS),
-        cgroups: Cgroups::new(args.cgroup_root),
+        cgroups: Cgroups::new(args.cgroup_root.clone()),
         source: source.clone(),
-        csi_timeout: args.csi_timeout,
+        csi_timeout: run.map_or(Duration::ZERO, |run| run.csi_timeout),
         no_mount_drivers: config.no_mount_drivers.clone(),
     };
+    let root = disk.layout().root();
+    let layout = Layout::new(root, kernel.resolve(root, disk.layout().resolved_root()));
+    let mut locator = Locator::new(layout.clone());
+    let (mode, grace, clock) = (config.mode, config.grace, Clock::start());
+    let reconciler = Reconciler::new(config);
+    let mut scene = Scene { mode, node, grace, clock, reconciler, kernel, layout, disk, source };
+    let unreadable = reconstruct(&mut scene, &mut locator);
     let mut agent = Agent {
-        mode: config.mode,
-        clock: Clock::start(),
-        reconciler: Reconciler::new(config),
-        kernel,
-        locator: Locator::new(disk.layout().clone()),
         executor: Executor::new(tools),
-        source,
+        announcer: run.map(|run| Announcer::start(run, &scene)).unwrap_or_default(),
+        health: Health::start(args, &scene, run),
+        tracer: run.map(|run| Tracer::start(run, &scene)),
+        tape: run.map(|run| Tape::start(run, &scene)),
+        audit: Audit::start(args, &scene, run),
+        scene,
+        locator,
         guard,
-        unreadable: Vec::new(),
+        unreadable,
     };
-    agent.reconstruct(&disk);
 
     // Meeting the drivers that are already there saves calling them missing.
     registry.settled().await;
-    let mut inbox = Inbox { updates, drivers, questions };
+    let rounds = Rounds::every(run.map_or(Duration::ZERO, |run| run.probe_interval));
+    let mut inbox = Inbox { updates, drivers, questions, open: Vec::new(), rounds };
     while let Ok(event) = inbox.drivers.try_recv() {
         let news = agent.meet(event);
         agent.absorb(Some(news))?;
     }
     agent.absorb(None)?;
-    Ok((Services { _socket: socket, _registry: registry }, agent, inbox))
+    Ok((registry, agent, inbox))
 }
 
-impl Agent {
-    /// Fills the mounted and recorded stores. It needs neither the API server nor a driver.
-    fn reconstruct(&mut self, disk: &Disk) {
-        if !disk.layout().root().exists() {
-            warn!("{:?} does not exist; check --root-dir", disk.layout().root());
-        }
-        let scan = disk.scan();
-        info!(
-            "found {} volume and pod directories in {:?}",
-            scan.sites.len(),
-            disk.layout().root()
-        );
-        let found = scan.sites.into_iter().map(|(site, found)| Input::Found(site, found));
-        for input in self.kernel.snapshot(&mut self.locator).into_iter().chain(found) {
-            self.reconciler.handle(self.clock.now(), input);
-        }
-        let shown = scan.problems.iter().take(UNREADABLE_SHOWN);
-        self.unreadable = shown.map(ToString::to_string).collect();
-        if let more @ 1.. = scan.problems.len() - self.unreadable.len() {
-            self.unreadable.push(format!("{more} more entries of the root can't be read"));
-        }
-        self.unreadable.iter().for_each(|problem| warn!("{}", Text(problem)));
+/// Fills the mounted and recorded stores, and returns what could not be read. It needs neither the
+/// API server nor a driver.
+fn reconstruct(scene: &mut Scene, locator: &mut Locator) -> Vec<String> {
+    let root = scene.layout.root();
+    if !root.exists() {
+        warn!("{root:?} does not exist; check --root-dir");
     }
+    let scan = scene.disk.scan();
+    info!("found {} volume and pod directories in {root:?}", scan.sites.len());
+    let found = scan.sites.into_iter().map(|(site, found)| Input::Found(site, found));
+    for input in locator.survey(scene.kernel.watcher().table()).into_iter().chain(found) {
+        scene.reconciler.handle(scene.clock.now(), input);
+    }
+    let shown = scan.problems.iter().take(UNREADABLE_SHOWN);
+    let mut unreadable: Vec<_> = shown.map(ToString::to_string).collect();
+    if let more @ 1.. = scan.problems.len() - unreadable.len() {
+        unreadable.push(format!("{more} more entries of the root can't be read"));
+    }
+    unreadable.iter().for_each(|problem| warn!("{}", Text(problem)));
+    unreadable
 }
 
-fn node_name(args: &RunArgs) -> Result<String> {
+pub(super) fn node_name(args: &NodeArgs) -> Result<String> {
     if let Some(name) = &args.node_name {
         return Ok(name.clone());
     }
@@ -130,33 +161,34 @@ fn node_name(args: &RunArgs) -> Result<String> {
 fn config(args: &RunArgs, node: &str) -> Result<Config> {
     let mode = match args.mode {
         args::Mode::Observe => Mode::Observe,
+        args::Mode::Repair => Mode::Repair,
         args::Mode::Manage => Mode::Manage,
-        args::Mode::Repair => bail!("this release has no repair mode: use observe or manage"),
     };
-    if args.probe_interval.is_some_and(|interval| !interval.is_zero()) {
-        warn!("--probe-interval has no effect: this release makes no health probes");
-    }
+    // To a manager, a folder speaks for the whole root, and adopting it is the user's word that a
+    // list does.
+    let whole_root = mode == Mode::Manage && (args.node.manifests.is_some() || args.adopt);
     Ok(Config {
-        mode,
-        // A folder speaks for the whole root, and adopting it is the user's word that a list does.
-        node: (args.manifests.is_none() && !args.adopt).then(|| node.into()),
+        node: (!whole_root).then(|| node.into()),
         grace: args.grace,
-        no_mount_drivers: args.no_mount_driver.iter().cloned().collect(),
+        no_mount_drivers: args.node.no_mount_driver.iter().cloned().collect(),
         republish_every: args.republish_interval,
         measure_every: args.http_addr.map(|_| args.stats_interval),
         jitter: Some(RandomState::new().hash_one(node)),
+        ..Config::new(mode)
     })
 }
 
+/// The source of pods that the flags name, if they name one.
+pub(super) fn named_origin(args: &NodeArgs) -> Option<Origin> {
+    let manifests = args.manifests.clone().map(Origin::Manifests);
+    manifests.or_else(|| args.kubeconfig.clone().map(Origin::Kubeconfig))
+}
+
 fn source_options(args: &RunArgs, node: &str, manages: bool) -> mountwarden_kube::Options {
-    let origin = match (&args.manifests, &args.kubeconfig) {
-        (Some(folder), _) => Origin::Manifests(folder.clone()),
-        (None, Some(file)) => Origin::Kubeconfig(file.clone()),
-        (None, None) => Origin::Infer,
-    };
+    let origin = named_origin(&args.node).unwrap_or(Origin::Infer);
     let mut options = mountwarden_kube::Options::new(origin, node);
     options.write_status = manages;
-    options.state_dir = manages.then(|| args.state_dir.clone());
+    options.state_dir = manages.then(|| args.node.state_dir.clone());
     options.expansion_period = args.resize_interval;
     options
 }

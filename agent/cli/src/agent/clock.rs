@@ -1,6 +1,6 @@
-//! The reconciler's time, from the monotonic clock.
+//! The reconciler's time and the health rounds, from the monotonic clock.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use mountwarden_core::Time;
 use tokio::time::{Instant, sleep_until};
@@ -29,5 +29,26 @@ impl Clock {
             Some(time) => sleep_until(self.start + time.0).await,
             None => std::future::pending().await,
         }
+    }
+}
+
+/// When to look for what no event tells of. Boot's own look stands for the first round.
+pub(super) struct Rounds {
+    period: Duration,
+    last: Instant,
+}
+
+impl Rounds {
+    /// Zero means never.
+    pub(super) fn every(period: Duration) -> Self {
+        Self { period, last: Instant::now() }
+    }
+
+    pub(super) async fn next(&mut self) {
+        if self.period.is_zero() {
+            return std::future::pending().await;
+        }
+        sleep_until(self.last + self.period).await;
+        self.last = Instant::now();
     }
 }

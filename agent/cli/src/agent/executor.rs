@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, sync::Arc};
 use anyhow::{Context, Result};
 use mountwarden_core::{DriverName, Input, Outcome, Reconciler, Site, Step, VolumeId};
 use mountwarden_csi::{Driver, Usage};
-use mountwarden_disk::Layout;
 use tokio::task::JoinSet;
 
 use super::{
@@ -31,16 +30,17 @@ impl Executor {
         }
     }
 
-    pub(crate) fn layout(&self) -> &Layout {
-        self.tools.disk.layout()
-    }
-
     pub(crate) fn drivers(&self) -> impl Iterator<Item = &DriverName> {
         self.drivers.keys()
     }
 
     pub(crate) fn usage(&self, volume: &VolumeId) -> Option<&Usage> {
         self.usage.get(volume)
+    }
+
+    /// Whether no step is in flight.
+    pub(super) fn is_idle(&self) -> bool {
+        self.running.is_empty()
     }
 
     pub(super) fn add_driver(&mut self, driver: Driver) {

@@ -13,9 +13,10 @@ use mountwarden_mounts::Cause;
 use tracing::{debug, info, warn};
 use tracing_subscriber::{EnvFilter, filter::filter_fn, prelude::*};
 
-use crate::text::Text;
+use crate::{args::RunArgs, text::Text};
 
-pub(super) fn start(filter: &str) -> Result<()> {
+pub(super) fn start(args: &RunArgs) -> Result<()> {
+    let filter = &args.log;
     let filter = EnvFilter::try_new(filter).with_context(|| format!("bad --log {filter:?}"))?;
     // Other crates' logs can quote requests and replies, and with them secrets.
     let ours = filter_fn(|event| event.target().starts_with("mountwarden"));

@@ -1,18 +1,40 @@
-//! The live mount table, as the reconciler's inputs.
+//! The live mount table, in the main loop.
+
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use mountwarden_core::{Input, Reconciler};
-use mountwarden_mounts::{Change, Options, Source, Update, Watcher};
+use clap::{Args, ValueEnum};
+use mountwarden_mounts::{Call, Error, Options, Source, Update, Watcher};
 use tokio::io::{Interest, unix::AsyncFd};
 
-use super::{journal, locator::Locator};
-use crate::args::MountEvents;
+#[derive(Args)]
+pub(crate) struct KernelFlags {
+    /// How to follow the mount table.
+    #[arg(long, env = "MOUNTWARDEN_MOUNT_EVENTS", default_value = "auto")]
+    pub(crate) mount_events: MountEvents,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum MountEvents {
+    /// eBPF if it can be had, and else mountinfo.
+    Auto,
+    /// eBPF, or fail.
+    Ebpf,
+    /// Read mountinfo again whenever the kernel says that it has changed.
+    Mountinfo,
+}
+
+/// What one catch-up has met.
+pub(crate) struct Changes {
+    pub(crate) updates: Vec<Update>,
+    pub(crate) calls: Vec<Call>,
+}
 
 pub(crate) struct Kernel(AsyncFd<Watcher>);
 
 impl Kernel {
-    pub(super) fn open(events: MountEvents) -> Result<Self> {
-        let source = match events {
+    pub(crate) fn open(flags: &KernelFlags) -> Result<Self> {
+        let source = match flags.mount_events {
             MountEvents::Auto => Source::Auto,
             MountEvents::Ebpf => Source::Ebpf,
             MountEvents::Mountinfo => Source::Mountinfo,
@@ -30,13 +52,13 @@ impl Kernel {
         self.0.get_ref()
     }
 
-    /// Every mount, as the table has it now.
-    pub(super) fn snapshot(&self, locator: &mut Locator) -> Vec<Input> {
-        locator.survey(self.watcher().table())
+    /// A path as the watched namespace's table shows it, given how it resolves here.
+    pub(super) fn resolve(&self, _given: &Path, here: &Path) -> PathBuf {
+        here.into()
     }
 
     /// Resolves when there may be something to catch up with. The caller must then do so.
-    pub(super) async fn changed(&self) -> Result<()> {
+    pub(crate) async fn changed(&self) -> Result<()> {
         self.0.readable().await?.clear_ready();
         Ok(())
     }
@@ -44,30 +66,18 @@ impl Kernel {
     /// What has changed, up to every mount operation that has returned.
     ///
     /// An error ends the agent: with a table that may be stale, no decision is safe.
-    pub(super) fn catch_up(
-        &mut self,
-        locator: &mut Locator,
-        names: &Reconciler,
-    ) -> Result<Vec<Input>> {
-        let updates = self.0.get_mut().catch_up().context("lost track of the mount table")?;
-        let table = self.watcher().table();
-        let (mut inputs, mut covers_changed) = (Vec::new(), false);
-        for Update { change, cause, .. } in &updates {
-            let (verb, old, new) = match change {
-                Change::Added(new) => ("mounted", None, Some(new)),
-                Change::Removed(old) => ("unmounted", Some(old), None),
-                Change::Changed { old, new } => ("changed", Some(old), Some(new)),
-            };
-            if let Some(located) = new.into_iter().chain(old).find_map(|m| locator.locate(m)) {
-                journal::mount(verb, &located, cause.as_ref(), names);
-            }
-            covers_changed |= old.into_iter().chain(new).any(|mount| locator.may_cover(mount));
-            let gone = Input::Unmounted(change.mount().id);
-            inputs.push(new.map_or(gone, |new| locator.input(table, new)));
-        }
-        if covers_changed {
-            inputs.extend(locator.survey(table));
-        }
-        Ok(inputs)
+    pub(crate) fn catch_up(&mut self) -> Result<Changes> {
+        self.take(Watcher::catch_up)
+    }
+
+    /// As [`Self::catch_up`], and it also finds the changes that no event tells of.
+    pub(super) fn resync(&mut self) -> Result<Changes> {
+        self.take(Watcher::resync)
+    }
+
+    fn take(&mut self, how: fn(&mut Watcher) -> Result<Vec<Update>, Error>) -> Result<Changes> {
+        let watcher = self.0.get_mut();
+        let updates = how(watcher).context("lost track of the mount table")?;
+        Ok(Changes { updates, calls: watcher.take_calls() })
     }
 }

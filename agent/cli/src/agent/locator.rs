@@ -8,7 +8,9 @@ use std::{
 
 use mountwarden_core::{Content, Input, OtherMount, Position};
 use mountwarden_disk::Layout;
-use mountwarden_mounts::{Mount, Table};
+use mountwarden_mounts::{Change, Mount, Table, Update};
+
+use super::{Scene, journal};
 
 pub(super) struct Locator {
     layout: Layout,
@@ -28,8 +30,31 @@ impl Locator {
         table.iter().map(|mount| self.input(table, mount)).collect()
     }
 
+    /// What some changes to the table mean to the reconciler.
+    pub(super) fn translate(&mut self, scene: &Scene, updates: &[Update]) -> Vec<Input> {
+        let table = scene.kernel.watcher().table();
+        let (mut inputs, mut covers_changed) = (Vec::new(), false);
+        for Update { change, cause, .. } in updates {
+            let (verb, old, new) = match change {
+                Change::Added(new) => ("mounted", None, Some(new)),
+                Change::Removed(old) => ("unmounted", Some(old), None),
+                Change::Changed { old, new } => ("changed", Some(old), Some(new)),
+            };
+            if let Some(located) = new.into_iter().chain(old).find_map(|m| self.locate(m)) {
+                journal::mount(verb, &located, cause.as_ref(), &scene.reconciler);
+            }
+            covers_changed |= old.into_iter().chain(new).any(|mount| self.may_cover(mount));
+            let gone = Input::Unmounted(change.mount().id);
+            inputs.push(new.map_or(gone, |new| self.input(table, new)));
+        }
+        if covers_changed {
+            inputs.extend(self.survey(table));
+        }
+        inputs
+    }
+
     /// Whether a mount could hide sites, so that its coming or going takes a survey.
-    pub(super) fn may_cover(&self, mount: &Mount) -> bool {
+    fn may_cover(&self, mount: &Mount) -> bool {
         let (root, path) = (self.layout.resolved_root(), &mount.target);
         let other_plugin = |name: &std::ffi::OsStr| {
             name.as_encoded_bytes().starts_with(b"kubernetes.io~") && name != "kubernetes.io~csi"
@@ -43,7 +68,7 @@ impl Locator {
     }
 
     /// What to tell the reconciler of a mount that is new or has changed.
-    pub(super) fn input(&self, table: &Table, mount: &Mount) -> Input {
+    fn input(&self, table: &Table, mount: &Mount) -> Input {
         match self.locate(mount) {
             Some(mut located) => {
                 if located.position != Position::SubPath && self.is_hidden(table, mount) {
@@ -62,7 +87,7 @@ impl Locator {
     }
 
     /// A mount's site and position, going by its path alone.
-    pub(super) fn locate(&self, mount: &Mount) -> Option<mountwarden_core::Mount> {
+    fn locate(&self, mount: &Mount) -> Option<mountwarden_core::Mount> {
         let (site, position) = self.layout.locate(&mount.target)?;
         Some(mountwarden_core::Mount {
             id: mount.id,

@@ -1,56 +1,83 @@
 //! The main loop. It owns the reconciler, feeds it news, and starts what it asks for.
 
+pub(crate) mod announcer;
+mod audit;
 mod boot;
 mod clock;
 mod executor;
 mod guard;
+pub(crate) mod health;
 mod journal;
-mod kernel;
+pub(crate) mod kernel;
 mod locator;
+pub(crate) mod once;
+pub(crate) mod repairs;
+mod scene;
 mod steps;
+pub(crate) mod tape;
+pub(crate) mod tracer;
 
 use anyhow::{Context, Result};
-use mountwarden_core::{Action, Input, Mode, Reconciler, Update};
+use mountwarden_core::{Action, Input, Mode, Update};
 use mountwarden_csi::DriverEvent;
-use mountwarden_kube::Source;
 use tokio::{
     select,
     signal::unix::{SignalKind, signal},
     sync::mpsc::Receiver,
 };
 
-use self::{clock::Clock, executor::Executor, guard::Guard, kernel::Kernel, locator::Locator};
+pub(crate) use self::scene::Scene;
+use self::{
+    announcer::Announcer,
+    audit::Audit,
+    clock::{Clock, Rounds},
+    executor::Executor,
+    guard::Guard,
+    health::Health,
+    kernel::{Changes, Kernel},
+    locator::Locator,
+    tape::Tape,
+    tracer::Tracer,
+};
 use crate::{args::RunArgs, serve::Question};
 
 pub(crate) struct Agent {
-    pub(crate) mode: Mode,
-    pub(crate) clock: Clock,
-    pub(crate) reconciler: Reconciler,
-    pub(crate) kernel: Kernel,
+    pub(crate) scene: Scene,
     pub(crate) executor: Executor,
-    pub(crate) source: Source,
+    pub(crate) announcer: Announcer,
+    pub(crate) health: Health,
+    /// `check` keeps neither a trace nor a tape.
+    pub(crate) tracer: Option<Tracer>,
+    pub(crate) tape: Option<Tape>,
+    audit: Audit,
     locator: Locator,
     guard: Guard,
     /// The entries that reconstruction could not read.
     unreadable: Vec<String>,
 }
 
-/// Where news comes from, besides the kernel and the steps in flight.
+/// Where news comes from, besides the kernel, the auditors and the steps in flight.
 struct Inbox {
     updates: Receiver<Update>,
     drivers: Receiver<DriverEvent>,
     questions: Receiver<Question>,
+    /// The questions that have been taken, and have no answer yet.
+    open: Vec<Question>,
+    rounds: Rounds,
 }
 
 /// Runs until a signal comes, or until it is unsafe to go on.
 pub(crate) async fn run(args: RunArgs) -> Result<()> {
-    journal::start(&args.log)?;
+    journal::start(&args)?;
     let mut terminate = signal(SignalKind::terminate()).context("can't catch SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("can't catch SIGINT")?;
     let life = async {
         // The socket goes last, since a successor takes that as the end of this agent.
-        let (_services, mut agent, inbox) = boot::boot(args).await?;
-        agent.serve(inbox).await
+        let (_services, mut agent, mut inbox) = boot::boot(&args).await?;
+        loop {
+            agent.decide(&mut inbox);
+            agent.listen(&mut inbox).await?;
+        }
     };
     select! {
         failed = life => return failed,
@@ -62,53 +89,98 @@ pub(crate) async fn run(args: RunArgs) -> Result<()> {
 }
 
 impl Agent {
-    async fn serve(&mut self, mut inbox: Inbox) -> Result<()> {
-        let mut questions: Vec<Question> = Vec::new();
-        loop {
-            for action in self.reconciler.poll(self.clock.now()) {
-                self.perform(action);
-            }
-            questions.retain_mut(|answered| !answered(self));
-
-            let mut news = None;
-            select! {
-                woken = self.kernel.changed() => woken?,
-                finished = self.executor.next() => news = Some(finished?),
-                Some(event) = inbox.drivers.recv() => news = Some(self.meet(event)),
-                Some(update) = inbox.updates.recv(), if self.guard.is_clear() => {
-                    news = Some(Input::Desired(update));
-                }
-                Some(question) = inbox.questions.recv() => questions.push(question),
-                () = self.clock.reach(self.reconciler.next_deadline()) => {}
-                checked = self.guard.check() => checked?,
-            }
-            self.absorb(news)?;
+    /// The first half of a turn: act on all that is known, and answer those who wait.
+    fn decide(&mut self, inbox: &mut Inbox) {
+        for input in [self.audit.poll(&self.scene), self.health.poll(&self.scene)].concat() {
+            self.tell(input);
         }
+        let now = self.scene.clock.now();
+        let actions = self.scene.reconciler.poll(now);
+        self.tape.iter_mut().for_each(|tape| tape.polled(now, &actions, &self.scene.reconciler));
+        actions.into_iter().for_each(|action| self.perform(action));
+        for announcement in self.announce() {
+            self.tracer.iter_mut().for_each(|tracer| tracer.finding(&self.scene, &announcement));
+        }
+        inbox.open.retain_mut(|answered| !answered(self));
     }
 
-    /// The table catches up first, so a driver's answer is judged by what the driver really did.
-    fn absorb(&mut self, news: Option<Input>) -> Result<()> {
-        let changes = self.kernel.catch_up(&mut self.locator, &self.reconciler)?;
-        for input in changes.into_iter().chain(news) {
-            journal::input(&input, &self.reconciler);
-            self.reconciler.handle(self.clock.now(), input);
+    /// The second half: wait for one piece of news. The table catches up before it is told, so a
+    /// driver's answer is judged by what the driver really did.
+    async fn listen(&mut self, inbox: &mut Inbox) -> Result<()> {
+        let mut news = None;
+        select! {
+            woken = self.scene.kernel.changed() => woken?,
+            finished = self.executor.next() => news = Some(finished?),
+            Some(event) = inbox.drivers.recv() => news = Some(self.meet(event)),
+            Some(update) = inbox.updates.recv(), if self.guard.is_clear() => {
+                news = Some(Input::Desired(update));
+            }
+            Some(question) = inbox.questions.recv() => inbox.open.push(question),
+            () = self.scene.clock.reach(self.scene.reconciler.next_deadline()) => {}
+            () = inbox.rounds.next() => self.round()?,
+            () = self.audit.due() => {}
+            () = self.health.due() => {}
+            () = self.announcer.due() => {}
+            checked = self.guard.check() => checked?,
         }
+        self.absorb(news)
+    }
+
+    fn absorb(&mut self, news: Option<Input>) -> Result<()> {
+        let changes = self.scene.kernel.catch_up()?;
+        self.follow(&changes);
+        news.into_iter().for_each(|input| self.tell(input));
         Ok(())
     }
 
+    /// Looks for all that no event tells of.
+    fn round(&mut self) -> Result<()> {
+        let changes = self.scene.kernel.resync()?;
+        self.follow(&changes);
+        self.audit.round();
+        self.health.round();
+        Ok(())
+    }
+
+    fn follow(&mut self, changes: &Changes) {
+        self.tracer.iter_mut().for_each(|tracer| tracer.kernel(&self.scene, changes));
+        self.announcer.kernel(&self.scene, changes);
+        self.audit.mounts_changed(&self.scene, &changes.updates);
+        self.health.mounts_changed(&self.scene, &changes.updates);
+        for input in self.locator.translate(&self.scene, &changes.updates) {
+            self.tell(input);
+        }
+    }
+
+    /// The one way to the reconciler.
+    pub(crate) fn tell(&mut self, input: Input) {
+        let now = self.scene.clock.now();
+        journal::input(&input, &self.scene.reconciler);
+        self.tracer.iter_mut().for_each(|tracer| tracer.input(&self.scene, &input));
+        self.tape.iter_mut().for_each(|tape| tape.input(now, &input));
+        self.audit.hear(&self.scene, &input);
+        self.health.hear(&self.scene, &input);
+        self.announcer.stir();
+        self.scene.reconciler.handle(now, input);
+    }
+
     fn perform(&mut self, action: Action) {
+        self.tracer.iter_mut().for_each(|tracer| tracer.action(&self.scene, &action));
+        self.announcer.action(&self.scene, &action);
+        let Scene { reconciler, source, .. } = &self.scene;
         match action {
-            Action::Start(site, step) => self.executor.start(site, step, &self.reconciler),
-            Action::InUse(volume, listed) => self.source.set_in_use(volume, listed),
+            Action::Start(site, step) => self.executor.start(site, step, reconciler),
+            Action::InUse(volume, listed) => source.set_in_use(volume, listed),
             Action::Setback(setback) => {
-                journal::setback(&setback, &self.reconciler);
+                journal::setback(&setback, reconciler);
                 let reason = if setback.wanted { "FailedMount" } else { "FailedUnmount" };
                 let message = match &setback.volume {
                     Some(volume) => format!("volume {volume}: {}", setback.message),
                     None => setback.message,
                 };
-                setback.pods.iter().for_each(|pod| self.source.event(pod, reason, &message));
+                setback.pods.iter().for_each(|pod| source.event(pod, reason, &message));
             }
+            Action::Wait(..) | Action::Repair(_) => {}
         }
     }
 
@@ -129,12 +201,18 @@ impl Agent {
 
     /// What is wrong with the agent's own inputs.
     pub(crate) fn problems(&self) -> Vec<String> {
-        let mut problems = self.source.problems();
+        let mut problems = self.scene.source.problems();
         problems.extend(self.guard.problem());
         problems.extend(self.unreadable.iter().cloned());
-        if self.mode == Mode::Manage && self.reconciler.pod_list_problem().is_some() {
+        if self.scene.mode != Mode::Observe && self.scene.reconciler.pod_list_problem().is_some() {
             problems.push("nothing is torn down until the list of pods is complete".into());
         }
         problems
+    }
+
+    /// What the auditors can't look at and the recorder can't keep. None of it holds a pod up.
+    pub(crate) fn blind_spots(&self) -> Vec<String> {
+        let recorder = self.tracer.as_ref().and_then(Tracer::problem);
+        [self.audit.problems(), self.health.problems(), Vec::from_iter(recorder)].concat()
     }
 }

@@ -56,7 +56,7 @@ pub(super) enum Ended {
 }
 
 fn failure(effect: Effect, error: impl Display) -> Failure {
-    Failure { effect, message: error.to_string() }
+    Failure::new(effect, error.to_string())
 }
 
 impl Job {

@@ -1,8 +1,14 @@
 //! The commands that ask a running agent, and what they share.
 
-mod mounts;
-mod status;
-mod wait;
+pub(crate) mod bundle;
+pub(crate) mod check;
+pub(crate) mod explain;
+pub(crate) mod mounts;
+pub(crate) mod repair;
+pub(crate) mod replay;
+pub(crate) mod status;
+pub(crate) mod trace;
+pub(crate) mod wait;
 
 use std::{
     io::{self, ErrorKind, Write},
@@ -19,13 +25,17 @@ use serde::Serialize;
 use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
 
-pub(crate) use self::{mounts::mounts, status::status, wait::wait};
 use crate::text::Text;
 
 /// How long the agent may take to answer what it need not wait for.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 async fn connect(socket: &Path) -> Result<ControlClient<Channel>> {
+    Ok(ControlClient::new(channel(socket).await?).max_decoding_message_size(usize::MAX))
+}
+
+/// A connection to the control socket, for any of its services.
+async fn channel(socket: &Path) -> Result<Channel> {
     let stream = UnixStream::connect(socket).await.map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => anyhow!("{socket:?} is for root only: run this with sudo"),
         _ => anyhow!(
@@ -37,8 +47,7 @@ async fn connect(socket: &Path) -> Result<ControlClient<Channel>> {
         std::future::ready(stream.take().ok_or(io::Error::from(ErrorKind::NotConnected)))
     });
     let channel = Endpoint::from_static("http://localhost").connect_with_connector(connector).await;
-    let channel = channel.with_context(|| format!("can't talk to the agent at {socket:?}"))?;
-    Ok(ControlClient::new(channel).max_decoding_message_size(usize::MAX))
+    channel.with_context(|| format!("can't talk to the agent at {socket:?}"))
 }
 
 async fn answer<T>(

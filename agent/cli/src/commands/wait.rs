@@ -3,18 +3,43 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
+use clap::{Args, ValueEnum};
+use mountwarden_core::ObjectRef;
 use mountwarden_proto::control::{WaitRequest, wait_request};
 use tokio::time::{Instant, sleep};
 
 use super::{PATIENCE, answer, connect, print};
 use crate::{
-    args::{Condition, WaitArgs},
+    args::{ControlArgs, duration, pod},
     text::Text,
 };
 
 /// How long an agent that was started just before this command may take to listen.
 const STARTUP: Duration = Duration::from_secs(3);
 const RECONNECT: Duration = Duration::from_millis(25);
+
+#[derive(Args)]
+pub(crate) struct WaitArgs {
+    /// The pod.
+    #[arg(value_name = "NS/POD", value_parser = pod)]
+    pub(crate) pod: ObjectRef,
+    /// What to wait for.
+    #[arg(long = "for")]
+    pub(crate) condition: Condition,
+    /// How long to wait.
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    pub(crate) timeout: Duration,
+    #[command(flatten)]
+    pub(crate) control: ControlArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Condition {
+    /// All its volumes are mounted, with their ownership set.
+    Ready,
+    /// All its volumes are gone from under its directory.
+    Released,
+}
 
 pub(crate) async fn wait(args: &WaitArgs) -> Result<ExitCode> {
     let (condition, word) = match args.condition {

@@ -1,6 +1,6 @@
 //! Findings in words.
 
-use mountwarden_core::{Finding, FindingKind, Site};
+use mountwarden_core::{Finding, FindingKind, Place, Site};
 use mountwarden_proto::control;
 use sha2::{Digest, Sha256};
 
@@ -87,36 +87,45 @@ pub(super) fn words(kind: FindingKind) -> Words {
             "Start the driver's node plugin, and check that it registers in this root's \
              plugins_registry.",
         ),
+        other => (other.name(), "warning", "is not well", "See the message."),
     };
     Words { kind, severity, state, advice }
 }
 
-pub(super) fn view(agent: &Agent, finding: &Finding) -> control::Finding {
-    let (words, layout) = (words(finding.kind), agent.executor.layout());
-    let driver = finding.driver.as_ref().map(ToString::to_string);
-    let (key, path, subject, obstacle) = match (finding.kind, &driver) {
-        (FindingKind::DriverMissing, Some(driver)) => {
+pub(crate) fn view(agent: &Agent, finding: &Finding) -> control::Finding {
+    let (words, layout) = (words(finding.kind), (&agent.scene.layout));
+    let driver = finding.volume.as_ref().map(|volume| volume.driver.to_string());
+    let (key, path, subject, obstacle) = match (finding.kind, &driver, &finding.place) {
+        (FindingKind::DriverMissing, Some(driver), _) => {
             (driver.clone(), layout.registry(), format!("driver {driver}"), None)
         }
-        (kind, _) => {
+        (kind, _, Place::Site(site)) => {
             let path = match kind {
-                FindingKind::BadRecord => layout.record_path(&finding.site),
-                FindingKind::OrphanRecord => volume_dir(agent, &finding.site),
-                _ => layout.path(&finding.site),
+                FindingKind::BadRecord => layout.record_path(site),
+                FindingKind::OrphanRecord => volume_dir(agent, site),
+                _ => layout.path(site),
             };
-            (finding.site.to_string(), path, subject(finding), finding.obstacle.as_ref())
+            (site.to_string(), path, subject(finding, site), finding.obstacle.as_ref())
         }
+        (.., Place::Path(path)) => (format!("{path:?}"), path.clone(), String::new(), None),
     };
     let obstacle: String = obstacle.iter().map(|obstacle| format!(": {obstacle}")).collect();
     let name = finding.pod.as_ref().map(|pod| &pod.name);
-    let uid = finding.site.pod().filter(|_| finding.kind != FindingKind::DriverMissing);
+    let uid = finding.uid.as_ref();
+    let message = match &finding.observation {
+        Some(seen) => seen.message.clone(),
+        None => format!("{subject} {}{obstacle}", words.state),
+    };
     control::Finding {
         id: hex::encode(&Sha256::digest(format!("{} {key}", words.kind))[..8]),
         kind: words.kind.into(),
         severity: words.severity.into(),
-        since: humantime::format_rfc3339_millis(agent.clock.date(finding.since)).to_string(),
+        since: humantime::format_rfc3339_millis(agent.scene.clock.date(finding.since)).to_string(),
         path: path.to_string_lossy().into(),
-        message: format!("{subject} {}{obstacle}", words.state),
+        message: format!(
+            "{message}{}",
+            finding.remarks.iter().map(|r| format!("; {r}")).collect::<String>()
+        ),
         advice: words.advice.into(),
         pod: uid.map(|uid| control::PodName {
             uid: uid.to_string(),
@@ -129,16 +138,16 @@ pub(super) fn view(agent: &Agent, finding: &Finding) -> control::Finding {
 }
 
 fn volume_dir(agent: &Agent, site: &Site) -> std::path::PathBuf {
-    let mut path = agent.executor.layout().record_path(site);
+    let mut path = (&agent.scene.layout).record_path(site);
     if !matches!(site, Site::Pod(_)) {
         path.pop();
     }
     path
 }
 
-fn subject(finding: &Finding) -> String {
+fn subject(finding: &Finding, site: &Site) -> String {
     let pod = |uid| finding.pod.as_ref().map_or(format!("{uid}"), |pod| pod.name.to_string());
-    match (&finding.site, &finding.claim) {
+    match (site, &finding.claim) {
         (Site::Target(target), _) => format!("volume {} of pod {}", target.dir, pod(&target.pod)),
         (Site::Pod(uid), _) => format!("the directory of pod {}", pod(uid)),
         (Site::Stage(_), Some(claim)) => format!("the volume of claim {claim}"),

@@ -36,7 +36,7 @@ async fn reply(State(asker): State<Asker>, look: fn(&Agent) -> Response) -> Resp
 }
 
 fn ready(agent: &Agent) -> Response {
-    if agent.reconciler.is_ready() {
+    if agent.scene.reconciler.is_ready() {
         "ok\n".into_response()
     } else {
         unavailable("the list of pods is not complete yet\n")

@@ -29,13 +29,13 @@ impl Metrics {
 
     fn node(&self, agent: &Agent) -> Result<()> {
         let ready = self.gauge("ready", "Whether the first pod list is complete.", &[])?;
-        ready.with_label_values::<&str>(&[]).set(agent.reconciler.is_ready().into());
+        ready.with_label_values::<&str>(&[]).set(agent.scene.reconciler.is_ready().into());
         let pods = self.gauge("pods", "Pods, by whether their volumes are ready.", &["ready"])?;
-        for pod in agent.reconciler.pods() {
+        for pod in agent.scene.reconciler.pods() {
             pods.with_label_values(&[pod.ready.to_string()]).inc();
         }
         let gauge = self.gauge("findings", "Current findings.", &["kind", "severity"])?;
-        for finding in agent.reconciler.findings(agent.clock.now()) {
+        for finding in agent.scene.reconciler.findings(agent.scene.clock.now()) {
             let words = findings::words(finding.kind);
             gauge.with_label_values(&[words.kind, words.severity]).inc();
         }
@@ -43,7 +43,7 @@ impl Metrics {
     }
 
     fn mount_table(&self, agent: &Agent) -> Result<()> {
-        let watcher = agent.kernel.watcher();
+        let watcher = agent.scene.kernel.watcher();
         let counts = watcher.counters();
         let mounts = self.gauge("mounts", "Mounts in the watched namespace.", &[])?;
         mounts.with_label_values::<&str>(&[]).set(signed(watcher.table().len() as u64));
@@ -72,7 +72,7 @@ impl Metrics {
             ("inodes_used", "A volume's inodes in use.", |u| u.inodes.map(|a| a.used)),
             ("inodes_free", "A volume's free inodes.", |u| u.inodes.map(|a| a.available)),
         ];
-        let claims = agent.reconciler.claims();
+        let claims = agent.scene.reconciler.claims();
         for (name, help, figure) in figures {
             let labels = ["namespace", "persistentvolumeclaim"];
             let gauge = self.gauge(&format!("volume_stats_{name}"), help, &labels)?;

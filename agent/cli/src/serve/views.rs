@@ -9,8 +9,8 @@ use mountwarden_proto::control;
 use super::findings;
 use crate::agent::Agent;
 
-pub(super) fn status(agent: &Agent) -> control::Status {
-    let (reconciler, watcher) = (&agent.reconciler, agent.kernel.watcher());
+pub(crate) fn status(agent: &Agent) -> control::Status {
+    let (reconciler, watcher) = (&agent.scene.reconciler, agent.scene.kernel.watcher());
     let mount_events_reason = match watcher.source() {
         ActiveSource::Mountinfo { why } => Some(why.to_string()),
         ActiveSource::Tracepoints { why, .. } => Some(format!("tracepoints only: {why}")),
@@ -23,11 +23,12 @@ pub(super) fn status(agent: &Agent) -> control::Status {
         handle: id.handle.to_string(),
         staged,
     });
-    let found = reconciler.findings(agent.clock.now());
+    let found = reconciler.findings(agent.scene.clock.now());
     let counts = watcher.counters();
     control::Status {
-        mode: match agent.mode {
+        mode: match agent.scene.mode {
             Mode::Observe => "observe".into(),
+            Mode::Repair => "repair".into(),
             Mode::Manage => "manage".into(),
         },
         ready: reconciler.is_ready(),
@@ -37,7 +38,7 @@ pub(super) fn status(agent: &Agent) -> control::Status {
         volumes: volumes.collect(),
         findings: found.iter().map(|finding| findings::view(agent, finding)).collect(),
         drivers: agent.executor.drivers().map(ToString::to_string).collect(),
-        problems: agent.problems(),
+        problems: [agent.problems(), agent.blind_spots()].concat(),
         counters: Some(control::Counters {
             mountinfo_reads: counts.mountinfo_reads,
             mountinfo_reads_since_boot: counts.mountinfo_reads_since_boot,
@@ -70,7 +71,7 @@ fn volume(agent: &Agent, report: VolumeReport) -> control::PodVolume {
         VolumeState::Released => "released",
     };
     let (target, id) = report.place.unzip();
-    let path = target.map(|target| agent.executor.layout().pod_path(&target));
+    let path = target.map(|target| (&agent.scene.layout).pod_path(&target));
     control::PodVolume {
         name: report.name,
         state: state.into(),
@@ -81,8 +82,8 @@ fn volume(agent: &Agent, report: VolumeReport) -> control::PodVolume {
     }
 }
 
-pub(super) fn mounts(agent: &Agent) -> control::MountList {
-    control::MountList { mounts: agent.kernel.watcher().table().iter().map(mount).collect() }
+pub(crate) fn mounts(agent: &Agent) -> control::MountList {
+    control::MountList { mounts: agent.scene.kernel.watcher().table().iter().map(mount).collect() }
 }
 
 fn mount(mount: &Mount) -> control::Mount {

@@ -8,6 +8,8 @@ mod wait;
 pub(crate) use proof::Unwanted;
 pub(crate) use wait::Wait;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Capabilities, Site, Step, Time, VolumeId, node::Node};
 
 pub(crate) enum Plan {
@@ -20,7 +22,7 @@ pub(crate) enum Plan {
 /// What the steps just before have established.
 ///
 /// It is good for the very next decision and no later one, so that no step rests on an old look.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Clearance {
     #[default]
     None,

@@ -13,6 +13,8 @@ use std::{
 
 pub(crate) use task::Task;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Action, Config, DriverName, Input, Site, Time, VolumeId, node::Node};
 
 /// Compares what is desired, recorded and mounted, and asks for the steps that close the difference.
@@ -22,7 +24,7 @@ use crate::{Action, Config, DriverName, Input, Site, Time, VolumeId, node::Node}
 ///
 /// [`poll`]: Self::poll
 /// [`next_deadline`]: Self::next_deadline
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reconciler {
     pub(crate) node: Node,
     pub(crate) tasks: BTreeMap<Site, Task>,
@@ -42,7 +44,7 @@ pub struct Reconciler {
 }
 
 /// What needs a new look at the next poll.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Changed {
     /// Sites whose step has just ended. They go first, while their clearance is fresh.
     finished: BTreeSet<Site>,
@@ -84,6 +86,9 @@ impl Reconciler {
             Input::DriverUp(name, can) => self.driver_up(&name, can),
             Input::DriverDown(name) => self.driver_down(&name),
             Input::Finished(site, outcome) => self.finished(now, &site, outcome),
+            Input::Observed(account) => _ = self.node.observed.put(now, account),
+            Input::Suspect(site) => self.reread(site),
+            Input::StageMounted(stage) => self.stage_mounted(stage),
         }
     }
 

@@ -175,6 +175,28 @@ impl Reconciler {
         }
     }
 
+    /// A manager is the only writer of its root, and needs no second look.
+    pub(super) fn reread(&mut self, site: Site) {
+        if !self.node.manages() {
+            self.hasten(&site);
+            self.tasks.entry(site).or_default().suspect = true;
+        }
+    }
+
+    pub(super) fn stage_mounted(&mut self, stage: Stage) {
+        let site = Site::from(stage);
+        let Some(id) = self.node.recorded.get(&site).and_then(Entry::volume).cloned() else {
+            return;
+        };
+        self.volume_mut(&id).stage_mounts = true;
+        if !self.node.mounted.holds_volume(&site)
+            && let Some(entry) = self.node.recorded.get_mut(&site)
+        {
+            (entry.phase, entry.standing) = (Phase::Uncertain, Standing::Missing);
+            self.touch(&site);
+        }
+    }
+
     pub(super) fn driver_up(&mut self, name: &DriverName, can: Capabilities) {
         self.node.drivers.insert(name.clone(), Driver { can, present: true });
         self.missed.remove(name);

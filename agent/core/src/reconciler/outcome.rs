@@ -77,7 +77,7 @@ impl Reconciler {
         if let Some(entry) = self.node.recorded.get_mut(site).filter(|_| message == nothing) {
             entry.standing = Standing::Missing;
         }
-        Err(Failure { effect: Effect::Ended, message: format!("{}: {message}", step.name()) })
+        Err(Failure::new(Effect::Ended, format!("{}: {message}", step.name())))
     }
 
     fn succeeded(&mut self, now: Time, site: &Site, step: &Step, outcome: Outcome) {

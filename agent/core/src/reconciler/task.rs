@@ -3,6 +3,8 @@
 
 use std::{collections::BTreeMap, mem};
 
+use serde::{Deserialize, Serialize};
+
 use super::Reconciler;
 use crate::{
     Action, Call, FindingKind, Setback, Site, Step, Time, VolumeId,
@@ -13,18 +15,20 @@ use crate::{
 };
 
 /// The work under way at one site. A site at rest has a task only while it is recorded.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Task {
     pub(super) running: Option<Running>,
     pub(super) clearance: Clearance,
     pub(crate) retry: Option<Retry>,
     pub(crate) waiting: Option<Wait>,
     wake: Option<Time>,
+    /// The disk is to be read before anything else is decided.
+    pub(super) suspect: bool,
     /// What is amiss here, and since when.
     pub(crate) symptoms: BTreeMap<FindingKind, Time>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Running {
     pub(super) step: Step,
     pub(super) volume: Option<VolumeId>,
@@ -36,7 +40,7 @@ pub(super) struct Running {
 }
 
 /// The attempts that have come to nothing since the site was last at rest.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Retry {
     pub(crate) attempts: u32,
     /// No step starts before this.
@@ -90,6 +94,7 @@ impl Reconciler {
         // Others write the disk beside an observer, and a person may mend a record that is lost.
         let rereads = !self.node.manages() || self.node.recorded.anonymous().contains(site);
         let next = match plan(&self.node, site, clearance, now) {
+            _ if task.suspect => Ok((Step::Inspect, Clearance::Inspected)),
             Ok(Plan::Rest(until)) => {
                 (task.retry, task.wake) = (None, until);
                 return;
@@ -125,6 +130,9 @@ impl Reconciler {
     }
 
     fn wait(&mut self, site: &Site, wait: &Wait, new: bool) {
+        if new && self.node.manages() {
+            self.actions.push(Action::Wait(site.clone(), wait.to_string()));
+        }
         let first = match wait {
             Wait::Claim(_) => {
                 self.held.insert(site.clone());
@@ -163,6 +171,7 @@ impl Reconciler {
     fn start(&mut self, site: &Site, task: &mut Task, step: Step, grants: Clearance) {
         let volume = self.node.volume_at(site).cloned();
         self.busy.extend(volume.clone());
+        task.suspect &= step != Step::Inspect;
         if let (Step::Prepare { record, .. }, None) = (&step, self.node.recorded.get(site)) {
             self.node.recorded.insert(site, Entry::new(record.clone()));
         }

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use serde::{Deserialize, Serialize};
+
 use super::index::Index;
 use crate::{
     Life, Lifecycle, ObjectRef, Pod, PodUid, PodVolume, Resolution, Stage, Target, VolumeId,
@@ -9,7 +11,7 @@ use crate::{
 };
 
 /// Whether every pod of the node is known.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Listing {
     /// The populator has not said yet.
     #[default]
@@ -25,7 +27,7 @@ pub(crate) struct Want<'a> {
     pub(crate) spec: &'a Arc<VolumeSpec>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Desired {
     pub(crate) listing: Listing,
     pub(crate) ever_complete: bool,
@@ -111,6 +113,10 @@ impl Desired {
         self.pods.get(uid).or_else(|| self.departed.get(uid))
     }
 
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values()
+    }
+
     pub(crate) fn all_known(&self) -> impl Iterator<Item = &Pod> {
         self.pods.values().chain(self.departed.values())
     }
@@ -149,7 +155,7 @@ impl Desired {
 
 impl Pod {
     /// Whether its volumes are to be kept mounted.
-    pub(crate) fn needs_volumes(&self) -> bool {
+    pub fn needs_volumes(&self) -> bool {
         match self.life {
             Life::Active | Life::Static => true,
             Life::Terminating | Life::Finished => self.running,
@@ -166,14 +172,16 @@ impl Pod {
         self.specs().filter(here).min_by_key(|spec| spec.read_only)
     }
 
-    pub(crate) fn claim_of(&self, volume: &PodVolume) -> Option<ObjectRef> {
+    /// The claim that one of its volumes names.
+    pub fn claim_of(&self, volume: &PodVolume) -> Option<ObjectRef> {
         let namespace = self.info.name.namespace.clone();
         volume.claim.clone().map(|name| ObjectRef { namespace, name })
     }
 }
 
 impl PodVolume {
-    pub(crate) fn spec(&self) -> Option<&Arc<VolumeSpec>> {
+    /// What it asks of its CSI driver, if it has one.
+    pub fn spec(&self) -> Option<&Arc<VolumeSpec>> {
         match &self.resolution {
             Resolution::Csi(spec) => Some(spec),
             _ => None,

@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 /// Holds no key without a value, so that equal contents compare equal.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(bound(deserialize = "K: Ord + Deserialize<'de>, V: Ord + Deserialize<'de>"))]
 pub(super) struct Index<K, V>(BTreeMap<K, BTreeSet<V>>);
 
 impl<K, V> Default for Index<K, V> {

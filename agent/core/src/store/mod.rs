@@ -4,8 +4,10 @@
 mod desired;
 mod index;
 mod mounted;
+mod observed;
 mod recorded;
 
 pub(crate) use desired::{Desired, Listing, Want};
 pub(crate) use mounted::Mounted;
+pub(crate) use observed::{Key, Observed};
 pub(crate) use recorded::{Entry, Phase, Progress, Recorded, Standing};

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::index::Index;
 use crate::{Content, Mount, OtherMount, Position, Site};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Mounted {
     by_id: BTreeMap<u64, Mount>,
     by_place: Index<(Site, Position), u64>,

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::index::Index;
 use crate::{Found, Note, OwnershipPolicy, PodUid, Record, RecordFault, Site, Time, VolumeId};
 
 /// What the driver has been told about a site. It says nothing of what is mounted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Phase {
     /// This run made the site, and no call for it has reached the driver.
     Unasked,
@@ -21,7 +23,7 @@ pub(crate) enum Phase {
 }
 
 /// What remains to do, in this order, once the driver has set a site up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Progress {
     Mapping,
     Growing,
@@ -32,7 +34,7 @@ pub(crate) enum Progress {
 }
 
 /// What the site is to the pods that use it. A periodic republish changes the phase, but not this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Standing {
     Unfinished,
     /// Wholly set up, and its mount has been there ever since.
@@ -41,7 +43,7 @@ pub(crate) enum Standing {
     Missing,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Entry {
     /// The volume that the site is for, where any source tells. Change it through [`Recorded`].
     identity: Option<Record>,
@@ -97,7 +99,7 @@ impl From<Found> for Entry {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Recorded {
     entries: BTreeMap<Site, Entry>,
     targets: Index<VolumeId, Site>,
@@ -166,6 +168,10 @@ impl Recorded {
 
     pub(crate) fn of_pod<'a>(&'a self, pod: &PodUid) -> impl Iterator<Item = &'a Site> + use<'a> {
         self.by_pod.get(pod)
+    }
+
+    pub(crate) fn sites(&self) -> impl Iterator<Item = &Site> {
+        self.entries.keys()
     }
 
     pub(crate) fn pods(&self) -> impl Iterator<Item = &PodUid> {

@@ -37,7 +37,7 @@ pub(super) enum Setback {
 }
 
 impl From<Failure> for Setback {
-    fn from(Failure { effect, message }: Failure) -> Self {
+    fn from(Failure { effect, message, .. }: Failure) -> Self {
         match effect {
             Effect::Ended => Self::Refused(message),
             Effect::None | Effect::Unknown => Self::Away(message),

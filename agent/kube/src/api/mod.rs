@@ -2,11 +2,13 @@
 
 mod backoff;
 mod client;
+pub(crate) mod condition;
 mod config;
 mod drivers;
 mod events;
 mod expansion;
 mod in_use;
+pub(crate) mod inquiry;
 mod lease;
 mod lookup;
 mod path;

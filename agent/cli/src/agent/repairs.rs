@@ -1,0 +1,4 @@
+//! The flags that bound repairs.
+
+#[derive(clap::Args)]
+pub(crate) struct RepairFlags {}

@@ -1,0 +1,32 @@
+//! Turns what the main loop sees into the trace.
+
+use mountwarden_core::{Action, Input};
+
+use super::{Scene, announcer::Announcement, kernel::Changes};
+use crate::args::RunArgs;
+
+#[derive(clap::Args)]
+pub(crate) struct TracerFlags {}
+
+pub(crate) struct Tracer;
+
+impl Tracer {
+    pub(super) fn start(_args: &RunArgs, _scene: &Scene) -> Self {
+        Self
+    }
+
+    /// The mount table has caught up. The reconciler has not heard of it yet.
+    pub(super) fn kernel(&mut self, _scene: &Scene, _changes: &Changes) {}
+
+    /// The reconciler is about to hear this.
+    pub(super) fn input(&mut self, _scene: &Scene, _input: &Input) {}
+
+    /// The reconciler has asked for this.
+    pub(super) fn action(&mut self, _scene: &Scene, _action: &Action) {}
+
+    pub(super) fn finding(&mut self, _scene: &Scene, _announcement: &Announcement) {}
+
+    pub(super) fn problem(&self) -> Option<String> {
+        None
+    }
+}

@@ -1,0 +1,9 @@
+//! The trace, on the control socket.
+
+use tonic::service::Routes;
+
+use super::Asker;
+
+pub(super) fn add(routes: Routes, _asker: Asker) -> Routes {
+    routes
+}

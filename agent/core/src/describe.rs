@@ -1,0 +1,1 @@
+//! One site as each of the three stores has it.

@@ -1,0 +1,43 @@
+//! What audits and repairs need to know of a pod, and set-up does not.
+
+use serde::{Deserialize, Serialize};
+
+/// A pod's containers, and its stand on repairs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PodDetails {
+    /// Its annotation asks that nothing of it be repaired.
+    pub opts_out: bool,
+    /// A controller will replace it if it is evicted.
+    pub replaceable: bool,
+    /// Its `runtimeClassName`.
+    pub runtime_class: Option<String>,
+    /// Its containers of all kinds.
+    pub containers: Vec<Container>,
+}
+
+/// One of a pod's containers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Container {
+    /// Its name in the pod's spec.
+    pub name: String,
+    /// The runtime's id for it, without the scheme, while it runs.
+    pub id: Option<String>,
+    /// Its `volumeMounts`.
+    pub mounts: Vec<ContainerMount>,
+}
+
+/// Where a container has a volume.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ContainerMount {
+    /// The volume's name in the pod's spec.
+    pub volume: String,
+    /// The path in the container.
+    pub path: String,
+    /// It has only a part of the volume, by `subPath` or `subPathExpr`.
+    pub sub_path: bool,
+    /// It asks for it read-only.
+    pub read_only: bool,
+}

@@ -1,0 +1,76 @@
+//! Plain looks at the stores, for those who audit and trace beside the reconciler.
+
+use crate::{
+    Found, Mount, ObjectRef, Pod, PodUid, Position, Reconciler, Site, VolumeId, plan::Unwanted,
+    store::Listing,
+};
+
+impl Reconciler {
+    /// Whether every pod of the node is known at this moment.
+    pub fn knows_all_pods(&self) -> bool {
+        self.node.desired.listing == Listing::Complete
+    }
+
+    /// The pods that are in the source.
+    pub fn listed_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.node.desired.all()
+    }
+
+    /// The pod of this UID, if it is in the source.
+    pub fn listed_pod(&self, uid: &PodUid) -> Option<&Pod> {
+        self.node.desired.pod(uid)
+    }
+
+    /// Every site that is on disk, as far as the reconciler knows.
+    pub fn sites(&self) -> impl Iterator<Item = &Site> {
+        self.node.recorded.sites()
+    }
+
+    /// The kernel's mounts at one position of a site.
+    pub fn mounts_at(&self, site: &Site, position: Position) -> impl Iterator<Item = &Mount> {
+        self.node.mounted.at(site, position)
+    }
+
+    /// Whether a volume's driver is declared to publish with no mount on the host.
+    pub fn mounts_nothing(&self, volume: &VolumeId) -> bool {
+        self.node.mounts_nothing(volume)
+    }
+
+    /// The last claim that was seen to stand for a volume.
+    pub fn claim_of(&self, volume: &VolumeId) -> Option<&ObjectRef> {
+        self.node.volumes.get(volume)?.claim.as_ref()
+    }
+
+    /// Whether a step is in flight at a site.
+    pub fn is_busy(&self, site: &Site) -> bool {
+        self.tasks.get(site).is_some_and(|task| task.step().is_some())
+    }
+
+    /// Whether a look at the disk shows what the reconciler holds. If not, tell it
+    /// [`Input::Suspect`](crate::Input::Suspect).
+    pub fn agrees(&self, site: &Site, found: Option<&Found>) -> bool {
+        match (self.node.recorded.get(site), found.map(|found| &found.record)) {
+            (Some(entry), Some(Ok(record))) => {
+                entry.fault.is_none() && entry.identity() == Some(record)
+            }
+            (Some(entry), Some(Err(fault))) => entry.fault.as_ref() == Some(fault),
+            (entry, found) => entry.is_none() && found.is_none(),
+        }
+    }
+
+    /// Why the reconciler works on a site, in a few words.
+    pub fn motive(&self, site: &Site) -> String {
+        let node = &self.node;
+        let pod = site.pod().map(|uid| node.desired.pod(uid));
+        match (node.want_at(site), node.recorded.get(site), pod) {
+            (Some(want), ..) => format!("pod {} needs it", want.pod.info.name),
+            (None, None, _) => "it is not known yet".into(),
+            (None, Some(entry), pod) => match (Unwanted::prove(node, site, entry), pod) {
+                (Err(wait), _) => wait.to_string(),
+                (Ok(_), Some(Some(_))) => "its pod no longer needs it".into(),
+                (Ok(_), Some(None)) => "its pod is gone".into(),
+                (Ok(_), None) => "no pod needs it".into(),
+            },
+        }
+    }
+}

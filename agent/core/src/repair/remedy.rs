@@ -1,0 +1,91 @@
+//! The repairs that there are, and what is told of each.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FindingKind, Place, PodInfo, PodUid, VolumeId};
+
+/// One way to mend a finding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Remedy {
+    /// Write a record whose content is known.
+    Restore,
+    /// Unpublish an orphan at which nothing is mounted, and remove its record and directories.
+    Clear,
+    /// Have the driver unpublish an orphan's mount, and then clear it.
+    Unpublish,
+    /// Unmount an orphan's mount that has no driver.
+    Unmount,
+    /// Set up a mount that is missing.
+    Republish,
+    /// Have the driver unstage a volume that nothing uses.
+    Unstage,
+    /// Evict a pod that a controller will replace.
+    Evict,
+}
+
+impl Remedy {
+    /// All of them.
+    pub const ALL: [Self; 7] = [
+        Self::Restore,
+        Self::Clear,
+        Self::Unpublish,
+        Self::Unmount,
+        Self::Republish,
+        Self::Unstage,
+        Self::Evict,
+    ];
+
+    /// Its name in flags, JSON and metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Restore => "restore",
+            Self::Clear => "clear",
+            Self::Unpublish => "unpublish",
+            Self::Unmount => "unmount",
+            Self::Republish => "republish",
+            Self::Unstage => "unstage",
+            Self::Evict => "evict",
+        }
+    }
+}
+
+/// What `repair` does, or would do, about a finding.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Prospect {
+    /// The repair.
+    pub remedy: Remedy,
+    /// Why it is not running. `None` if it is, or if nothing but the mode holds it back.
+    pub hold: Option<String>,
+}
+
+/// News of one repair.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RepairNews {
+    /// The repair.
+    pub remedy: Remedy,
+    /// The kind of the finding that it is for.
+    pub kind: FindingKind,
+    /// That finding's place.
+    pub place: Place,
+    /// The pod's UID, if it is about a pod.
+    pub uid: Option<PodUid>,
+    /// The pod, where it is known.
+    pub pod: Option<std::sync::Arc<PodInfo>>,
+    /// The volume, where it is known.
+    pub volume: Option<VolumeId>,
+    /// A person asked for it.
+    pub manual: bool,
+    /// How far it is.
+    pub state: RepairState,
+}
+
+/// How far a repair is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum RepairState {
+    /// It has begun, with its last checks.
+    Started,
+    /// It has done its work.
+    Done,
+    /// It has stopped, for this reason.
+    Failed(String),
+}

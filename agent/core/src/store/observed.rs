@@ -1,0 +1,55 @@
+//! What the auditors last said, and since when each thing has been so.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::index::Index;
+use crate::{Account, FindingKind, Observation, Place, Time, Weight};
+
+pub(crate) type Key = (FindingKind, Place);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Observed {
+    fields: BTreeMap<String, BTreeMap<Key, (Observation, Time)>>,
+    by_key: Index<Key, String>,
+}
+
+impl Observed {
+    /// Returns the keys that it says something of, or said before.
+    pub(crate) fn put(&mut self, now: Time, Account { field, observations }: Account) -> Vec<Key> {
+        let old = self.fields.remove(&field).unwrap_or_default();
+        let timed = observations.into_iter().map(|observation| {
+            let key = (observation.kind, observation.place.clone());
+            let since = old.get(&key).map_or(now, |(_, since)| *since);
+            (key, (observation, since))
+        });
+        let new: BTreeMap<_, _> = timed.collect();
+        let keys: Vec<_> = old.keys().chain(new.keys()).cloned().collect();
+        for key in &keys {
+            self.by_key.set(key.clone(), field.clone(), new.contains_key(key));
+        }
+        if !new.is_empty() {
+            self.fields.insert(field, new);
+        }
+        keys
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.by_key.keys()
+    }
+
+    fn all<'a>(&'a self, key: &Key) -> impl Iterator<Item = &'a (Observation, Time)> {
+        self.by_key.get(key).filter_map(|field| self.fields.get(field)?.get(key))
+    }
+
+    /// The oldest observation that is more than a remark.
+    pub(crate) fn get(&self, key: &Key) -> Option<&(Observation, Time)> {
+        self.all(key).filter(|(seen, _)| seen.weight != Weight::Remark).min_by_key(|(_, at)| *at)
+    }
+
+    pub(crate) fn remarks(&self, key: &Key) -> Vec<String> {
+        let remarks = self.all(key).filter(|(seen, _)| seen.weight == Weight::Remark);
+        remarks.map(|(seen, _)| seen.message.clone()).collect()
+    }
+}

@@ -1,0 +1,1 @@
+//! The Node's condition for its volumes.

@@ -1,0 +1,1 @@
+//! What audits ask of the API server.

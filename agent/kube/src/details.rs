@@ -1,0 +1,52 @@
+//! What audits and repairs need to know of a pod.
+
+use k8s_openapi::api::core::v1 as k8s;
+use mountwarden_core::{Container, ContainerMount, PodDetails};
+
+use crate::request;
+
+/// With the value `false`, nothing of the pod is repaired.
+const REPAIR: &str = "mountwarden/repair";
+
+pub(crate) fn of(pod: &k8s::Pod) -> PodDetails {
+    let annotation = pod.metadata.annotations.as_ref().and_then(|all| all.get(REPAIR));
+    let mut owners = pod.metadata.owner_references.iter().flatten();
+    let containers = pod.spec.iter().flat_map(request::containers).map(|container| Container {
+        name: container.name.to_owned(),
+        id: pod.status.as_ref().and_then(|status| running_id(status, container.name)),
+        mounts: container.mounts.iter().map(mount).collect(),
+    });
+    PodDetails {
+        // A value that is not understood is more likely a "no" than a "yes".
+        opts_out: annotation.is_some_and(|value| !value.trim().eq_ignore_ascii_case("true")),
+        // A mirror pod's controller is its Node.
+        replaceable: owners.any(|owner| owner.controller == Some(true) && owner.kind != "Node"),
+        runtime_class: pod.spec.as_ref().and_then(|spec| spec.runtime_class_name.clone()),
+        containers: containers.collect(),
+    }
+}
+
+fn mount(mount: &k8s::VolumeMount) -> ContainerMount {
+    let parts = [&mount.sub_path, &mount.sub_path_expr];
+    ContainerMount {
+        volume: mount.name.clone(),
+        path: mount.mount_path.clone(),
+        sub_path: parts.into_iter().flatten().any(|part| !part.is_empty()),
+        read_only: mount.read_only.unwrap_or(false),
+    }
+}
+
+fn running_id(status: &k8s::PodStatus, name: &str) -> Option<String> {
+    let id = running(status).find(|container| container.name == name)?.container_id.as_deref()?;
+    Some(id.split_once("://").map_or(id, |(_, id)| id).to_owned())
+}
+
+/// The containers of any kind that run.
+pub(crate) fn running(status: &k8s::PodStatus) -> impl Iterator<Item = &k8s::ContainerStatus> {
+    [&status.container_statuses, &status.init_container_statuses]
+        .into_iter()
+        .chain([&status.ephemeral_container_statuses])
+        .flatten()
+        .flatten()
+        .filter(|container| container.state.as_ref().is_some_and(|state| state.running.is_some()))
+}

@@ -1,0 +1,1 @@
+//! The tape of the reconciler's inputs, bundles, and their replay.

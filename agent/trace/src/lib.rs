@@ -1,0 +1,1 @@
+//! The trace's format, its flight recorder and its exporters.
