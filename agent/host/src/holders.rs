@@ -1,0 +1,164 @@
+//! Who keeps a filesystem from being released.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsStr,
+    fmt, fs,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use mountwarden_core::Content;
+
+use crate::{
+    BlockDevice, Namespace, Process, Survey, block,
+    process::{entry, field, numbered},
+    shows,
+    survey::without,
+};
+
+/// How something is held. Each path is as the holder sees it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hold {
+    /// By an open file.
+    File(PathBuf),
+    /// As the working directory.
+    Cwd(PathBuf),
+    /// As the root directory.
+    Root(PathBuf),
+    /// As the running program.
+    Exe(PathBuf),
+    /// By a file that is mapped into memory.
+    Mapping(PathBuf),
+    /// By a mount in another namespace.
+    Mount(PathBuf),
+    /// By the loop device of this name, whose file lies there.
+    Loop(String),
+    /// By the device of this name, such as device-mapper's, which is built on it.
+    Device(String),
+}
+
+/// One who holds a filesystem.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Holder {
+    /// How. Of a process's holds through one mount, only the first is told.
+    pub hold: Hold,
+    /// The process, or a namespace's first. A device has none.
+    pub process: Option<Process>,
+    /// The id of the mount that it goes through. Only a holder of a mount itself makes unmounting
+    /// that one fail with EBUSY.
+    pub mount: Option<u64>,
+}
+
+impl Survey {
+    /// All who hold `content` or a part of it, other than the mounts of the namespace `host`.
+    ///
+    /// It reads the descriptors and mappings of each process that has such a mount in its
+    /// namespace. Reading mappings waits for a process that is stuck in a page fault.
+    pub fn holders(&self, content: &Content, host: u64) -> Vec<Holder> {
+        let mounts = self.namespaces().flat_map(|namespace| namespace.mounts_of(content));
+        let ids: BTreeSet<_> = mounts.map(|mount| mount.id).collect();
+        let mut holders = Vec::new();
+        for namespace in self.namespaces() {
+            let Some(mount) = namespace.mounts_of(content).next() else { continue };
+            for process in namespace.processes() {
+                let mut told = BTreeSet::new();
+                let holds = holds(process.pid, namespace, content, &ids);
+                holders.extend(holds.filter(|(_, id)| told.insert(*id)).map(|(hold, id)| Holder {
+                    hold,
+                    process: Some(process.clone()),
+                    mount: Some(id),
+                }));
+            }
+            if namespace.id() == host {
+                holders.extend(block::loops().filter_map(|(name, file)| {
+                    let mount = Some(through(namespace, &file, content)?);
+                    Some(Holder { hold: Hold::Loop(name), process: None, mount })
+                }));
+            } else {
+                let (hold, process) = (Hold::Mount(mount.target.clone()), namespace.processes());
+                holders.push(Holder {
+                    hold,
+                    process: process.first().cloned(),
+                    mount: Some(mount.id),
+                });
+            }
+        }
+        let stacked = BlockDevice::of(content.device).map(|device| device.stacked());
+        holders.extend(stacked.into_iter().flatten().map(|name| Holder {
+            hold: Hold::Device(name),
+            process: None,
+            mount: None,
+        }));
+        holders.sort();
+        holders
+    }
+}
+
+/// A process's holds on `content`, each with the id of its mount.
+fn holds<'a>(
+    pid: u32,
+    namespace: &'a Namespace,
+    content: &'a Content,
+    ids: &'a BTreeSet<u64>,
+) -> impl Iterator<Item = (Hold, u64)> {
+    let link = move |name: &str| fs::read_link(entry(pid, name)).ok();
+    let files = numbered(entry(pid, "fd")).filter_map(move |fd| {
+        let path = link(&format!("fd/{fd}")).filter(|path| path.is_absolute())?;
+        let info = fs::read_to_string(entry(pid, &format!("fdinfo/{fd}"))).ok()?;
+        let id = field(&info, "mnt_id")?.parse().ok().filter(|id| ids.contains(id))?;
+        Some((Hold::File(path), id))
+    });
+    let links = [("cwd", Hold::Cwd as fn(_) -> _), ("root", Hold::Root), ("exe", Hold::Exe)];
+    let links = links.into_iter().filter_map(move |(name, hold)| {
+        let path = link(name)?;
+        through(namespace, &path, content).map(|id| (hold(path), id))
+    });
+    let mapped = mappings(pid, content.device)
+        .into_iter()
+        .filter_map(|path| through(namespace, &path, content).map(|id| (Hold::Mapping(path), id)));
+    files.chain(links).chain(mapped)
+}
+
+/// The id of the mount that a link's text leads to, if that shows `content`.
+fn through(namespace: &Namespace, path: &Path, content: &Content) -> Option<u64> {
+    let mount = namespace.mount_for(without(path, b" (deleted)"))?;
+    shows(mount, content).then_some(mount.id)
+}
+
+/// The files of one device that a process has mapped.
+fn mappings(pid: u32, (major, minor): (u32, u32)) -> BTreeSet<PathBuf> {
+    let device = format!("{major:02x}:{minor:02x}");
+    let maps = fs::read(entry(pid, "maps")).unwrap_or_default();
+    let file = |line: &[u8]| {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        fields.nth(3).filter(|&found| found == device.as_bytes())?;
+        Some(OsStr::from_bytes(fields.nth(1)?.trim_ascii_start()).into())
+    };
+    maps.split(|&byte| byte == b'\n').filter_map(file).collect()
+}
+
+/// What follows the holder's name in a sentence.
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "has {} open", path.display()),
+            Self::Cwd(path) => write!(f, "has {} as its working directory", path.display()),
+            Self::Root(path) => write!(f, "has {} as its root", path.display()),
+            Self::Exe(path) => write!(f, "runs {}", path.display()),
+            Self::Mapping(path) => write!(f, "has {} mapped", path.display()),
+            Self::Mount(path) => write!(f, "has it mounted at {}", path.display()),
+            Self::Loop(name) => write!(f, "the loop device {name} has its file there"),
+            Self::Device(name) => write!(f, "the device {name} is built on it"),
+        }
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.process {
+            Some(process) => write!(f, "{process} {}", self.hold),
+            None => self.hold.fmt(f),
+        }
+    }
+}

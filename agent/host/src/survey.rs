@@ -1,0 +1,209 @@
+//! One walk of `/proc`: the mount namespaces that have processes, and what each has mounted.
+
+use std::{cell::OnceCell, collections::BTreeMap, fs, io, os::unix::ffi::OsStrExt, path::Path};
+
+use mountwarden_core::{Content, PodUid};
+use mountwarden_mounts::{Mount, mountinfo};
+
+use crate::{
+    Process,
+    process::{entry, numbered},
+};
+
+/// The inode number that the kernel reserves for the first PID namespace.
+const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+/// Where one of these is in sight, so are its pods, even if the node is itself a container.
+const KUBELETS: [&str; 5] = ["kubelet", "kubelite", "k3s", "k3s-agent", "k3s-server"];
+
+/// Why some of the host's processes can't be seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Blindness {
+    /// They are in another PID namespace.
+    #[error("the host's processes are out of sight; run in the host's PID namespace (hostPID)")]
+    OwnPidNamespace,
+    /// The kernel refuses to tell of them.
+    #[error(
+        "the host's processes may not be inspected; that takes CAP_SYS_PTRACE and \
+         CAP_DAC_READ_SEARCH, and no AppArmor or SELinux rule against it"
+    )]
+    Denied,
+}
+
+/// A mount namespace. Its processes and mounts are read when they are first asked for.
+#[derive(Debug)]
+pub struct Namespace {
+    id: u64,
+    pids: Vec<u32>,
+    processes: OnceCell<Vec<Process>>,
+    mounts: OnceCell<Vec<Mount>>,
+}
+
+impl Namespace {
+    /// Its inode number, which the kernel reuses.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The number of a process's mount namespace.
+    pub fn id_of(pid: u32) -> io::Result<u64> {
+        inode(&entry(pid, "ns/mnt"))
+    }
+
+    /// Its processes, by ascending pid.
+    pub fn processes(&self) -> &[Process] {
+        self.processes.get_or_init(|| self.pids.iter().copied().filter_map(Process::of).collect())
+    }
+
+    /// Its mounts, or none if its processes have left since the walk.
+    pub fn mounts(&self) -> &[Mount] {
+        self.mounts.get_or_init(|| {
+            // A process in a chroot lists only the mounts below that, and by shorter paths.
+            let root = |pid| fs::read_link(entry(pid, "root")).ok();
+            let rooted = || self.pids.iter().filter_map(|&pid| Some((pid, root(pid)?)));
+            let widest = rooted().filter(|(_, root)| root == Path::new("/")).chain(rooted());
+            widest.into_iter().find_map(|(pid, root)| self.read(pid, &root)).unwrap_or_default()
+        })
+    }
+
+    fn read(&self, pid: u32, root: &Path) -> Option<Vec<Mount>> {
+        let mut mounts = mountinfo::parse(&fs::read(entry(pid, "mountinfo")).ok()?).ok()?;
+        if root != Path::new("/") {
+            for mount in &mut mounts {
+                mount.target = root.components().chain(mount.target.components().skip(1)).collect();
+            }
+        }
+        (Self::id_of(pid).ok()? == self.id).then_some(mounts)
+    }
+
+    /// Its mounts that show `content`, or a part of it.
+    pub fn mounts_of<'a>(&'a self, content: &'a Content) -> impl Iterator<Item = &'a Mount> {
+        self.mounts().iter().filter(|mount| shows(mount, content))
+    }
+
+    /// The mount that a path leads to, going by the table alone.
+    pub fn mount_for(&self, path: &Path) -> Option<&Mount> {
+        let above: Vec<_> = self.mounts().iter().filter(|m| path.starts_with(&m.target)).collect();
+        let is_top = |m: &&&Mount| !above.iter().any(|up| up.id == m.parent_id && up.id != m.id);
+        let depth = |m: &&&Mount| m.target.as_os_str().len();
+        // Of two mounts on one parent, a lookup meets the one nearer the root, and never the other.
+        let child = |parent: &&Mount| {
+            let children = above.iter().filter(|m| m.parent_id == parent.id && m.id != parent.id);
+            children.min_by_key(depth).copied()
+        };
+        let top = above.iter().filter(is_top).min_by_key(depth).copied();
+        std::iter::successors(top, child).take(above.len()).last()
+    }
+}
+
+/// The host's mount namespaces at one moment.
+#[derive(Debug)]
+pub struct Survey {
+    namespaces: BTreeMap<u64, Namespace>,
+    blindness: Option<Blindness>,
+}
+
+impl Survey {
+    /// Costs one `readlink` for each process.
+    pub fn take() -> Self {
+        let (mut pids, mut seen, mut denied) = (BTreeMap::<_, Vec<_>>::new(), 0, 0);
+        for pid in numbered("/proc") {
+            match Namespace::id_of(pid) {
+                Ok(id) => {
+                    seen += 1;
+                    pids.entry(id).or_default().push(pid);
+                }
+                Err(error) => {
+                    denied += usize::from(error.kind() == io::ErrorKind::PermissionDenied)
+                }
+            }
+        }
+        let namespace = |(id, pids)| {
+            (id, Namespace { id, pids, processes: OnceCell::new(), mounts: OnceCell::new() })
+        };
+        let mut survey =
+            Self { namespaces: pids.into_iter().map(namespace).collect(), blindness: None };
+        let kubelet = |process: &Process| KUBELETS.contains(&process.comm.as_str());
+        // A process that is just ending is refused too, so a few refusals show nothing.
+        if denied > seen {
+            survey.blindness = Some(Blindness::Denied);
+        } else if inode("/proc/self/ns/pid".as_ref()).ok() != Some(HOST_PID_NAMESPACE)
+            && !survey.namespaces().flat_map(Namespace::processes).any(kubelet)
+        {
+            survey.blindness = Some(Blindness::OwnPidNamespace);
+        }
+        survey
+    }
+
+    /// Why it may be incomplete. What it does show is true even so.
+    pub fn blindness(&self) -> Option<Blindness> {
+        self.blindness
+    }
+
+    /// Every mount namespace that has a process.
+    pub fn namespaces(&self) -> impl Iterator<Item = &Namespace> {
+        self.namespaces.values()
+    }
+
+    /// The namespace of this number.
+    pub fn namespace(&self, id: u64) -> Option<&Namespace> {
+        self.namespaces.get(&id)
+    }
+
+    /// Each container of a pod, as its first process and that one's namespace.
+    pub fn containers(&self, pod: &PodUid) -> Vec<(&Process, &Namespace)> {
+        let mut found = self.all_containers();
+        found.retain(|(process, _)| process.owner.pod.as_ref() == Some(pod));
+        found
+    }
+
+    /// The same for every pod.
+    pub fn all_containers(&self) -> Vec<(&Process, &Namespace)> {
+        let mut first = BTreeMap::new();
+        for namespace in self.namespaces() {
+            let contained = |p: &&Process| p.owner.pod.is_some() && p.owner.container.is_some();
+            for process in namespace.processes().iter().filter(contained) {
+                // Pids wrap around, so only its start tells which came first.
+                let entrant = (started(process.pid).unwrap_or(u64::MAX), process, namespace);
+                let known = first.entry(&process.owner).or_insert(entrant);
+                if (entrant.0, entrant.1.pid) < (known.0, known.1.pid) {
+                    *known = entrant;
+                }
+            }
+        }
+        first.into_values().map(|(_, process, namespace)| (process, namespace)).collect()
+    }
+}
+
+/// When a process started, in ticks since boot.
+fn started(pid: u32) -> Option<u64> {
+    let stat = fs::read(entry(pid, "stat")).ok()?;
+    let after_comm = stat.rsplit(|&byte| byte == b')').next()?;
+    str::from_utf8(after_comm).ok()?.split_whitespace().nth(19)?.parse().ok()
+}
+
+/// The number in a link such as `mnt:[4026531841]`.
+fn inode(link: &Path) -> io::Result<u64> {
+    let text = fs::read_link(link)?;
+    let number = text.to_str().and_then(|text| text.split(['[', ']']).nth(1)?.parse().ok());
+    number.ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// What a mount shows, whether or not that has since been deleted.
+pub fn content(mount: &Mount) -> Content {
+    Content { device: mount.device, root: root(mount).into() }
+}
+
+/// Whether a mount shows `content`, or a part of it.
+pub fn shows(mount: &Mount, content: &Content) -> bool {
+    mount.device == content.device && root(mount).starts_with(&content.root)
+}
+
+fn root(mount: &Mount) -> &Path {
+    without(&mount.root, b"//deleted")
+}
+
+pub(crate) fn without<'a>(path: &'a Path, suffix: &[u8]) -> &'a Path {
+    let bytes = path.as_os_str().as_bytes();
+    std::ffi::OsStr::from_bytes(bytes.strip_suffix(suffix).unwrap_or(bytes)).as_ref()
+}
