@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 /// What stays in the environment through sudo, beside `MOUNTWARDEN_*`.
-const KEPT: [&str; 4] = ["CI", "KUBECONFIG", "NO_COLOR", "RUST_BACKTRACE"];
+const KEPT: [&str; 5] = ["CI", "KUBECONFIG", "NO_COLOR", "PROPTEST_RNG_SEED", "RUST_BACKTRACE"];
 
 /// The top of the repository.
 pub(crate) fn root() -> &'static Path {
