@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use super::{
     Agent, Announcer, Audit, Clock, Executor, Guard, Health, Inbox, Kernel, Locator, Rounds, Scene,
-    Tape, Tracer,
+    Tracer,
     steps::{DISK_WORKERS, Tools},
 };
 use crate::{
@@ -106,7 +106,7 @@ pub(super) async fn assemble(parts: Parts<'_>) -> Result<(Registry, Agent, Inbox
         announcer: run.map(|run| Announcer::start(run, &scene)).unwrap_or_default(),
         health: Health::start(args, &scene, run),
         tracer: run.map(|run| Tracer::start(run, &scene)),
-        tape: run.map(|run| Tape::start(run, &scene)),
+        tape: run.and_then(|run| super::tape::start(run, &scene)),
         audit: Audit::start(args, &scene, run),
         scene,
         locator,

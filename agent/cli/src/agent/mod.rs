@@ -36,7 +36,6 @@ use self::{
     health::Health,
     kernel::{Changes, Kernel},
     locator::Locator,
-    tape::Tape,
     tracer::Tracer,
 };
 use crate::{args::RunArgs, serve::Question};
@@ -48,7 +47,7 @@ pub(crate) struct Agent {
     pub(crate) health: Health,
     /// `check` keeps neither a trace nor a tape.
     pub(crate) tracer: Option<Tracer>,
-    pub(crate) tape: Option<Tape>,
+    pub(crate) tape: Option<mountwarden_replay::Recorder>,
     audit: Audit,
     locator: Locator,
     guard: Guard,

@@ -1,24 +1,21 @@
-//! Keeps the reconciler's inputs, so that a bundle can replay them.
+//! Keeps the reconciler's inputs and decisions, so that a bundle can rerun them.
 
-use mountwarden_core::{Action, Input, Reconciler, Time};
+use mountwarden_replay::Recorder;
 
 use super::Scene;
 use crate::args::RunArgs;
 
 #[derive(clap::Args)]
-pub(crate) struct TapeFlags {}
+pub(crate) struct TapeFlags {
+    /// How much memory keeps the reconciler's latest inputs, for `bundle`. 0 turns that off.
+    #[arg(long, env = "MOUNTWARDEN_TAPE_MIB", value_name = "MIB", default_value_t = 4)]
+    #[arg(value_parser = clap::value_parser!(u8).range(..=64))]
+    tape_mib: u8,
+}
 
-pub(crate) struct Tape;
-
-impl Tape {
-    /// The reconciler in `scene` has had boot's mounts and records, and has not been polled.
-    pub(super) fn start(_args: &RunArgs, _scene: &Scene) -> Self {
-        Self
-    }
-
-    /// The reconciler is about to hear this.
-    pub(super) fn input(&mut self, _now: Time, _input: &Input) {}
-
-    /// The reconciler has just been polled.
-    pub(super) fn polled(&mut self, _now: Time, _actions: &[Action], _reconciler: &Reconciler) {}
+/// The reconciler in `scene` has had boot's mounts and records, and has not been polled.
+pub(super) fn start(args: &RunArgs, scene: &Scene) -> Option<Recorder> {
+    let size = Some(usize::from(args.tape.tape_mib) << 20).filter(|&size| size > 0)?;
+    let recorder = Recorder::start(&scene.reconciler, size);
+    recorder.inspect_err(|error| tracing::warn!("bundles will have no tape: {error}")).ok()
 }

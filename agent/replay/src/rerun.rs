@@ -1,0 +1,76 @@
+//! Runs a tape's inputs through this build's reconciler, and compares what it answers.
+
+use std::fmt::Debug;
+
+use mountwarden_core::{Reconciler, Time};
+
+use crate::{
+    Entry, Event, Tape, TapeError,
+    tape::{decode, findings},
+};
+
+/// How a rerun went. The counts are of what came before any divergence.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rerun {
+    /// When the first and the last entry were made.
+    pub span: Option<(Time, Time)>,
+    /// The inputs that the reconciler was given.
+    pub inputs: usize,
+    /// The actions that it asked for, as recorded.
+    pub decisions: usize,
+    /// The findings that it ended with, as recorded.
+    pub findings: usize,
+    /// The first answer that was not as recorded. The rerun ends there.
+    pub divergence: Option<Divergence>,
+}
+
+/// The first difference between a tape and its rerun.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Divergence {
+    /// When.
+    pub at: Time,
+    /// The action or finding on the tape, if it has one there.
+    pub recorded: Option<String>,
+    /// The one that the rerun came to, if any.
+    pub rerun: Option<String>,
+}
+
+impl Tape {
+    /// `watch` is shown each entry before it is played.
+    pub fn rerun(&self, mut watch: impl FnMut(&Entry)) -> Result<Rerun, TapeError> {
+        let mut reconciler: Reconciler = decode(&mut &self.checkpoint[..])?;
+        let (mut rest, mut rerun) = (&self.entries[..], Rerun::default());
+        while !rest.is_empty() && rerun.divergence.is_none() {
+            let entry @ Entry(at, _) = decode(&mut rest)?;
+            watch(&entry);
+            rerun.span = Some((rerun.span.map_or(at, |(first, _)| first), at));
+            rerun.divergence = play(&mut reconciler, &entry);
+            match entry.1 {
+                _ if rerun.divergence.is_some() => {}
+                Event::Input(_) => rerun.inputs += 1,
+                Event::Poll(actions) => rerun.decisions += actions.len(),
+                Event::Findings(findings) => rerun.findings = findings.len(),
+            }
+        }
+        Ok(rerun)
+    }
+}
+
+/// Does to `reconciler` what was done to the live one.
+pub(crate) fn play(reconciler: &mut Reconciler, Entry(at, event): &Entry) -> Option<Divergence> {
+    match event {
+        Event::Input(input) => {
+            reconciler.handle(*at, (**input).clone());
+            None
+        }
+        Event::Poll(recorded) => compare(*at, recorded, &reconciler.poll(*at)),
+        Event::Findings(recorded) => compare(*at, recorded, &findings(reconciler, *at)),
+    }
+}
+
+fn compare<T: Debug + PartialEq>(at: Time, recorded: &[T], rerun: &[T]) -> Option<Divergence> {
+    let longer = recorded.len().max(rerun.len());
+    let index = (0..longer).find(|&index| recorded.get(index) != rerun.get(index))?;
+    let show = |all: &[T]| all.get(index).map(|item| format!("{item:?}"));
+    Some(Divergence { at, recorded: show(recorded), rerun: show(rerun) })
+}
