@@ -1,1 +1,24 @@
 //! The trace's format, its flight recorder and its exporters.
+//!
+//! A trace is a stream of [`Event`]s, stored as JSON Lines. A [`Recorder`] keeps them, and its
+//! [`History`] or a [`Reader`] gives them back one at a time. `docs/trace.md` is the manual.
+
+#![forbid(unsafe_code)]
+
+mod event;
+mod filter;
+mod json;
+mod kind;
+pub mod mask;
+mod reader;
+mod recorder;
+mod text;
+mod time;
+
+pub use event::{Change, Effect, Event, Finding, Pod, Process, State, VERSION, Volume, name};
+pub use filter::Filter;
+pub use kind::Kind;
+pub use reader::{ReadError, Reader};
+pub use recorder::{Cursor, History, Recorder};
+pub use text::Escaped;
+pub use time::Timestamp;

@@ -1,6 +1,7 @@
 //! Turns what the main loop sees into the trace.
 
 use mountwarden_core::{Action, Input};
+use mountwarden_trace::{History, Recorder};
 
 use super::{Scene, announcer::Announcement, kernel::Changes};
 use crate::args::RunArgs;
@@ -8,11 +9,18 @@ use crate::args::RunArgs;
 #[derive(clap::Args)]
 pub(crate) struct TracerFlags {}
 
-pub(crate) struct Tracer;
+pub(crate) struct Tracer {
+    recorder: Recorder,
+}
 
 impl Tracer {
-    pub(super) fn start(_args: &RunArgs, _scene: &Scene) -> Self {
-        Self
+    pub(super) fn start(args: &RunArgs, _scene: &Scene) -> Self {
+        Self { recorder: Recorder::start(args.node.state_dir.join("trace"), 64 << 20) }
+    }
+
+    /// The recorded events, for a thread that may block.
+    pub(crate) fn history(&self) -> History {
+        self.recorder.history()
     }
 
     /// The mount table has caught up. The reconciler has not heard of it yet.
@@ -27,6 +35,6 @@ impl Tracer {
     pub(super) fn finding(&mut self, _scene: &Scene, _announcement: &Announcement) {}
 
     pub(super) fn problem(&self) -> Option<String> {
-        None
+        self.recorder.problem()
     }
 }

@@ -1,0 +1,280 @@
+//! One event of the trace. `docs/trace.schema.json` describes the same fields.
+
+use std::{ffi::OsStr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Kind, Timestamp};
+
+/// The format's version. A new optional field leaves it alone; a new kind or meaning raises it.
+pub const VERSION: u32 = 1;
+
+/// One thing that happened. Which of the optional fields it has depends on its [`Kind`].
+///
+/// Its texts are other people's, with secrets masked. `Display` and [`Self::write_json`] make them
+/// safe for a terminal; any other output must do its own escaping.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    /// [`VERSION`].
+    #[serde(default = "first_version")]
+    pub version: u32,
+    /// Its place in the node's trace. It rises by one, also across restarts.
+    pub seq: u64,
+    /// When it happened. For a call, when that returned.
+    pub time: Timestamp,
+    /// What it tells of.
+    pub kind: Kind,
+    /// How far its subject is, for the kinds that have stages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
+    /// The system call, CSI call, step or repair, by name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    /// The absolute path concerned, as the watched namespace has it where it shows there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// The bytes of `target`, if they are not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_hex: Option<String>,
+    /// What was mounted, bound or moved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// The bytes of `source`, if they are not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_hex: Option<String>,
+    /// The filesystem's type.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fstype: Option<String>,
+    /// The call's flags, by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flags: Vec<String>,
+    /// A mount call's result: 0, or the positive error number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub errno: Option<i32>,
+    /// A CSI call's gRPC status code. A call that never reached its driver has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<i32>,
+    /// The name of a failure's `errno` or `code`, such as `EBUSY` or `DeadlineExceeded`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// How long the call took, or has taken so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_micros: Option<u64>,
+    /// Who made the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<Process>,
+    /// The pod affected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Pod>,
+    /// The claim affected, as `namespace/name`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
+    /// The volume affected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<Volume>,
+    /// The mounts of the watched namespace that the call really changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+    /// The finding that is raised, cleared or repaired.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finding: Option<Finding>,
+    /// How many events a gap stands for, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<u64>,
+    /// What happened, or why, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+/// How far an event's subject is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// A pod or driver is new.
+    Added,
+    /// A pod, or the list of pods, has changed.
+    Changed,
+    /// A pod or driver has gone.
+    Removed,
+    /// A step, a repair or the agent has begun.
+    Started,
+    /// Work waits.
+    Waiting,
+    /// A call or repair has succeeded.
+    Done,
+    /// A call, step or repair has failed.
+    Failed,
+    /// A finding is new.
+    Raised,
+    /// A finding is over.
+    Cleared,
+    /// The agent has stopped.
+    Stopped,
+}
+
+/// The maker of a mount call.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Process {
+    /// The process, not the thread. One outside the agent's PID namespace has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    /// Its command's name, which it chooses itself.
+    pub comm: String,
+    /// The bytes of `comm`, if they are not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comm_hex: Option<String>,
+    /// Its real user id on the host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    /// That user's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// Its parent's pid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_pid: Option<u32>,
+    /// Its parent's command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_comm: Option<String>,
+    /// The end of its cgroup's path, which on the host names its service or login session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<String>,
+    /// The runtime's id for its container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    /// That container's name in its pod's spec.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container_name: Option<String>,
+    /// The pod that it runs in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Pod>,
+    /// Whether it is in another mount namespace than the watched one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub other_namespace: bool,
+}
+
+/// A pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pod {
+    /// Its UID.
+    pub uid: String,
+    /// Its namespace, if the agent has seen the pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// Its name, likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+/// A volume, by all the names that are known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Volume {
+    /// Its directory's name: the PersistentVolume's, or for an inline volume the pod's own for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Its name in the pod's spec.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spec_name: Option<String>,
+    /// Its CSI driver, or else its plugin, such as `kubernetes.io/nfs`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<String>,
+    /// The CSI driver's name for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handle: Option<String>,
+}
+
+/// What a call did to one mount.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    /// What became of it.
+    pub effect: Effect,
+    /// Its id in mountinfo.
+    pub id: u64,
+    /// Its mount point.
+    pub target: String,
+    /// The bytes of `target`, if they are not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_hex: Option<String>,
+    /// Its mount point before a move.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// The bytes of `from`, if they are not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_hex: Option<String>,
+    /// Its own options, then those of its filesystem.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub options: Option<String>,
+    /// The pod whose directory it is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Pod>,
+    /// Its claim, as `namespace/name`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
+    /// Its volume.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<Volume>,
+}
+
+/// What became of a mount.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effect {
+    /// It appeared.
+    Added,
+    /// It went.
+    Removed,
+    /// It has another mount point.
+    Moved,
+    /// It has other options or propagation.
+    #[default]
+    Changed,
+}
+
+/// Names a finding.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    /// Its id, as `status` shows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// Its kind, such as `missing-mount`.
+    pub kind: String,
+    /// `notice`, `warning` or `critical`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub severity: Option<String>,
+}
+
+impl Event {
+    /// An event of this moment. The recorder gives it its `seq`.
+    pub fn new(kind: Kind) -> Self {
+        Self { version: VERSION, time: Timestamp::now(), kind, ..Self::default() }
+    }
+
+    /// Stands for missing events.
+    pub fn gap(lost: Option<u64>, why: impl Into<String>) -> Self {
+        Self { lost, message: Some(why.into()), ..Self::new(Kind::Gap) }
+    }
+
+    /// Whether it tells of a call, step or repair that failed.
+    pub fn failed(&self) -> bool {
+        self.errno.is_some_and(|errno| errno != 0) || self.state == Some(State::Failed)
+    }
+
+    /// How long its call took.
+    pub fn duration(&self) -> Option<Duration> {
+        self.duration_micros.map(Duration::from_micros)
+    }
+}
+
+/// A name as text, and its bytes in hex if the text loses any.
+pub fn name(name: impl AsRef<OsStr>) -> (String, Option<String>) {
+    let name = name.as_ref();
+    let bytes = name.to_str().is_none().then(|| hex::encode(name.as_encoded_bytes()));
+    (name.to_string_lossy().into(), bytes)
+}
+
+fn first_version() -> u32 {
+    1
+}

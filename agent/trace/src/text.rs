@@ -1,0 +1,152 @@
+//! Events for people: one aligned line each, with nothing in it that a terminal would act on.
+
+use std::{
+    fmt::{self, Display, Formatter, Write},
+    time::Duration,
+};
+
+use crate::{Event, Kind, Pod, Process, State, Volume};
+
+/// As much of a container's id as runtimes show.
+const SHORT_ID: usize = 12;
+
+/// Displays its content with control and direction characters escaped.
+#[derive(Clone, Copy, Debug)]
+pub struct Escaped<T>(pub T);
+
+impl<T: Display> Display for Escaped<T> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut shown = String::new();
+        for c in self.0.to_string().chars() {
+            if is_active(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        }
+        f.pad(&shown)
+    }
+}
+
+/// Whether a character moves the cursor, starts a command, or reorders the text around it.
+pub(crate) fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+impl Event {
+    /// The heading of the columns that `Display` writes.
+    pub const HEADING: &str =
+        "TIME                      KIND       RESULT            POD                       WHAT";
+
+    /// One word for how it went: `ok`, an error's name, or its state.
+    pub fn result(&self) -> &str {
+        match (&self.error, self.state) {
+            (Some(error), _) => error,
+            _ if self.failed() => "failed",
+            (_, Some(State::Added)) => "added",
+            (_, Some(State::Changed)) => "changed",
+            (_, Some(State::Removed)) => "removed",
+            (_, Some(State::Started)) => "started",
+            (_, Some(State::Waiting)) => "waiting",
+            (_, Some(State::Raised)) => "raised",
+            (_, Some(State::Cleared)) => "cleared",
+            (_, Some(State::Stopped)) => "stopped",
+            _ if self.kind == Kind::InFlight => "in flight",
+            _ if self.kind == Kind::Gap => "lost",
+            _ => "ok",
+        }
+    }
+
+    /// All that its time, kind, result and pod leave unsaid, on one line. It is not escaped.
+    pub fn summary(&self) -> String {
+        let of_kernel = self.kind.is_mount_call() || self.process.is_some();
+        let mut parts = Vec::new();
+        parts.extend(self.call.clone().filter(|_| !self.kind.is_mount_call()));
+        parts.extend(self.finding.as_ref().map(|finding| finding.kind.clone()));
+        if of_kernel {
+            parts.extend(self.target.clone());
+            parts.extend(self.source.as_ref().map(|source| format!("from {source}")));
+            parts.extend(self.fstype.as_ref().map(|fstype| format!("type {fstype}")));
+        }
+        parts.extend((!self.flags.is_empty()).then(|| self.flags.join("|")));
+        match (&self.claim, &self.volume) {
+            (Some(claim), _) => parts.push(format!("(claim {claim})")),
+            (None, Some(volume)) if self.kind == Kind::Driver => parts.push(volume.to_string()),
+            (None, Some(volume)) => parts.push(format!("(volume {volume})")),
+            (None, None) => {}
+        }
+        parts.extend(self.process.as_ref().map(|process| format!("by {process}")));
+        match self.duration() {
+            Some(span) if self.kind == Kind::InFlight => parts.push(format!("for {}", brief(span))),
+            Some(span) if !of_kernel || span.as_secs() > 0 => {
+                parts.push(format!("in {}", brief(span)))
+            }
+            _ => {}
+        }
+        parts.extend((self.changes.len() > 1).then(|| format!("[{} mounts]", self.changes.len())));
+        parts.extend(self.lost.map(|lost| format!("{lost} lost")));
+        let mut summary = parts.join(" ");
+        if let Some(message) = &self.message {
+            let _ = write!(summary, "{}{message}", if parts.is_empty() { "" } else { ": " });
+        }
+        summary
+    }
+}
+
+/// One line, escaped, under [`Event::HEADING`].
+impl Display for Event {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let pod = self.pod.as_ref().map_or("-".into(), Pod::to_string);
+        let (result, pod, what) = (Escaped(self.result()), Escaped(pod), Escaped(self.summary()));
+        write!(f, "{:.3}  {:9}  {result:16}  {pod:24}  {what}", self.time, self.kind.name())
+    }
+}
+
+/// `namespace/name`, or else the UID. It is not escaped.
+impl Display for Pod {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match (&self.namespace, &self.name) {
+            (Some(namespace), Some(name)) => write!(f, "{namespace}/{name}"),
+            _ => f.write_str(&self.uid),
+        }
+    }
+}
+
+/// The most telling of its names. It is not escaped.
+impl Display for Volume {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let names = [&self.name, &self.handle, &self.spec_name, &self.driver];
+        f.write_str(names.into_iter().flatten().next().map_or("?", String::as_str))
+    }
+}
+
+/// As in `umount (pid 7, user root, container tools of pod ops/debug)`. It is not escaped.
+impl Display for Process {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut facts = Vec::from_iter(self.pid.map(|pid| format!("pid {pid}")));
+        let user = self.user.clone().or(self.uid.map(|uid| uid.to_string()));
+        facts.extend(user.map(|user| format!("user {user}")));
+        facts.extend(self.parent_comm.as_ref().map(|parent| format!("child of {parent}")));
+        let id = self.container.as_ref().map(|id| id.get(..SHORT_ID).unwrap_or(id));
+        let container = match (&self.container_name, id) {
+            (Some(name), Some(id)) => Some(format!("container {name} [{id}]")),
+            (name, id) => name.as_deref().or(id).map(|known| format!("container {known}")),
+        };
+        facts.extend(match (container, &self.pod) {
+            (Some(container), Some(pod)) => Some(format!("{container} of pod {pod}")),
+            (None, Some(pod)) => Some(format!("pod {pod}")),
+            (Some(container), None) => Some(container),
+            (None, None) => (self.cgroup.as_ref().and_then(|path| path.rsplit('/').next()))
+                .filter(|unit| !unit.is_empty())
+                .map(|unit| format!("in {unit}")),
+        });
+        facts.extend(self.other_namespace.then(|| "another mount namespace".into()));
+        f.write_str(&self.comm)?;
+        if facts.is_empty() { Ok(()) } else { write!(f, " ({})", facts.join(", ")) }
+    }
+}
+
+fn brief(span: Duration) -> String {
+    match span.as_secs() {
+        0 => format!("{:.1}ms", span.as_secs_f64() * 1e3),
+        1..60 => format!("{:.1}s", span.as_secs_f64()),
+        secs => humantime::format_duration(Duration::from_secs(secs)).to_string(),
+    }
+}
