@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DriverName, Step};
+use crate::{DriverName, RepairPolicy, Step};
 
 /// Which of the planned steps may run. The plans themselves are the same in every mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,6 +18,7 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// Whether a step may run with no warrant.
     pub(crate) fn permits(self, step: &Step) -> bool {
         self == Self::Manage || matches!(step, Step::Inspect | Step::Census)
     }
@@ -41,6 +42,8 @@ pub struct Config {
     pub measure_every: Option<Duration>,
     /// Seeds the jitter of retries. `None` turns it off.
     pub jitter: Option<u64>,
+    /// The bounds on repairs.
+    pub repairs: RepairPolicy,
 }
 
 impl Config {
@@ -54,6 +57,7 @@ impl Config {
             republish_every: Duration::from_secs(60),
             measure_every: None,
             jitter: None,
+            repairs: RepairPolicy::default(),
         }
     }
 }

@@ -12,6 +12,10 @@ pub struct PodDetails {
     pub replaceable: bool,
     /// Its `runtimeClassName`.
     pub runtime_class: Option<String>,
+    /// Its status shows a container that has ended.
+    pub exited: bool,
+    /// The names of its `emptyDir` volumes that are in memory, and so are mounts.
+    pub memory_volumes: Vec<String>,
     /// Its containers of all kinds.
     pub containers: Vec<Container>,
 }

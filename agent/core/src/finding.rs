@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::{
-    FindingKind, Life, ObjectRef, Observation, Place, PodInfo, PodUid, Prospect, Reconciler,
-    RecordFault, Site, Step, Time, VolumeId, Weight,
-    node::Node,
-    plan::{Unwanted, Wait},
+    Effect, FindingKind, ObjectRef, Observation, Place, PodInfo, PodUid, Prospect, Reconciler,
+    Site, Step, Time, VolumeId, Weight,
+    plan::Wait,
     reconciler::Task,
-    store::{Entry, Key, Phase, Standing},
+    store::{Key, Want},
+    symptom::owed_by_kubelet,
 };
 
 /// How long a manager lets work be stalled before it says so. It has no rival to wait for.
@@ -43,98 +43,45 @@ pub struct Finding {
     pub repair: Option<Prospect>,
 }
 
-/// What is amiss at a site right now, whether or not it is passing.
-pub(crate) fn symptoms(node: &Node, site: &Site) -> Vec<FindingKind> {
-    use FindingKind::*;
-    let entry = node.recorded.get(site);
-    let mut kinds = Vec::new();
-    match (node.want_at(site), site) {
-        (Some(_), Site::Stage(_)) => {
-            kinds.extend(entry.is_some_and(is_missing).then_some(MissingStage));
-        }
-        (Some(_), _) if node.bare_bind(site).is_some() => kinds.push(WrongDevice),
-        (Some(want), _) if !node.is_ready(site, want.spec) => {
-            let needed = want.pod.running || entry.is_some_and(is_missing);
-            let missing = needed && !node.shows(site, want.spec);
-            kinds.push(if missing { MissingMount } else { StuckVolume });
-        }
-        (Some(_), _) => {}
-        (None, _) => kinds.extend(entry.and_then(|entry| leftover(node, site, entry))),
-    }
-    // A driver that doesn't stage leaves an empty staging directory with no record.
-    let needs_record = match site {
-        Site::Target(_) => true,
-        Site::Stage(_) => {
-            node.mounted.occupies(site)
-                || entry.is_some_and(|entry| entry.fault != Some(RecordFault::Missing))
-        }
-        Site::Pod(_) => false,
-    };
-    kinds.extend(entry.filter(|entry| needs_record && entry.fault.is_some()).map(|_| BadRecord));
-    kinds.extend(node.mounted.layers(site).next().map(|_| StackedMount));
-    kinds
-}
-
-fn is_missing(entry: &Entry) -> bool {
-    entry.standing == Standing::Missing && !matches!(entry.phase, Phase::Up(_))
-}
-
-fn leftover(node: &Node, site: &Site, entry: &Entry) -> Option<FindingKind> {
-    if !matches!(Unwanted::prove(node, site, entry), Ok(_) | Err(Wait::OtherNode(_))) {
-        return None;
-    }
-    let mounted = node.mounted.occupies(site);
-    let Some(uid) = site.pod() else {
-        let used = entry.volume().is_some_and(|id| {
-            node.desired.is_wanted(id) || node.recorded.targets_of(id).next().is_some()
-        });
-        return (!used && (mounted || entry.fault.is_none())).then_some(FindingKind::OrphanStage);
-    };
-    match (node.desired.pod(uid), site) {
-        (Some(pod), Site::Pod(_)) if pod.life != Life::Active => None,
-        (Some(_), _) => Some(FindingKind::StuckTeardown),
-        (None, _) if mounted => Some(FindingKind::OrphanMount),
-        (None, _) => Some(FindingKind::OrphanRecord),
-    }
-}
-
 impl Reconciler {
     /// Every finding. A state that set-up or teardown passes through is none until it has lasted.
     pub fn findings(&self, now: Time) -> Vec<Finding> {
-        let mut findings = Vec::new();
         let mut drivers = BTreeMap::new();
         for (site, task) in &self.tasks {
-            for (&kind, &since) in &task.symptoms {
-                if let Some(Wait::Driver(name)) = &task.waiting
-                    && now.since(since) >= self.patience()
-                {
-                    drivers.entry(name).or_insert((site, since));
-                }
-                let (kind, after) = self.diagnose(kind, task);
-                if now.since(since) >= after {
-                    findings.push(self.finding(now, &(kind, Place::Site(site.clone())), since));
-                }
+            if let (Some(Wait::Driver(name)), Some(&since)) =
+                (&task.waiting, task.symptoms.values().min())
+                && now.since(since) >= self.patience()
+            {
+                drivers.entry(name).or_insert((site, since));
             }
         }
-        for (key, since, after) in self.observations() {
-            if now.since(since) >= after {
-                findings.push(self.finding(now, key, since));
-            }
-        }
-        findings.extend(drivers.into_values().map(|(site, since)| Finding {
+        let missing = drivers.into_values().map(|(site, since)| Finding {
             uid: None,
             pod: None,
             claim: None,
             ..self.finding(now, &(FindingKind::DriverMissing, Place::Site(site.clone())), since)
-        }));
-        findings
+        });
+        let raised = self.raised(now).into_iter();
+        raised.map(|(key, since)| self.finding(now, &key, since)).chain(missing).collect()
+    }
+
+    /// What has lasted long enough, and since when.
+    pub(crate) fn raised(&self, now: Time) -> Vec<(Key, Time)> {
+        let own = self.tasks.iter().flat_map(|(site, task)| {
+            task.symptoms.iter().filter_map(move |(&kind, &since)| {
+                let (kind, after) = self.diagnose(kind, site, task);
+                (now.since(since) >= after).then(|| ((kind, Place::Site(site.clone())), since))
+            })
+        });
+        let observed = self.observations().filter(|&(_, since, after)| now.since(since) >= after);
+        own.chain(observed.map(|(key, since, _)| (key.clone(), since))).collect()
     }
 
     /// When the next state that is only being watched becomes a finding, if nothing changes.
     pub fn next_finding(&self, now: Time) -> Option<Time> {
-        let own = self.tasks.values().flat_map(|task| {
-            task.symptoms.iter().flat_map(|(&kind, &since)| {
-                [since + self.diagnose(kind, task).1, since + self.patience()]
+        let own = self.tasks.iter().flat_map(|(site, task)| {
+            task.symptoms.iter().flat_map(move |(&kind, &since)| {
+                [since + self.diagnose(kind, site, task).1, since + self.patience()]
             })
         });
         let observed = self.observations().map(|(_, since, after)| since + after);
@@ -162,43 +109,56 @@ impl Reconciler {
     }
 
     /// What a symptom amounts to, and how long it must last for that.
-    fn diagnose(&self, kind: FindingKind, task: &Task) -> (FindingKind, Duration) {
+    fn diagnose(&self, kind: FindingKind, site: &Site, task: &Task) -> (FindingKind, Duration) {
         use FindingKind::*;
-        let failed = task.retry.as_ref().and_then(|retry| retry.failure.as_ref());
         // A pod whose processes live is not gone, whatever the API server says.
-        let kind = match (kind, failed) {
-            (OrphanMount | OrphanRecord, Some((Step::Census, _))) => StuckTeardown,
-            _ => kind,
-        };
+        let lives = task.failure().is_some_and(|(step, failure)| {
+            *step == Step::Census && (failure.effect != Effect::None || self.node.manages())
+        });
+        let kind =
+            if lives && matches!(kind, OrphanMount | OrphanRecord) { StuckTeardown } else { kind };
         let stalled =
             task.retry.is_some() || task.waiting.as_ref().is_some_and(|w| *w != Wait::Busy);
         let after = match kind {
-            _ if !is_passing(kind) => Duration::ZERO,
+            _ if !self.is_passing(kind, site) => Duration::ZERO,
             OrphanMount | OrphanRecord | OrphanStage | BadRecord if stalled => self.patience(),
             _ => self.node.config.grace,
         };
         (kind, after)
     }
 
-    pub(crate) fn finding(&self, _now: Time, key: &Key, since: Time) -> Finding {
+    /// Whether set-up or teardown passes through a symptom.
+    fn is_passing(&self, kind: FindingKind, site: &Site) -> bool {
+        let node = &self.node;
+        let ending = |want: Want<'_>| node.may_be_ending(want.pod);
+        match kind {
+            FindingKind::MissingMount => !node.manages() && node.want_at(site).is_some_and(ending),
+            FindingKind::MissingStage => {
+                let unused = |id| !node.desired.wants_of(id).any(|want| node.runs(want.pod));
+                !node.manages() && node.volume_at(site).is_some_and(unused)
+            }
+            kind => !matches!(kind, FindingKind::WrongDevice | FindingKind::StackedMount),
+        }
+    }
+
+    fn finding(&self, now: Time, key: &Key, since: Time) -> Finding {
         let (node, (kind, place)) = (&self.node, key.clone());
         let seen = node.observed.get(key).map(|(seen, _)| seen);
-        let site = match &key.1 {
-            Place::Site(site) => Some(site),
-            Place::Path(_) => None,
-        };
-        let uid = site.and_then(Site::pod).or_else(|| seen?.pod.as_ref());
-        let volume = site.and_then(|site| node.volume_at(site)).or_else(|| seen?.volume.as_ref());
+        let (site, (uid, volume)) = (key.1.site(), node.subjects(key));
         let claim = volume.and_then(|id| self.claim_of(id)).or_else(|| seen?.claim.as_ref());
         let obstacle = site.filter(|_| seen.is_none()).and_then(|site| match kind {
             FindingKind::BadRecord => Some(node.recorded.get(site)?.fault.as_ref()?.to_string()),
+            FindingKind::StuckVolume if !node.manages() => Some(owed_by_kubelet(node, site).into()),
+            // An observer's own next step holds nothing up.
+            _ if !node.manages() => self.tasks.get(site)?.impediment(),
             _ => self.obstacle(site),
         });
+        let own = || site.is_some_and(|site| self.is_passing(kind, site));
         Finding {
             kind,
             place,
             since,
-            passing: seen.map_or(is_passing(kind), |seen| seen.weight == Weight::Passing),
+            passing: seen.map_or_else(own, |seen| seen.weight == Weight::Passing),
             uid: uid.cloned(),
             pod: uid.and_then(|uid| node.desired.known(uid)).map(|pod| pod.info.clone()),
             claim: claim.cloned(),
@@ -206,13 +166,18 @@ impl Reconciler {
             observation: seen.cloned(),
             obstacle,
             remarks: node.observed.remarks(key),
-            repair: None,
+            repair: self.prospect(now, key, since),
         }
     }
 }
 
-/// Whether set-up or teardown passes through a symptom of this kind.
-fn is_passing(kind: FindingKind) -> bool {
-    use FindingKind::*;
-    !matches!(kind, MissingMount | MissingStage | WrongDevice | StackedMount)
+impl Task {
+    /// What keeps a site as it is, apart from the agent's being an observer.
+    fn impediment(&self) -> Option<String> {
+        match (self.failure(), &self.waiting) {
+            (Some((Step::Census, failure)), _) => Some(failure.to_string()),
+            (_, None | Some(Wait::Busy | Wait::Observing | Wait::Stage(_))) => None,
+            (_, Some(wait)) => Some(wait.to_string()),
+        }
+    }
 }

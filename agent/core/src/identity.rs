@@ -116,6 +116,13 @@ name!(
     DirName, "volume name", check_component
 );
 
+impl PodUid {
+    /// Whether it has the shape that kubelet gives a static pod's, which no API object need match.
+    pub fn is_digest(&self) -> bool {
+        self.0.len() == 32 && self.0.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+}
+
 impl DirName {
     /// The name that kubelet gives the directory in which a volume is staged.
     pub fn digest_of(handle: &VolumeHandle) -> Self {

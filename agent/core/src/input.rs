@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Account, DriverName, Lifecycle, Outcome, Pod, PodUid, Position, Site, Stage, VolumeId,
+    Account, DriverName, FindingKind, Lifecycle, Outcome, Place, Pod, PodUid, Position, Site,
+    Stage, VolumeId,
 };
 
 /// One piece of news.
@@ -34,6 +35,10 @@ pub enum Input {
     Suspect(Site),
     /// From an earlier run: this stage was seen to hold a mount, so it is expected to.
     StageMounted(Stage),
+    /// From a pod's cgroup: whether any of its processes lives. Its status lags behind that.
+    Processes(PodUid, bool),
+    /// A person asks for the repair of this finding, with no grace and no pace.
+    Repair(FindingKind, Place),
 }
 
 /// News of the desired state.

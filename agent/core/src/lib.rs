@@ -23,6 +23,7 @@ mod report;
 mod site;
 mod step;
 mod store;
+mod symptom;
 mod time;
 
 pub use config::{Config, Mode};

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Capabilities, Config, DriverName, Lifecycle, Mode, ObjectRef, Position, PublishContext, Record,
-    Site, Stage, Time, VolumeId, VolumeMode, VolumeSpec,
-    store::{Desired, Entry, Mounted, Observed, Phase, Recorded, Standing, Want},
+    Capabilities, Config, DriverName, FindingKind, Life, Lifecycle, Mode, ObjectRef, Place, Pod,
+    PodUid, Position, PublishContext, Record, Site, Stage, Time, VolumeId, VolumeMode, VolumeSpec,
+    store::{Desired, Entry, Key, Mounted, Observed, Phase, Recorded, Standing, Want},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -17,6 +17,8 @@ pub(crate) struct Node {
     pub(crate) recorded: Recorded,
     pub(crate) mounted: Mounted,
     pub(crate) observed: Observed,
+    /// Whether each pod has a process, where its cgroup has told.
+    pub(crate) processes: BTreeMap<PodUid, bool>,
     pub(crate) drivers: BTreeMap<DriverName, Driver>,
     pub(crate) volumes: BTreeMap<VolumeId, Volume>,
     /// From each known volume's hashed stage back to it.
@@ -65,6 +67,7 @@ impl Node {
             recorded: Recorded::default(),
             mounted: Mounted::default(),
             observed: Observed::default(),
+            processes: BTreeMap::new(),
             drivers: BTreeMap::new(),
             volumes: BTreeMap::new(),
             homes: BTreeMap::new(),
@@ -77,6 +80,36 @@ impl Node {
 
     pub(crate) fn mounts_nothing(&self, volume: &VolumeId) -> bool {
         self.config.no_mount_drivers.contains(&volume.driver)
+    }
+
+    /// Whether a pod has processes: by its cgroup, and failing that by its status.
+    pub(crate) fn runs(&self, pod: &Pod) -> bool {
+        let by_status = pod.running && matches!(pod.life, Life::Active | Life::Static);
+        self.processes.get(&pod.info.uid).copied().unwrap_or(by_status)
+    }
+
+    /// Whether kubelet may be taking a pod's volumes down, which it does before the status says so.
+    pub(crate) fn may_be_ending(&self, pod: &Pod) -> bool {
+        let unstarted = pod.life == Life::Active && !pod.details.exited;
+        !self.runs(pod) && (!unstarted || self.processes.contains_key(&pod.info.uid))
+    }
+
+    /// Whether a probe has found this stage's filesystem dead.
+    pub(crate) fn is_dead(&self, stage: &Site) -> bool {
+        self.observed.mentions(&(FindingKind::DeadMount, Place::Site(stage.clone())))
+    }
+
+    /// The pod and the volume that a finding is about.
+    pub(crate) fn subjects<'a>(
+        &'a self,
+        key: &'a Key,
+    ) -> (Option<&'a PodUid>, Option<&'a VolumeId>) {
+        let seen = self.observed.get(key).map(|(seen, _)| seen);
+        let site = key.1.site();
+        (
+            site.and_then(Site::pod).or_else(|| seen?.pod.as_ref()),
+            site.and_then(|site| self.volume_at(site)).or_else(|| seen?.volume.as_ref()),
+        )
     }
 
     /// The volume that a site is recorded for, or else wanted for.

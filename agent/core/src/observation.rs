@@ -16,6 +16,16 @@ pub enum Place {
     Path(PathBuf),
 }
 
+impl Place {
+    /// The site, if it is one.
+    pub fn site(&self) -> Option<&Site> {
+        match self {
+            Self::Site(site) => Some(site),
+            Self::Path(_) => None,
+        }
+    }
+}
+
 /// How much one look shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Weight {

@@ -1,8 +1,8 @@
 //! Plain looks at the stores, for those who audit and trace beside the reconciler.
 
 use crate::{
-    Found, Mount, ObjectRef, Pod, PodUid, Position, Reconciler, Site, VolumeId, plan::Unwanted,
-    store::Listing,
+    DriverName, Found, Mount, ObjectRef, Observation, Pod, PodUid, Position, Reconciler, Site,
+    VolumeId, plan::Unwanted, store::Listing,
 };
 
 impl Reconciler {
@@ -19,6 +19,27 @@ impl Reconciler {
     /// The pod of this UID, if it is in the source.
     pub fn listed_pod(&self, uid: &PodUid) -> Option<&Pod> {
         self.node.desired.pod(uid)
+    }
+
+    /// Whether a pod has processes: by its cgroup, and failing that by its status.
+    pub fn runs(&self, pod: &Pod) -> bool {
+        self.node.runs(pod)
+    }
+
+    /// The drivers that are declared to publish with no mount on the host.
+    pub fn no_mount_drivers(&self) -> impl Iterator<Item = &DriverName> {
+        self.node.config.no_mount_drivers.iter()
+    }
+
+    /// Whether a pod here wants a volume, or anything of it is on disk.
+    pub fn has_volume(&self, volume: &VolumeId) -> bool {
+        self.node.desired.is_wanted(volume) || self.node.recorded.has_volume(volume)
+    }
+
+    /// All that auditors see, whether or not it has lasted.
+    pub fn observed_now(&self) -> impl Iterator<Item = &Observation> {
+        let observed = &self.node.observed;
+        observed.keys().filter_map(|key| observed.get(key)).map(|(seen, _)| seen)
     }
 
     /// Every site that is on disk, as far as the reconciler knows.
@@ -41,21 +62,13 @@ impl Reconciler {
         self.node.volumes.get(volume)?.claim.as_ref()
     }
 
-    /// Whether a step is in flight at a site.
-    pub fn is_busy(&self, site: &Site) -> bool {
-        self.tasks.get(site).is_some_and(|task| task.step().is_some())
-    }
-
     /// Whether a look at the disk shows what the reconciler holds. If not, tell it
     /// [`Input::Suspect`](crate::Input::Suspect).
-    pub fn agrees(&self, site: &Site, found: Option<&Found>) -> bool {
-        match (self.node.recorded.get(site), found.map(|found| &found.record)) {
-            (Some(entry), Some(Ok(record))) => {
-                entry.fault.is_none() && entry.identity() == Some(record)
-            }
-            (Some(entry), Some(Err(fault))) => entry.fault.as_ref() == Some(fault),
-            (entry, found) => entry.is_none() && found.is_none(),
-        }
+    pub fn agrees(&self, site: &Site, found: &Found) -> bool {
+        self.node.recorded.get(site).is_some_and(|entry| match &found.record {
+            Ok(record) => entry.fault.is_none() && entry.identity() == Some(record),
+            Err(fault) => entry.fault.as_ref() == Some(fault),
+        })
     }
 
     /// Why the reconciler works on a site, in a few words.

@@ -206,13 +206,13 @@ impl Reconciler {
     /// What a site is waiting for or failing at, in words.
     pub(crate) fn obstacle(&self, site: &Site) -> Option<String> {
         let task = self.tasks.get(site)?;
-        let failure = task.retry.as_ref().and_then(|retry| retry.failure.as_ref());
+        let failure = task.failure();
         match (&task.waiting, failure, task.step()) {
             (Some(wait @ Wait::Stage(stage)), ..) => {
-                let own = || failure.map_or_else(|| wait.to_string(), |(_, why)| why.clone());
+                let own = || failure.map_or_else(|| wait.to_string(), |(_, why)| why.to_string());
                 Some(self.obstacle(&stage.clone().into()).unwrap_or_else(own))
             }
-            (None | Some(Wait::Busy | Wait::Observing), Some((_, why)), _) => Some(why.clone()),
+            (None | Some(Wait::Busy | Wait::Observing), Some((_, why)), _) => Some(why.to_string()),
             (Some(Wait::Observing), ..) => None,
             (Some(wait), ..) => Some(wait.to_string()),
             (None, None, step) => step.map(|step| format!("{} is under way", step.name())),

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Found, OwnershipPolicy, PodInfo, Record, RepairNews, Site, Stage, VolumeId, VolumeSpec,
+    Found, OwnershipPolicy, PodInfo, Premise, Record, RepairNews, Site, Stage, Target, VolumeId,
+    VolumeSpec,
 };
 
 /// What a VolumeAttachment passes on to the driver's node service.
@@ -48,7 +49,8 @@ pub struct Setback {
 pub enum Step {
     /// Read what the disk holds. Ends in [`Outcome::Inspected`].
     Inspect,
-    /// Succeed only if none of the processes of the site's pod lives.
+    /// Succeed only if none of the processes of the site's pod lives. Where that can't be told, it
+    /// fails with [`Effect::None`].
     Census,
     /// Wait until the Node lists the volume as in use, then read its VolumeAttachment. Ends in
     /// [`Outcome::Attached`].
@@ -59,7 +61,8 @@ pub enum Step {
     Prepare {
         /// The record.
         record: Record,
-        /// Also move any files that lie in a target, or beneath its mount, to safety.
+        /// Also move any files that lie in a target, or beneath its mount, to safety. A repair
+        /// moves nothing, and fails instead.
         rescue: bool,
     },
     /// Call the volume's driver.
@@ -86,6 +89,10 @@ pub enum Step {
     },
     /// Remove a site at which nothing is mounted.
     Remove(Removal),
+    /// Succeed only if the API server, asked now, bears a repair's premise out.
+    Verify(Premise),
+    /// Evict a pod, unless files lie in place of one of these targets or beneath its mount.
+    Evict(Arc<PodInfo>, Vec<Target>),
 }
 
 impl Step {
@@ -107,6 +114,8 @@ impl Step {
             Self::Own { .. } => "setting ownership",
             Self::Unmount(_) => "unmounting",
             Self::Remove(_) => "removing the directory",
+            Self::Verify(_) => "asking the API server again",
+            Self::Evict(..) => "evicting the pod",
         }
     }
 }

@@ -221,6 +221,7 @@ impl World {
                 must(self.kernel.unmount_top(site, position), "busy")?;
             }
             Step::Call(_) | Step::Measure(_) => {}
+            Step::Verify(_) | Step::Evict(..) => unreachable!("a manager makes no repairs"),
         }
         Ok(Outcome::Done)
     }

@@ -64,6 +64,11 @@ impl Unwanted {
         if pod.running { Err(Wait::WrongDevice) } else { Ok(Self(())) }
     }
 
+    /// For a stage that no longer shows its volume to anybody.
+    pub(super) fn dead_stage() -> Self {
+        Self(())
+    }
+
     /// `None` until a census has just found the pod's cgroup empty.
     pub(super) fn vacated(self, clearance: Clearance) -> Option<Released> {
         use Clearance::{ToTearDown, Unmapped, Vacant};

@@ -15,6 +15,9 @@ impl Planner<'_> {
             return Ok(Plan::Rest(None));
         }
         match self.node.recorded.get(self.site).map(|entry| (entry, entry.phase)) {
+            Some((entry, _)) if self.node.manages() && self.node.is_dead(self.site) => {
+                self.unstage_dead(entry)
+            }
             Some((entry, Phase::Up(Progress::Settled(_)))) => {
                 Ok(restore(entry).unwrap_or(Plan::Rest(None)))
             }
@@ -79,6 +82,11 @@ impl Planner<'_> {
         let can = self.driver(&want.spec.id)?;
         if let Some(stage) = self.node.missing_stage(want.spec) {
             return Err(Wait::Stage(stage));
+        }
+        let dead = |stage: Stage| self.node.is_dead(&stage.into());
+        if !self.node.mounted.occupies(self.site) && self.node.stage_of(want.spec).is_some_and(dead)
+        {
+            return Err(Wait::DeadStage);
         }
         if can.stage && !self.node.fits(want) {
             return Err(Wait::Label);

@@ -101,6 +101,15 @@ impl Planner<'_> {
         }
     }
 
+    /// For a wanted stage whose filesystem is dead. No pod has it, so it is made anew.
+    pub(super) fn unstage_dead(&self, entry: &Entry) -> Result<Plan, Wait> {
+        let record = entry.identity().ok_or(Wait::Anonymous)?;
+        if self.is_published(&record.volume) {
+            return Err(Wait::DeadStage);
+        }
+        self.call_unstage(entry, record, &Unwanted::dead_stage())
+    }
+
     /// A driver may take an unstage to be about the volume, whatever the path. So a spare stage
     /// stays for as long as the volume is wanted at another.
     fn is_wanted_elsewhere(&self, volume: &VolumeId) -> bool {

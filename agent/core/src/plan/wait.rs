@@ -43,6 +43,8 @@ pub(crate) enum Wait {
     Anonymous,
     #[error("something else is mounted on top of it, inside it, or on a directory above it")]
     Obstructed,
+    #[error("its global mount is dead, and is staged anew once no pod has it")]
+    DeadStage,
     #[error("another step for the same volume is under way")]
     Busy,
     #[error("the agent only observes")]

@@ -88,7 +88,8 @@ impl Reconciler {
             // An observer makes no call that could resolve a doubt.
             phase => !node.manages() && !matches!(phase, Phase::Up(_)),
         };
-        if !node.recorded.get(site).is_some_and(open) {
+        let warrant = self.tasks.get(site).and_then(|task| task.warrant.as_ref());
+        if !node.recorded.get(site).is_some_and(open) || warrant.is_some_and(|it| it.sets_up()) {
             return;
         }
         let Some(want) = node.want_at(site) else { return };

@@ -1,10 +1,13 @@
 //! The one owner of state. Inputs mark sites as changed; polling plans those sites and no others.
 
+mod audits;
 mod identity;
 mod interlock;
 mod news;
 mod outcome;
+mod review;
 mod task;
+mod warrant;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -40,6 +43,7 @@ pub struct Reconciler {
     lingering: BTreeSet<VolumeId>,
     /// Drivers whose absence has been told.
     missed: BTreeSet<DriverName>,
+    docket: review::Docket,
     actions: Vec<Action>,
 }
 
@@ -68,12 +72,14 @@ impl Reconciler {
             held: BTreeSet::new(),
             lingering: BTreeSet::new(),
             missed: BTreeSet::new(),
+            docket: review::Docket::default(),
             actions: Vec::new(),
         }
     }
 
     /// Takes in one piece of news. It decides nothing.
     pub fn handle(&mut self, now: Time, input: Input) {
+        self.stir(now);
         match input {
             Input::Desired(update) => self.desire(update),
             Input::Found(site, found) => self.record(&site, found.into()),
@@ -86,7 +92,9 @@ impl Reconciler {
             Input::DriverUp(name, can) => self.driver_up(&name, can),
             Input::DriverDown(name) => self.driver_down(&name),
             Input::Finished(site, outcome) => self.finished(now, &site, outcome),
-            Input::Observed(account) => _ = self.node.observed.put(now, account),
+            Input::Observed(account) => self.observed(now, account),
+            Input::Processes(uid, live) => self.processes(uid, live),
+            Input::Repair(kind, place) => self.request(now, &(kind, place)),
             Input::Suspect(site) => self.reread(site),
             Input::StageMounted(stage) => self.stage_mounted(stage),
         }
@@ -99,6 +107,7 @@ impl Reconciler {
             self.timers.pop_first();
         }
         self.changed.volumes.append(&mut self.lingering);
+        self.review(now);
         self.learn(now);
         let Changed { finished, sites, volumes, .. } = mem::take(&mut self.changed);
         volumes.iter().for_each(|volume| self.interlock(volume));
@@ -124,6 +133,6 @@ impl Reconciler {
 
     /// When to poll again if no input comes. `None` means never.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.first().map(|(due, _)| *due)
+        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.docket.next_review).min()
     }
 }

@@ -14,7 +14,10 @@ impl Reconciler {
     pub(super) fn desire(&mut self, update: Update) {
         match update {
             Update::Pod(pod) => self.change_pod(&pod.info.uid.clone(), |desired| desired.put(pod)),
-            Update::PodGone(uid) => self.change_pod(&uid, |desired| desired.depart(&uid)),
+            Update::PodGone(uid) => {
+                self.node.processes.remove(&uid);
+                self.change_pod(&uid, |desired| desired.depart(&uid));
+            }
             Update::Complete => self.change_listing(Listing::Complete),
             Update::Incomplete(why) => self.change_listing(Listing::Incomplete(why)),
             Update::Node { in_use, attached } => self.read_node(&in_use, &attached),
@@ -172,28 +175,6 @@ impl Reconciler {
         }
         if matches!(entry.phase, Phase::Up(_) | Phase::Inherited) {
             entry.phase = Phase::Uncertain;
-        }
-    }
-
-    /// A manager is the only writer of its root, and needs no second look.
-    pub(super) fn reread(&mut self, site: Site) {
-        if !self.node.manages() {
-            self.hasten(&site);
-            self.tasks.entry(site).or_default().suspect = true;
-        }
-    }
-
-    pub(super) fn stage_mounted(&mut self, stage: Stage) {
-        let site = Site::from(stage);
-        let Some(id) = self.node.recorded.get(&site).and_then(Entry::volume).cloned() else {
-            return;
-        };
-        self.volume_mut(&id).stage_mounts = true;
-        if !self.node.mounted.holds_volume(&site)
-            && let Some(entry) = self.node.recorded.get_mut(&site)
-        {
-            (entry.phase, entry.standing) = (Phase::Uncertain, Standing::Missing);
-            self.touch(&site);
         }
     }
 

@@ -22,6 +22,9 @@ impl Reconciler {
             Outcome::Failed(failure) => Err(failure),
             outcome => self.confirm(site, &running).map(|()| outcome),
         };
+        if let Some(warrant) = self.tasks.get_mut(site).and_then(|task| task.warrant.as_mut()) {
+            warrant.finished(now, result.as_ref().err().map(|failure| failure.message.as_str()));
+        }
         match result {
             Ok(outcome) => {
                 if let Some(task) = self.tasks.get_mut(site) {
@@ -136,8 +139,10 @@ impl Reconciler {
             if old.standing == Standing::Missing {
                 entry.standing = Standing::Missing;
             }
-            if old.phase == Phase::Uncertain {
-                entry.phase = Phase::Uncertain;
+            // A repair may keep the record of what it has unpublished.
+            let kept = old.phase == Phase::Down && !self.node.manages();
+            if old.phase == Phase::Uncertain || kept {
+                entry.phase = old.phase;
             }
         }
         self.record(site, entry);
@@ -190,9 +195,8 @@ impl Reconciler {
         }
         let Some(task) = self.tasks.get_mut(site) else { return };
         task.back_off(now, &step, site, self.node.config.jitter);
-        let last =
-            task.retry.get_or_insert_default().failure.replace((step, failure.message.clone()));
-        let new = last.is_none_or(|(_, message)| message != failure.message);
+        let last = task.retry.get_or_insert_default().failure.replace((step, failure.clone()));
+        let new = last.is_none_or(|(_, last)| last.message != failure.message);
         self.setback(site, failure.message, new);
     }
 }

@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, mem};
 
 use serde::{Deserialize, Serialize};
 
-use super::Reconciler;
+use super::{Reconciler, warrant::Warrant};
 use crate::{
-    Action, Call, FindingKind, Setback, Site, Step, Time, VolumeId,
-    finding::symptoms,
+    Action, Call, Failure, FindingKind, Setback, Site, Step, Time, VolumeId,
     plan::{Clearance, Plan, Wait, plan},
     store::{Entry, Phase, Standing},
+    symptom::symptoms,
     time::backoff,
 };
 
@@ -24,6 +24,8 @@ pub(crate) struct Task {
     wake: Option<Time>,
     /// The disk is to be read before anything else is decided.
     pub(super) suspect: bool,
+    /// Lets a repair's steps through.
+    pub(super) warrant: Option<Box<Warrant>>,
     /// What is amiss here, and since when.
     pub(crate) symptoms: BTreeMap<FindingKind, Time>,
 }
@@ -46,12 +48,16 @@ pub(crate) struct Retry {
     /// No step starts before this.
     pub(super) at: Option<Time>,
     /// The last step that failed, and why.
-    pub(crate) failure: Option<(Step, String)>,
+    pub(crate) failure: Option<(Step, Failure)>,
 }
 
 impl Task {
     pub(crate) fn step(&self) -> Option<&Step> {
         self.running.as_ref().map(|running| &running.step)
+    }
+
+    pub(crate) fn failure(&self) -> Option<&(Step, Failure)> {
+        self.retry.as_ref()?.failure.as_ref()
     }
 
     /// Whatever was or is being established no longer counts.
@@ -91,6 +97,9 @@ impl Reconciler {
     fn decide(&mut self, now: Time, site: &Site, task: &mut Task) {
         let clearance = mem::take(&mut task.clearance);
         let waited = task.waiting.take();
+        if let Some((step, grants)) = self.pursue(now, task, clearance) {
+            return self.start_in_turn(site, task, step, grants);
+        }
         // Others write the disk beside an observer, and a person may mend a record that is lost.
         let rereads = !self.node.manages() || self.node.recorded.anonymous().contains(site);
         let next = match plan(&self.node, site, clearance, now) {
@@ -111,15 +120,14 @@ impl Reconciler {
         let resting_until = task.retry.as_ref().and_then(|retry| retry.at).filter(|&at| at > now);
         match next {
             Ok(_) if resting_until.is_some() => (task.wake, task.waiting) = (resting_until, waited),
-            Ok((step, grants)) => match self.node.volume_at(site) {
-                Some(volume) if self.busy.contains(volume) => {
-                    self.queues.entry(volume.clone()).or_default().insert(site.clone());
-                    task.waiting = Some(Wait::Busy);
-                }
-                _ => self.start(site, task, step, grants),
-            },
+            Ok((step, grants)) => self.start_in_turn(site, task, step, grants),
             Err(wait) => {
                 if rereads {
+                    // What was left before this run is in no hurry to go, and there may be thousands.
+                    let old = site.pod().is_some_and(|uid| self.node.desired.known(uid).is_none());
+                    if old && !self.node.manages() {
+                        task.retry.get_or_insert_default().attempts = u32::MAX;
+                    }
                     task.back_off(now, &Step::Inspect, site, self.node.config.jitter);
                     task.wake = task.retry.as_ref().and_then(|retry| retry.at);
                 }
@@ -168,9 +176,17 @@ impl Reconciler {
         }));
     }
 
-    fn start(&mut self, site: &Site, task: &mut Task, step: Step, grants: Clearance) {
-        let volume = self.node.volume_at(site).cloned();
+    fn start_in_turn(&mut self, site: &Site, task: &mut Task, step: Step, grants: Clearance) {
+        // A question to the API server is none of the volume's business, and many share an answer.
+        let volume =
+            self.node.volume_at(site).filter(|_| !matches!(step, Step::Verify(_))).cloned();
+        if let Some(volume) = volume.as_ref().filter(|volume| self.busy.contains(volume)) {
+            self.queues.entry(volume.clone()).or_default().insert(site.clone());
+            task.waiting = Some(Wait::Busy);
+            return;
+        }
         self.busy.extend(volume.clone());
+        task.warrant.iter_mut().for_each(|warrant| warrant.started(&step));
         task.suspect &= step != Step::Inspect;
         if let (Step::Prepare { record, .. }, None) = (&step, self.node.recorded.get(site)) {
             self.node.recorded.insert(site, Entry::new(record.clone()));

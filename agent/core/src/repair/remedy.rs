@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FindingKind, Place, PodInfo, PodUid, VolumeId};
+use crate::{Call, FindingKind, Place, PodInfo, PodUid, Step, VolumeId};
 
 /// One way to mend a finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -45,6 +45,42 @@ impl Remedy {
             Self::Republish => "republish",
             Self::Unstage => "unstage",
             Self::Evict => "evict",
+        }
+    }
+
+    /// Whether it runs only when it is allowed by name.
+    pub fn is_opt_in(self) -> bool {
+        matches!(self, Self::Republish | Self::Unstage | Self::Evict)
+    }
+
+    /// Whether it unmounts or evicts. Those are paced, and a burst of them trips the breaker.
+    pub(crate) fn is_drastic(self) -> bool {
+        matches!(self, Self::Unpublish | Self::Unmount | Self::Unstage | Self::Evict)
+    }
+
+    /// Whether it takes something from a pod that is thought to be gone.
+    pub(crate) fn tears_down(self) -> bool {
+        matches!(self, Self::Clear | Self::Unpublish | Self::Unmount | Self::Unstage)
+    }
+
+    /// Whether one of the planner's steps is a part of it.
+    pub(crate) fn covers(self, step: &Step) -> bool {
+        match (self, step) {
+            (Self::Restore, step) => matches!(step, Step::Restore(_)),
+            (Self::Republish, Step::Call(call)) => {
+                matches!(call, Call::Stage(_) | Call::Publish(..))
+            }
+            (Self::Republish, step) => {
+                matches!(step, Step::Attach(_) | Step::Prepare { .. } | Step::Map)
+            }
+            (Self::Unstage, Step::Call(call)) => matches!(call, Call::Unstage(_)),
+            (Self::Clear | Self::Unpublish, Step::Call(call)) => matches!(call, Call::Unpublish(_)),
+            (Self::Clear | Self::Unpublish, Step::Census | Step::Unmap) => true,
+            (Self::Unpublish, Step::Unmount(_)) => true,
+            (Self::Clear | Self::Unpublish | Self::Unstage, step) => {
+                matches!(step, Step::Prepare { .. } | Step::Remove(_))
+            }
+            (Self::Unmount | Self::Evict, _) => false,
         }
     }
 }

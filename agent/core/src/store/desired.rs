@@ -162,7 +162,8 @@ impl Pod {
         }
     }
 
-    pub(crate) fn specs(&self) -> impl Iterator<Item = &Arc<VolumeSpec>> {
+    /// What it asks of CSI drivers.
+    pub fn specs(&self) -> impl Iterator<Item = &Arc<VolumeSpec>> {
         self.volumes.iter().filter_map(PodVolume::spec)
     }
 
@@ -186,6 +187,11 @@ impl PodVolume {
             Resolution::Csi(spec) => Some(spec),
             _ => None,
         }
+    }
+
+    /// Whether its claim could not be read, so that it may be any volume.
+    pub fn is_unread(&self) -> bool {
+        matches!(self.resolution, Resolution::Unknown(_))
     }
 
     pub(crate) fn is_resolved(&self) -> bool {

@@ -39,6 +39,10 @@ impl Observed {
         self.by_key.keys()
     }
 
+    pub(crate) fn mentions(&self, key: &Key) -> bool {
+        self.by_key.contains(key)
+    }
+
     fn all<'a>(&'a self, key: &Key) -> impl Iterator<Item = &'a (Observation, Time)> {
         self.by_key.get(key).filter_map(|field| self.fields.get(field)?.get(key))
     }
