@@ -2,7 +2,7 @@
 
 use std::{fs::File, os::unix::ffi::OsStrExt, path::Path};
 
-use mountwarden_core::{Target, VolumeMode};
+use mountwarden_core::{Site, Target, VolumeMode};
 use rustix::{
     fs::{self, FileType, Mode, OFlags},
     mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree},
@@ -12,7 +12,7 @@ use crate::{
     Disk, Error, Result,
     dir::{DIR_MODE, Dir, Inode, Kind, despite_removals, proc_path},
     error::Doing,
-    layout::Place,
+    layout::{self, Place},
     loopdev,
     restore::create_map_file,
     unmount::unmount_in,
@@ -45,6 +45,16 @@ impl Disk {
 
         let resolved = std::fs::read_link(proc_path(&device.fd)).doing("resolve", dir.path())?;
         despite_removals(|| link(&root, &Place::link(target), &resolved))
+    }
+
+    /// Fails if a loop device still holds a map of this site's block volume.
+    pub fn refuse_loops(&self, site: &Site) -> Result<()> {
+        let Some(volume) = layout::block_volume(site) else { return Ok(()) };
+        let maps = self.layout.resolved_root().join(layout::block_dir(volume));
+        match loopdev::any_below(&maps)? {
+            true => Err(Error::refused("unstage", &maps, "a loop device still holds its device")),
+            false => Ok(()),
+        }
     }
 
     /// Undoes [`map`](Self::map), however far it got, and whether kubelet or the agent did it. The

@@ -1,9 +1,12 @@
 //! The proof that none of a pod's processes lives: its cgroup is absent or empty in the host's view.
 
 use std::{
+    collections::BTreeMap,
     fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+    time::Instant,
 };
 
 use mountwarden_core::PodUid;
@@ -34,6 +37,26 @@ pub enum CensusError {
 #[derive(Clone, Debug)]
 pub struct Cgroups {
     root: Option<PathBuf>,
+    /// Many questions that come at once share one walk.
+    last_walk: Arc<Mutex<Option<Arc<Walk>>>>,
+}
+
+/// The cgroups whose names speak of pods, at one moment.
+#[derive(Debug)]
+struct Walk {
+    began: Instant,
+    found: Vec<PathBuf>,
+}
+
+impl Walk {
+    fn of<'a>(&'a self, pod: &'a PodUid) -> impl Iterator<Item = &'a PathBuf> {
+        self.found.iter().filter(|dir| name(dir).is_some_and(|name| is_pods(name, pod)))
+    }
+
+    /// A kubelet that makes this one gives each pod a cgroup too.
+    fn has_qos_class(&self) -> bool {
+        self.found.iter().filter_map(|dir| name(dir)).any(is_qos_class)
+    }
 }
 
 /// What one cgroup says of itself and those below it.
@@ -49,17 +72,18 @@ impl Cgroups {
     /// Takes a directory that is trusted to hold every pod's cgroup. Without one it uses
     /// `/sys/fs/cgroup`, if that is the top of the host's cgroups and not a container's part.
     pub fn new(root: Option<PathBuf>) -> Self {
-        Self { root }
+        Self { root, last_walk: Arc::default() }
     }
 
     /// Succeeds only if no process lives in a cgroup of this pod.
     pub fn census(&self, pod: &PodUid) -> Result<(), CensusError> {
-        let tops = match &self.root {
-            Some(root) => fs::read_dir(root).map(|_| vec![root.clone()]).map_err(failed(root))?,
-            None => host_hierarchies(DEFAULT_ROOT.as_ref())?,
-        };
+        self.census_since(pod, Instant::now())
+    }
+
+    /// As [`Self::census`], for a question that was asked at `asked`.
+    pub fn census_since(&self, pod: &PodUid, asked: Instant) -> Result<(), CensusError> {
         let (mut proven, mut doubtful) = (false, None);
-        for cgroup in search(tops, |name| is_pods(name, pod))? {
+        for cgroup in self.walk(Some(asked))?.of(pod).cloned() {
             match count(&cgroup)? {
                 Count::Occupied => return Err(CensusError::Occupied(cgroup)),
                 Count::Empty => proven = true,
@@ -76,6 +100,63 @@ impl Cgroups {
             _ => Ok(()),
         }
     }
+
+    /// Whether a pod has a process, if the cgroups tell. It is for reports, and no proof.
+    pub fn has_processes(&self, pod: &PodUid) -> Option<bool> {
+        let occupied =
+            |walk: &Walk| walk.of(pod).any(|dir| matches!(count(dir), Ok(Count::Occupied)));
+        if occupied(&*self.walk(None).ok()?) {
+            return Some(true);
+        }
+        let asked = Instant::now();
+        match (self.census_since(pod, asked), self.walk(Some(asked)).ok()?) {
+            (Ok(()), walk) => {
+                (walk.has_qos_class() || walk.of(pod).next().is_some()).then_some(false)
+            }
+            (Err(error), _) => matches!(error, CensusError::Occupied(_)).then_some(true),
+        }
+    }
+
+    /// The path, from the top, of each cgroup of the unified hierarchy, by its inode number.
+    pub fn unified(&self) -> BTreeMap<u64, String> {
+        let tops = self.hierarchies().unwrap_or_else(|_| Vec::from_iter(self.root.clone()));
+        let Some(top) = tops.into_iter().find(|top| top.join("cgroup.controllers").exists()) else {
+            return BTreeMap::new();
+        };
+        let entry = |dir: PathBuf| {
+            let path = Path::new("/").join(dir.strip_prefix(&top).ok()?);
+            Some((fs::metadata(&dir).ok()?.ino(), path.to_string_lossy().into()))
+        };
+        search(vec![top.clone()], |_| true).into_iter().flatten().filter_map(entry).collect()
+    }
+
+    /// The top of each hierarchy.
+    pub fn hierarchies(&self) -> Result<Vec<PathBuf>, CensusError> {
+        host_hierarchies(self.root.as_deref().unwrap_or(DEFAULT_ROOT.as_ref()))
+    }
+
+    /// A walk that began no earlier than `asked`.
+    fn walk(&self, asked: Option<Instant>) -> Result<Arc<Walk>, CensusError> {
+        let mut last = self.last_walk.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(walk) = last.as_ref().filter(|walk| Some(walk.began) > asked) {
+            return Ok(walk.clone());
+        }
+        let began = Instant::now();
+        let tops = match &self.root {
+            Some(root) => fs::read_dir(root).map(|_| vec![root.clone()]).map_err(failed(root))?,
+            None => self.hierarchies()?,
+        };
+        let found = search(tops, |name| name.contains("pod") || is_qos_class(name))?;
+        Ok(last.insert(Arc::new(Walk { began, found })).clone())
+    }
+}
+
+fn name(dir: &Path) -> Option<&str> {
+    dir.file_name()?.to_str()
+}
+
+fn is_qos_class(name: &str) -> bool {
+    name == "besteffort" || name.ends_with("-besteffort.slice")
 }
 
 /// The hierarchies at or in `root`, if each is shown from its very top.
@@ -119,7 +200,7 @@ fn is_pods(name: &str, pod: &PodUid) -> bool {
 fn search(tops: Vec<PathBuf>, wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>, CensusError> {
     let (mut unvisited, mut found) = (tops, Vec::new());
     while let Some(dir) = unvisited.pop() {
-        if dir.file_name().and_then(|name| name.to_str()).is_some_and(&wanted) {
+        if name(&dir).is_some_and(&wanted) {
             found.push(dir.clone());
         }
         // Most cgroups have dozens of files and no children, which their link count shows.

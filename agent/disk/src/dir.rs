@@ -143,6 +143,11 @@ impl Dir {
             .contains(fs::StatxAttributes::MOUNT_ROOT))
     }
 
+    pub(crate) fn is_read_only(&self) -> Result<bool> {
+        let flags = fs::fstatvfs(self).doing("examine", &self.path)?.f_flag;
+        Ok(flags.contains(fs::StatVfsMountFlags::RDONLY))
+    }
+
     /// Opens a subdirectory, if there is one.
     pub(crate) fn child(&self, name: impl AsRef<Path>) -> Result<Option<Self>> {
         let name = name.as_ref();

@@ -26,6 +26,9 @@ const BLOCK_LOCKS: usize = 32;
 pub enum Access {
     /// Look. Every step is refused, and the root need not exist.
     ReadOnly,
+    /// Mend it beside kubelet. No file is moved and no note is kept, so a step that would have to
+    /// rescue a file is refused.
+    Repair,
     /// Be its only volume manager.
     Manage {
         /// Take over pods that another manager left in it.
@@ -39,6 +42,7 @@ pub struct Disk {
     pub(crate) layout: Layout,
     pub(crate) node: String,
     pub(crate) notes: Notes,
+    access: Access,
     /// The root, locked, if it is managed.
     claim: Option<Dir>,
     block_locks: [Mutex<()>; BLOCK_LOCKS],
@@ -62,7 +66,7 @@ impl Disk {
             return Err(Error::refused("use the root", path, reason));
         }
         let claim = match access {
-            Access::ReadOnly => Dir::top(&root).map(|_| None)?,
+            Access::ReadOnly | Access::Repair => Dir::top(&root).map(|_| None)?,
             Access::Manage { adopt } => Some(claim::take(&root, adopt)?),
         };
         let resolved = resolve(&root);
@@ -70,6 +74,7 @@ impl Disk {
             notes: Notes::new(&state_dir, &resolved),
             layout: Layout::new(root, resolved),
             node: node_name.to_owned(),
+            access,
             claim,
             block_locks: Default::default(),
             hasher: RandomState::new(),
@@ -92,10 +97,18 @@ impl Disk {
         Dir::top(self.layout.resolved_root())
     }
 
+    pub(crate) fn repairs(&self) -> bool {
+        self.access == Access::Repair
+    }
+
     /// The root, for a step that changes something.
     pub(crate) fn managed_root(&self) -> Result<Dir> {
         let refuse = |reason| Err(Error::refused("change", self.layout.root(), reason));
         match (&self.claim, self.root()?) {
+            (None, Some(root)) if self.repairs() && root.is_read_only()? => {
+                refuse("it is read-only here; repair from an agent that has it writable")
+            }
+            (None, Some(root)) if self.repairs() => Ok(root),
             (None, _) => refuse("it was opened for reading only"),
             (Some(claim), Some(root)) if claim.identity()? == root.identity()? => Ok(root),
             _ => refuse("it was removed, replaced or covered since the agent started; restart it"),

@@ -23,6 +23,7 @@ mod remove;
 mod rescue;
 mod restore;
 mod scan;
+mod survey;
 mod unmount;
 mod walk;
 
@@ -39,3 +40,4 @@ pub use record::RECORD_LIMIT;
 #[doc(hidden)]
 pub use record::{parse_record, render_record};
 pub use scan::Scan;
+pub use survey::MountPoint;

@@ -45,6 +45,13 @@ pub(crate) fn holders(map: &Path) -> Result<Vec<String>> {
     Ok(names.filter(|name| name.starts_with("loop") && holds(name, map)).collect())
 }
 
+/// Whether any loop device has its file in or below `dir`.
+pub(crate) fn any_below(dir: &Path) -> Result<bool> {
+    let devices = fs::read_dir(DEVICES).doing("list", DEVICES.as_ref())?.flatten();
+    let mut files = devices.flat_map(|device| fs::read(device.path().join("loop/backing_file")));
+    Ok(files.any(|file| Path::new(std::ffi::OsStr::from_bytes(&file)).starts_with(dir)))
+}
+
 /// Detaches the loop devices that hold `map`, and waits until they have let go.
 pub(crate) fn release(map: &Path) -> Result<()> {
     for name in holders(map)? {

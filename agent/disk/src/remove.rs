@@ -21,20 +21,28 @@ impl Disk {
     /// succeeds if the site is already gone.
     ///
     /// [`Removal::Everything`] first moves any files to a new directory, which is returned.
-    /// [`Removal::EmptyDirectories`] fails with [`Error::Remains`] if it meets one.
+    /// [`Removal::EmptyDirectories`] fails with [`Error::Remains`] if it meets one, and so does a
+    /// repair.
     pub fn remove(&self, site: &Site, removal: &Removal) -> Result<Option<PathBuf>> {
         let root = self.managed_root()?;
         let _shared = self.lock_shared(site)?;
-        let rescue = match removal {
-            Removal::EmptyDirectories => None,
-            Removal::Everything { late } => {
+        let mut remover = Remover { root: &root, site, known: false, rescue: None };
+        if let Removal::Everything { late } = removal {
+            remover.known = true;
+            if !self.repairs() {
                 late.iter().for_each(|record| self.notes.note_late(site, record));
-                Some(Rescue::new(&root, site))
+                remover.rescue = Some(Rescue::new(&root, site));
             }
-        };
-        let mut remover = Remover { root: &root, site, rescue };
+        }
         remover.site()?;
-        self.notes.drop_pending(site);
+        match site {
+            // It is kubelet's, so it may have directories of any kind of volume.
+            Site::Pod(pod) if self.repairs() => {
+                root.descend(PODS)?
+                    .map_or(Ok(()), |dir| remove_hollow(&dir, pod.as_str().as_ref()))?;
+            }
+            _ => self.notes.drop_pending(site),
+        }
         Ok(remover.rescue.and_then(|rescue| rescue.destination(&self.layout)))
     }
 
@@ -56,7 +64,9 @@ impl Disk {
 struct Remover<'a> {
     root: &'a Dir,
     site: &'a Site,
-    /// `None` if no file may be touched.
+    /// Its identity is known, so its record and placeholders may go.
+    known: bool,
+    /// `None` if no other file may be touched.
     rescue: Option<Rescue<'a>>,
 }
 
@@ -104,9 +114,7 @@ impl Remover<'_> {
     /// Removes something that was made to be mounted on.
     fn mount_point(&mut self, dir: &Dir, name: &OsStr) -> Result<()> {
         match dir.kind(name)? {
-            Some(kind) if self.rescue.is_some() && is_placeholder(self.site, kind) => {
-                dir.unlink(name)
-            }
+            Some(kind) if self.known && is_placeholder(self.site, kind) => dir.unlink(name),
             Some(_) => self.stray(dir, name),
             None => Ok(()),
         }
@@ -127,7 +135,7 @@ impl Remover<'_> {
     fn subpaths(&mut self, place: &Place) -> Result<()> {
         self.refuse_mounts(place)?;
         let Some(parent) = self.root.descend(&place.dir)? else { return Ok(()) };
-        if self.rescue.is_some() && parent.kind(place.name)? == Some(Kind::Directory) {
+        if self.known && parent.kind(place.name)? == Some(Kind::Directory) {
             let Some(volume) = parent.child(place.name)? else { return Ok(()) };
             for name in volume.names()? {
                 if let Ok(Some(container)) = volume.child(&name) {
@@ -154,7 +162,7 @@ impl Remover<'_> {
         for name in &own {
             match dir.read(name, RECORD_LIMIT)? {
                 // A draft is the agent's own, and no call was ever made on the strength of one.
-                Small::Content(_) if self.rescue.is_some() || name != RECORD => dir.unlink(name)?,
+                Small::Content(_) if self.known || name != RECORD => dir.unlink(name)?,
                 _ => self.stray(&dir, name.as_ref())?,
             }
         }

@@ -16,13 +16,24 @@ use crate::{
 impl Disk {
     /// Makes the site's directories and record durable. An equal record is not written again.
     ///
-    /// It creates a staging directory, but no publish target: that is the driver's to make.
+    /// It creates a staging directory, but no publish target: that is the driver's to make. A
+    /// repair creates no directory, since kubelet may just have removed it.
     pub fn restore(&self, site: &Site, record: &Record) -> Result<()> {
+        if !self.repairs() {
+            return self.establish(site, record);
+        }
+        let (root, _shared) = (self.managed_root()?, self.lock_shared(site)?);
+        self.write_record(&root, site, record, |path| {
+            root.descend(&path)?.ok_or_else(|| root.missing(path))
+        })
+    }
+
+    fn establish(&self, site: &Site, record: &Record) -> Result<()> {
         let root = self.managed_root()?;
         let _shared = self.lock_shared(site)?;
         despite_removals(|| {
             // The record comes first, so that whatever a crash leaves has an identity.
-            self.write_record(&root, site, record)?;
+            self.write_record(&root, site, record, |path| root.create(path, DIR_MODE))?;
             create_places(&root, site)
         })
     }
@@ -32,7 +43,11 @@ impl Disk {
     /// With `rescue`, it also moves whatever lies at the site's path, or beneath the mount there, to
     /// a new directory, which it returns. If it fails, the driver must not be called.
     pub fn prepare(&self, site: &Site, record: &Record, rescue: bool) -> Result<Option<PathBuf>> {
-        self.restore(site, record)?;
+        if self.repairs() {
+            rescue.then(|| self.refuse_strays(site)).transpose()?;
+            return self.establish(site, record).map(|()| None);
+        }
+        self.establish(site, record)?;
         let mut rescued = None;
         if rescue {
             let root = self.managed_root()?;
@@ -54,7 +69,13 @@ impl Disk {
         self.notes.drop_pending(site);
     }
 
-    fn write_record(&self, root: &Dir, site: &Site, record: &Record) -> Result<()> {
+    fn write_record(
+        &self,
+        root: &Dir,
+        site: &Site,
+        record: &Record,
+        open: impl Fn(PathBuf) -> Result<Dir>,
+    ) -> Result<()> {
         let refuse = |reason| Error::refused("write", &self.layout.record_path(site), reason);
         let path = layout::record_dir(site).ok_or_else(|| refuse("a pod has no record"))?;
         let content = render_record(site, record, &self.node);
@@ -62,9 +83,12 @@ impl Disk {
             refuse("the record is too large, or is of another volume than this one")
         })?;
 
-        let dir = root.create(path, DIR_MODE)?;
+        let dir = open(path)?;
         match dir.read(RECORD, RECORD_LIMIT)? {
             Small::Absent => {}
+            Small::NotAFile | Small::TooLarge if self.repairs() => {
+                return Err(refuse("something that is no record lies there; move it away"));
+            }
             Small::NotAFile | Small::TooLarge => {
                 Rescue::new(root, site).take(&dir, RECORD.as_ref())?;
             }
@@ -74,6 +98,7 @@ impl Disk {
                 Ok((old, _)) if old.volume != wanted.volume && is_shared(root, site)? => {
                     return Err(refuse("another block volume of that name is still set up here"));
                 }
+                Ok(_) if self.repairs() => return Err(refuse("kubelet has just written another")),
                 _ => {}
             },
         }
