@@ -16,12 +16,21 @@ pub(crate) fn of(pod: &k8s::Pod) -> PodDetails {
         id: pod.status.as_ref().and_then(|status| running_id(status, container.name)),
         mounts: container.mounts.iter().map(mount).collect(),
     });
+    let statuses = pod.status.iter().flat_map(|status| &status.container_statuses).flatten();
+    let volumes = pod.spec.iter().flat_map(|spec| &spec.volumes).flatten();
+    let in_memory = |volume: &&k8s::Volume| {
+        volume.empty_dir.iter().flat_map(|dir| &dir.medium).any(|medium| !medium.is_empty())
+    };
     PodDetails {
         // A value that is not understood is more likely a "no" than a "yes".
         opts_out: annotation.is_some_and(|value| !value.trim().eq_ignore_ascii_case("true")),
         // A mirror pod's controller is its Node.
         replaceable: owners.any(|owner| owner.controller == Some(true) && owner.kind != "Node"),
         runtime_class: pod.spec.as_ref().and_then(|spec| spec.runtime_class_name.clone()),
+        exited: statuses
+            .filter_map(|one| one.state.as_ref())
+            .any(|state| state.terminated.is_some()),
+        memory_volumes: volumes.filter(in_memory).map(|volume| volume.name.clone()).collect(),
         containers: containers.collect(),
     }
 }

@@ -49,6 +49,9 @@ pub enum Error {
         /// The key of the value.
         key: String,
     },
+    /// The source is not an API server.
+    #[error("that takes an API server, and pods come from manifests")]
+    NoServer,
     /// Only an API server can issue tokens.
     #[error(
         "the driver asks for service account tokens, which manifests can't supply: \

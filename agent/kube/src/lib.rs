@@ -20,7 +20,7 @@ mod supplies;
 mod task;
 mod text;
 
-pub use api::{LiveLease, condition::*, inquiry::*};
+pub use api::{LiveLease, condition::NodeCondition, inquiry::NodeFacts};
 pub use error::{ApiError, Error};
 #[doc(hidden)]
 pub use manifests::check_manifest;

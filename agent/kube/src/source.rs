@@ -34,6 +34,8 @@ pub enum Origin {
     Kubeconfig(PathBuf),
     /// The API server of the cluster that this runs in, or else the one that kubectl would use.
     Infer,
+    /// The API server of the cluster that this runs in, with the service account in this folder.
+    ServiceAccount(PathBuf),
     /// None: no pod is ever known, and the list of pods is never complete.
     Nothing,
 }
@@ -106,6 +108,7 @@ impl Source {
             }
             Origin::Kubeconfig(file) => api(Client::new(Some(file)).await?),
             Origin::Infer => api(Client::new(None).await?),
+            Origin::ServiceAccount(dir) => api(Client::of_account(dir).await?),
             Origin::Nothing => Backend::Nothing,
         };
         Ok((Self(Arc::new(Shared { node: options.node, problems, backend })), receiver))
@@ -184,6 +187,13 @@ impl Source {
         }
     }
 
+    /// Puts a Normal or Warning Event on `pod`, or else on the Node, within the same limits.
+    pub fn note(&self, pod: Option<&PodInfo>, warning: bool, reason: &'static str, message: &str) {
+        if let Some(api) = self.api() {
+            api.events.tell(pod, warning, reason, message);
+        }
+    }
+
     /// The Node's Lease, if something still renews it.
     ///
     /// A Lease that was just written, yet looks expired, may come from a machine whose clock is
@@ -200,6 +210,10 @@ impl Source {
 
     pub(crate) fn node(&self) -> &str {
         &self.0.node
+    }
+
+    pub(crate) fn complaints(&self) -> &Problems {
+        &self.0.problems
     }
 
     pub(crate) fn api(&self) -> Option<&Api> {

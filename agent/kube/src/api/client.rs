@@ -56,6 +56,10 @@ impl Client {
         Ok(Self(Arc::new(Transport::new(kubeconfig).await?)))
     }
 
+    pub(crate) async fn of_account(dir: &std::path::Path) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Transport::of_account(dir).await?)))
+    }
+
     pub(super) async fn get<T: DeserializeOwned>(&self, path: &Path) -> Result<T, ApiError> {
         Ok(self.get_with_headers(path).await?.0)
     }
@@ -91,6 +95,15 @@ impl Client {
     /// Applies a JSON merge patch.
     pub(super) async fn patch(&self, path: &Path, patch: &Value) -> Result<Value, ApiError> {
         self.write("update", Method::PATCH, path, patch).await
+    }
+
+    /// Applies a strategic merge patch, which merges a list by its entries' keys.
+    pub(super) async fn patch_strategic(
+        &self,
+        path: &Path,
+        patch: &Value,
+    ) -> Result<Value, ApiError> {
+        self.patch(&Path { strategic: true, ..path.clone() }, patch).await
     }
 
     /// Opens an answer that has no end.
@@ -137,6 +150,7 @@ impl Client {
         content: Option<&Value>,
     ) -> http::Result<Request<Body>> {
         let content_type = match method {
+            Method::PATCH if path.strategic => "application/strategic-merge-patch+json",
             Method::PATCH => "application/merge-patch+json",
             _ => "application/json",
         };

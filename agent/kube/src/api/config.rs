@@ -49,6 +49,32 @@ impl Transport {
         transport.await.map_err(|why| Error::Config { what, why })
     }
 
+    /// As kube does it in a pod, with the service account's files in another folder.
+    pub(super) async fn of_account(dir: &Path) -> Result<Self, Error> {
+        let variable = |name| std::env::var(name).unwrap_or_default();
+        let (host, port) =
+            (variable("KUBERNETES_SERVICE_HOST"), variable("KUBERNETES_SERVICE_PORT"));
+        let host = if host.contains(':') { format!("[{host}]") } else { host };
+        let cluster = serde_json::json!({
+            "server": format!("https://{host}:{port}"),
+            "certificate-authority": dir.join("ca.crt"),
+        });
+        let file = serde_json::json!({
+            "clusters": [{"name": "own", "cluster": cluster}],
+            "users": [{"name": "own", "user": {"tokenFile": dir.join("token")}}],
+            "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
+            "current-context": "own",
+        });
+        let transport = async {
+            let file = serde_json::from_value(file).map_err(|error| error.to_string())?;
+            let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+            Self::from_config(config.map_err(describe)?).await
+        };
+        transport
+            .await
+            .map_err(|why| Error::Config { what: "the pod's service account".into(), why })
+    }
+
     async fn from_config(mut config: Config) -> Result<Self, String> {
         if config.cluster_url.host().is_none() || config.cluster_url.scheme().is_none() {
             return Err("its server must be a URL, such as https://host:6443".to_owned());

@@ -1,4 +1,4 @@
-//! Warning Events on pods. A repeat is counted rather than sent, and a flood is dropped.
+//! Events on pods and on the Node. A repeat is counted rather than sent, and a flood is dropped.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -26,27 +26,40 @@ const PACE: Duration = Duration::from_millis(100);
 const MEMORY: usize = 8192;
 
 #[derive(Clone)]
-pub(crate) struct Events(mpsc::Sender<Warning>);
+pub(crate) struct Events(mpsc::Sender<Report>);
 
-struct Warning {
-    pod: PodInfo,
+struct Report {
+    /// `None` for the Node.
+    pod: Option<PodInfo>,
+    kind: &'static str,
     reason: &'static str,
     message: String,
 }
 
 impl Events {
     pub(super) fn start(client: &Client, node: &str, period: Duration) -> (Self, Task) {
-        let (queue, warnings) = mpsc::channel(QUEUE);
+        let (queue, reports) = mpsc::channel(QUEUE);
         let (client, node) = (client.clone(), node.to_owned());
         let recorder =
             Recorder { client, node, period, series: BTreeMap::new(), debts: BTreeMap::new() };
-        (Self(queue), Task::spawn(recorder.run(warnings)))
+        (Self(queue), Task::spawn(recorder.run(reports)))
     }
 
     pub(crate) fn warn(&self, pod: &PodInfo, reason: &'static str, message: &str) {
-        let message = one_line(message, MESSAGE_CHARS);
+        self.tell(Some(pod), true, reason, message);
+    }
+
+    pub(crate) fn tell(
+        &self,
+        pod: Option<&PodInfo>,
+        warning: bool,
+        reason: &'static str,
+        message: &str,
+    ) {
+        let (message, kind) =
+            (one_line(message, MESSAGE_CHARS), if warning { "Warning" } else { "Normal" });
         // A failure that lasts is reported again, so a full queue loses nothing for good.
-        let _ = self.0.try_send(Warning { pod: pod.clone(), reason, message });
+        let _ = self.0.try_send(Report { pod: pod.cloned(), kind, reason, message });
     }
 }
 
@@ -55,12 +68,12 @@ struct Recorder {
     node: String,
     /// How often a repeated Event's count is brought up to date.
     period: Duration,
-    series: BTreeMap<(PodUid, &'static str, String), Series>,
+    series: BTreeMap<(Option<PodUid>, &'static str, String), Series>,
     /// For each pod, when it will have earned back all of its writes.
-    debts: BTreeMap<PodUid, Instant>,
+    debts: BTreeMap<Option<PodUid>, Instant>,
 }
 
-/// All occurrences of one warning.
+/// All occurrences of one Event.
 struct Series {
     /// The Event's name, once it exists.
     name: Option<String>,
@@ -69,14 +82,15 @@ struct Series {
 }
 
 impl Recorder {
-    async fn run(mut self, mut warnings: mpsc::Receiver<Warning>) {
-        while let Some(warning) = warnings.recv().await {
-            let key = (warning.pod.uid.clone(), warning.reason, warning.message.clone());
+    async fn run(mut self, mut reports: mpsc::Receiver<Report>) {
+        while let Some(report) = reports.recv().await {
+            let uid = report.pod.as_ref().map(|pod| pod.uid.clone());
+            let key = (uid.clone(), report.reason, report.message.clone());
             let first = Series { name: None, count: 0, due: Instant::now() };
             let mut series = self.series.remove(&key).unwrap_or(first);
             series.count = series.count.saturating_add(1);
-            if series.due <= Instant::now() && self.afford(&warning.pod.uid) {
-                let outcome = self.write(&warning, &mut series).await;
+            if series.due <= Instant::now() && self.afford(&uid) {
+                let outcome = self.write(&report, &mut series).await;
                 series.due = Instant::now() + if outcome.is_ok() { self.period } else { RETRY_GAP };
                 let error = outcome.inspect_err(|error| tracing::debug!("{error}")).err();
                 tokio::time::sleep(error.and_then(|error| error.retry_after).unwrap_or(PACE)).await;
@@ -86,7 +100,7 @@ impl Recorder {
         }
     }
 
-    fn afford(&mut self, pod: &PodUid) -> bool {
+    fn afford(&mut self, pod: &Option<PodUid>) -> bool {
         let now = Instant::now();
         let debt = self.debts.get(pod).map_or(now, |debt| now.max(*debt)) + POD_REFILL;
         let affordable = debt - now <= POD_REFILL * POD_BURST;
@@ -105,8 +119,19 @@ impl Recorder {
         }
     }
 
-    async fn write(&self, warning: &Warning, series: &mut Series) -> Result<(), ApiError> {
-        let (now, pod) = (Time(Timestamp::now()), &warning.pod.name);
+    async fn write(&self, report: &Report, series: &mut Series) -> Result<(), ApiError> {
+        let node = ObjectRef { namespace: "default".into(), name: self.node.clone() };
+        let (now, pod) =
+            (Time(Timestamp::now()), report.pod.as_ref().map_or(&node, |pod| &pod.name));
+        let involved = match &report.pod {
+            Some(PodInfo { uid, name: ObjectRef { namespace, name }, .. }) => {
+                json!({"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid})
+            }
+            // kubectl finds a Node's Events by its name in place of its UID, as kubelet writes them.
+            None => {
+                json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.name})
+            }
+        };
         if let Some(name) = series.name.clone() {
             let path = Path::namespaced::<Event>(&ObjectRef { name, ..pod.clone() });
             let patch = json!({"count": series.count, "lastTimestamp": now});
@@ -119,16 +144,10 @@ impl Recorder {
         let name = format!("{}.{:x}", stem.trim_end_matches(['-', '.']), now.0.as_nanosecond());
         let event = json!({
             "metadata": {"name": name},
-            "involvedObject": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": pod.namespace,
-                "name": pod.name,
-                "uid": warning.pod.uid,
-            },
-            "type": "Warning",
-            "reason": warning.reason,
-            "message": warning.message,
+            "involvedObject": involved,
+            "type": report.kind,
+            "reason": report.reason,
+            "message": report.message,
             "source": {"component": "mountwarden", "host": self.node},
             "reportingComponent": "mountwarden",
             "reportingInstance": self.node,

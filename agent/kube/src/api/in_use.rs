@@ -170,7 +170,7 @@ fn unique_name(volume: &VolumeId) -> String {
     format!("{PREFIX}{volume}")
 }
 
-fn volume_id(unique_name: &str) -> Option<VolumeId> {
+pub(super) fn volume_id(unique_name: &str) -> Option<VolumeId> {
     let (driver, handle) = unique_name.strip_prefix(PREFIX)?.split_once('^')?;
     Some(VolumeId {
         driver: DriverName::new(driver).ok()?,

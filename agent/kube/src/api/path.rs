@@ -15,14 +15,19 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 pub(super) struct Path {
     pub(super) url: String,
     pub(super) what: String,
+    /// A patch of it is a strategic one.
+    pub(super) strategic: bool,
 }
 
 impl Path {
     /// All objects of a kind, in one namespace or in all.
     pub(super) fn collection<K: Resource>(namespace: Option<&str>) -> Self {
         let root = if K::GROUP.is_empty() { "api" } else { "apis" };
-        let base =
-            Self { url: format!("/{root}/{}", K::API_VERSION), what: format!("{}s", K::KIND) };
+        let base = Self {
+            url: format!("/{root}/{}", K::API_VERSION),
+            what: format!("{}s", K::KIND),
+            strategic: false,
+        };
         match namespace {
             Some(namespace) => base.join("namespaces").join(namespace).join(K::URL_PATH_SEGMENT),
             None => base.join(K::URL_PATH_SEGMENT),
