@@ -2,8 +2,13 @@
 
 use std::ffi::OsString;
 use std::fmt;
+use std::fs::File;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Duration;
+
+use mountwarden_ebpf_events::PATH_MAX;
 
 /// A system call that can change a mount table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +60,14 @@ pub struct Cause {
     pub comm: OsString,
     /// `None` if it was in no traced call, as when it removed a mount point or exited.
     pub syscall: Option<Syscall>,
+    /// Its parent, numbered as `pid` is.
+    pub parent: Option<u32>,
+    /// Its real user id on the host.
+    pub uid: u32,
+    /// The inode number of its cgroup in the unified hierarchy.
+    pub cgroup: u64,
+    /// When its call began, on `CLOCK_MONOTONIC`. A change and the call that made it have the same.
+    pub began: Duration,
 }
 
 /// A mount call that returned, with or without success.
@@ -74,4 +87,29 @@ pub struct Call {
     pub in_namespace: bool,
     /// When it returned, on `CLOCK_MONOTONIC`.
     pub time: Duration,
+}
+
+/// A mount call that has not returned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PendingCall {
+    /// Who called what.
+    pub cause: Cause,
+    /// The call's flags, or `fsconfig`'s command.
+    pub flags: u64,
+    /// Whether the caller is in the watched namespace.
+    pub in_namespace: bool,
+    pub(crate) path_address: u64,
+}
+
+impl PendingCall {
+    /// The target as the caller wrote it, read from its memory. That takes the right to trace it.
+    #[must_use]
+    pub fn read_path(&self) -> Option<PathBuf> {
+        let memory = File::open(format!("/proc/{}/mem", self.cause.pid?)).ok()?;
+        let mut bytes = vec![0; PATH_MAX];
+        let read = memory.read_at(&mut bytes, self.path_address).ok()?;
+        bytes.truncate(bytes[..read].iter().position(|&byte| byte == 0)?);
+        Some(OsString::from_vec(bytes).into())
+    }
 }

@@ -34,7 +34,7 @@ mod sys;
 mod table;
 mod watcher;
 
-pub use call::{Call, Cause, Syscall};
+pub use call::{Call, Cause, PendingCall, Syscall};
 pub use counters::{Counters, Resyncs};
 pub use error::{EbpfError, Error};
 pub use mount::{Mount, Propagation};

@@ -8,7 +8,7 @@ use crate::counters::Reason;
 use crate::doorbell::Doorbell;
 use crate::follow::{Follower, Progress};
 use crate::probes::Probes;
-use crate::{ActiveSource, Call, Counters, Error, Options, Resyncs, Table, Update};
+use crate::{ActiveSource, Call, Counters, Error, Options, PendingCall, Resyncs, Table, Update};
 
 /// A live mount table.
 ///
@@ -102,6 +102,12 @@ impl Watcher {
     /// kept. Without eBPF there are none.
     pub fn take_calls(&mut self) -> Vec<Call> {
         mem::take(&mut self.cache.calls).into()
+    }
+
+    /// Up to 256 of the calls, in any namespace, that have not returned. Without eBPF there are none.
+    #[must_use]
+    pub fn pending_calls(&self) -> Vec<PendingCall> {
+        self.follower.probes().into_iter().flat_map(Probes::flights).map(Into::into).collect()
     }
 }
 

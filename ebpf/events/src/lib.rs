@@ -69,6 +69,7 @@ pub struct Settings {
 #[allow(missing_docs, reason = "each is named after the kernel's field")]
 pub struct Layout {
     pub task_leader: u32,
+    pub task_parent: u32,
     pub task_comm: u32,
     pub task_pid: u32,
     pub task_nsproxy: u32,
@@ -127,6 +128,14 @@ pub struct Actor {
     pub syscall: u32,
     /// 1 if the thread is in the watched mount namespace.
     pub inside: u32,
+    /// Its parent, numbered as `pid` is.
+    pub parent: u32,
+    /// Its real user id, as the initial user namespace has it.
+    pub uid: u32,
+    /// The id of its cgroup in the unified hierarchy.
+    pub cgroup: u64,
+    /// When its call began, in nanoseconds of `CLOCK_MONOTONIC`.
+    pub began: u64,
     /// The process's name, padded with zeros.
     pub comm: [u8; 16],
 }
@@ -224,7 +233,7 @@ const fn without_magic(flags: u64) -> u64 {
 }
 
 const _: () = {
-    assert!(size_of::<Actor>() == 4 * 4 + 16);
+    assert!(size_of::<Actor>() == 6 * 4 + 2 * 8 + 16);
     assert!(size_of::<Mark>() == 2 * 8 + size_of::<Actor>());
     assert!(size_of::<Flight>() == 5 * 8 + size_of::<Actor>());
     assert!(size_of::<Call>() == 3 * 8 + size_of::<Flight>());

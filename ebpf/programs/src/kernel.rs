@@ -2,8 +2,10 @@
 //!
 //! A read that faults gives 0, and so does each read through the null pointer that results.
 
-use aya_ebpf::helpers::generated::bpf_get_current_task;
-use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_probe_read_kernel};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_cgroup_id, bpf_get_current_task, bpf_ktime_get_ns,
+};
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_uid_gid, bpf_probe_read_kernel};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use mountwarden_ebpf_events::{Actor, Settings, Watched};
@@ -142,11 +144,18 @@ impl Task {
     #[inline(always)]
     pub fn actor(self, syscall: u32) -> Actor {
         let leader = Self(field!(self.0, task_leader as u64));
+        let parent = Self(field!(field!(leader.0, task_parent as u64), task_leader as u64));
+        // SAFETY: these helpers take no arguments.
+        let (cgroup, began) = unsafe { (bpf_get_current_cgroup_id(), bpf_ktime_get_ns()) };
         Actor {
             thread: thread(),
             pid: leader.pid_at(watched().pid_level),
             syscall,
             inside: self.namespace().is_watched().into(),
+            parent: parent.pid_at(watched().pid_level),
+            uid: bpf_get_current_uid_gid() as u32,
+            cgroup,
+            began,
             comm: field!(leader.0, task_comm as [u8; 16]),
         }
     }

@@ -116,5 +116,6 @@ fn suspect(change: &Change, calls: &[Returned], flights: &[Flight]) -> Option<Ca
     }
     let all = succeeded().map(|call| &call.wire.flight).chain(flights);
     let mut causes = all.filter(able).map(|flight| cause(&flight.actor));
-    causes.next().filter(|first| causes.all(|other| other == *first))
+    let who = |cause: &Cause| (cause.pid, cause.comm.clone(), cause.syscall);
+    causes.next().filter(|first| causes.all(|other| who(&other) == who(first)))
 }

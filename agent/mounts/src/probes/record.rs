@@ -8,7 +8,7 @@ use std::time::Duration;
 use mountwarden_ebpf_events::{self as wire, Actor, kind, syscall};
 
 use crate::sys::Plain;
-use crate::{Call, Cause, Syscall};
+use crate::{Call, Cause, PendingCall, Syscall};
 
 /// One record.
 #[derive(Debug)]
@@ -47,6 +47,12 @@ impl From<Returned> for Call {
     }
 }
 
+impl From<wire::Flight> for PendingCall {
+    fn from(wire::Flight { actor, path, flags, .. }: wire::Flight) -> Self {
+        Self { cause: cause(&actor), flags, in_namespace: actor.inside != 0, path_address: path }
+    }
+}
+
 pub(crate) fn cause(actor: &Actor) -> Cause {
     let comm = actor.comm.split(|&byte| byte == 0).next().unwrap_or_default();
     let syscall = match actor.syscall {
@@ -62,5 +68,9 @@ pub(crate) fn cause(actor: &Actor) -> Cause {
         pid: Some(actor.pid).filter(|&pid| pid != 0),
         comm: OsStr::from_bytes(comm).into(),
         syscall,
+        parent: Some(actor.parent).filter(|&pid| pid != 0),
+        uid: actor.uid,
+        cgroup: actor.cgroup,
+        began: Duration::from_nanos(actor.began),
     }
 }

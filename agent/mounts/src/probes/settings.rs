@@ -31,6 +31,7 @@ fn layout(btf: &Btf<'_>, for_hooks: bool) -> Result<Layout, EbpfError> {
     let hooks_at = |path| if for_hooks { at(path) } else { Ok(0) };
     Ok(Layout {
         task_leader: at("task_struct.group_leader")?,
+        task_parent: at("task_struct.real_parent")?,
         task_comm: at("task_struct.comm")?,
         task_pid: at("task_struct.thread_pid")?,
         task_nsproxy: at("task_struct.nsproxy")?,
