@@ -26,6 +26,29 @@ impl BlockDevice {
         &self.name
     }
 
+    /// Whether sysfs lists block devices at all. If not, an absence there shows nothing.
+    pub fn are_listed() -> bool {
+        Path::new("/sys/dev/block").is_dir()
+    }
+
+    /// A number that changes when other storage takes the device's place, from Linux 5.15.
+    pub fn generation(&self) -> Option<String> {
+        read(&self.dir, "diskseq").or_else(|| read(self.dir.parent()?, "diskseq"))
+    }
+
+    /// How it shows that no storage is behind it any more, if it does.
+    pub fn loss(&self) -> Option<&'static str> {
+        let offline =
+            read(&self.dir, "device/state").is_some_and(|state| state.contains("offline"));
+        let empty = read(&self.dir, "size").as_deref() == Some("0");
+        offline.then_some("is offline").or(empty.then_some("has no storage behind it"))
+    }
+
+    /// Whether a filesystem of this type is still open on it. Only some types tell: ext4 and XFS do.
+    pub fn has_open(&self, fstype: &OsStr) -> bool {
+        Path::new("/sys/fs").join(fstype).join(&self.name).exists()
+    }
+
     /// The devices that are built on it, such as `dm-3 (luks-data)`.
     pub fn stacked(&self) -> Vec<String> {
         let named = |name: String| match read(&self.dir.join("holders").join(&name), "dm/name") {

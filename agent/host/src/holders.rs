@@ -93,6 +93,21 @@ impl Survey {
         holders.sort();
         holders
     }
+
+    /// All who have a file open through one of these mounts, which were unmounted lazily.
+    pub fn holders_of_detached(&self, ids: &BTreeSet<u64>) -> Vec<Holder> {
+        let mut ids = ids.clone();
+        for mount in self.namespaces().flat_map(Namespace::mounts) {
+            // The kernel has given this id to another mount, so the old one is free.
+            ids.remove(&mount.id);
+        }
+        let processes = self.namespaces().flat_map(Namespace::processes);
+        let holder = |process: &Process| {
+            let (hold, id) = files(process.pid, &ids).next()?;
+            Some(Holder { hold, process: Some(process.clone()), mount: Some(id) })
+        };
+        processes.filter_map(holder).collect()
+    }
 }
 
 /// A process's holds on `content`, each with the id of its mount.
@@ -103,12 +118,6 @@ fn holds<'a>(
     ids: &'a BTreeSet<u64>,
 ) -> impl Iterator<Item = (Hold, u64)> {
     let link = move |name: &str| fs::read_link(entry(pid, name)).ok();
-    let files = numbered(entry(pid, "fd")).filter_map(move |fd| {
-        let path = link(&format!("fd/{fd}")).filter(|path| path.is_absolute())?;
-        let info = fs::read_to_string(entry(pid, &format!("fdinfo/{fd}"))).ok()?;
-        let id = field(&info, "mnt_id")?.parse().ok().filter(|id| ids.contains(id))?;
-        Some((Hold::File(path), id))
-    });
     let links = [("cwd", Hold::Cwd as fn(_) -> _), ("root", Hold::Root), ("exe", Hold::Exe)];
     let links = links.into_iter().filter_map(move |(name, hold)| {
         let path = link(name)?;
@@ -117,7 +126,18 @@ fn holds<'a>(
     let mapped = mappings(pid, content.device)
         .into_iter()
         .filter_map(|path| through(namespace, &path, content).map(|id| (Hold::Mapping(path), id)));
-    files.chain(links).chain(mapped)
+    files(pid, ids).chain(links).chain(mapped)
+}
+
+/// A process's open files on these mounts.
+fn files(pid: u32, ids: &BTreeSet<u64>) -> impl Iterator<Item = (Hold, u64)> {
+    numbered(entry(pid, "fd")).filter_map(move |fd| {
+        let path =
+            fs::read_link(entry(pid, &format!("fd/{fd}"))).ok().filter(|it| it.is_absolute())?;
+        let info = fs::read_to_string(entry(pid, &format!("fdinfo/{fd}"))).ok()?;
+        let id = field(&info, "mnt_id")?.parse().ok().filter(|id| ids.contains(id))?;
+        Some((Hold::File(path), id))
+    })
 }
 
 /// The id of the mount that a link's text leads to, if that shows `content`.

@@ -1,4 +1,4 @@
-//! Looks at the host beyond one mount table: probes, processes, other namespaces and block devices.
+//! Looks at the host beyond one mount table: processes, other namespaces and block devices.
 //!
 //! All of it goes by the text of `/proc` and `/sys`, and never by `stat`, so it neither waits for a
 //! volume nor holds one. It still blocks, so call it from a thread that may.

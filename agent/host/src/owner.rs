@@ -60,3 +60,35 @@ fn container_id(name: &str) -> Option<&str> {
     let id = RUNTIMES.iter().find_map(|runtime| name.strip_prefix(runtime)).unwrap_or(name);
     (id.len() == 64 && id.bytes().all(|b| b.is_ascii_hexdigit())).then_some(id)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UID: &str = "0a1b2c3d-0000-4000-8000-000000000001";
+
+    #[test]
+    fn each_cgroup_driver_and_runtime_gives_the_same_pod_and_container() {
+        let (id, slice) = ("ab".repeat(32), UID.replace('-', "_"));
+        let pod = format!("kubepods-burstable-pod{slice}.slice");
+        for path in [
+            format!("/kubepods/burstable/pod{UID}/{id}"),
+            format!("/kubepods.slice/kubepods-burstable.slice/{pod}/cri-containerd-{id}.scope"),
+            format!("/kubepods.slice/{pod}/crio-{id}.scope/container"),
+            format!("/system.slice/containerd.service/{pod}:cri-containerd:{id}"),
+            format!("/../../pod{UID}/{id}"),
+        ] {
+            let expected = Owner { pod: PodUid::new(UID).ok(), container: Some(id.clone()) };
+            assert_eq!(Owner::of_cgroup(&path), expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn the_hosts_own_cgroups_are_nobodys() {
+        for path in
+            ["/", "/system.slice/podman.service", "/user.slice/user-0.slice/session-1.scope"]
+        {
+            assert_eq!(Owner::of_cgroup(path), Owner::default(), "{path}");
+        }
+    }
+}

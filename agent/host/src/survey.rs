@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, collections::BTreeMap, fs, io, os::unix::ffi::OsStrExt, path::Path};
 
-use mountwarden_core::{Content, PodUid};
+use mountwarden_core::Content;
 use mountwarden_mounts::{Mount, mountinfo};
 
 use crate::{
@@ -144,42 +144,6 @@ impl Survey {
     pub fn namespaces(&self) -> impl Iterator<Item = &Namespace> {
         self.namespaces.values()
     }
-
-    /// The namespace of this number.
-    pub fn namespace(&self, id: u64) -> Option<&Namespace> {
-        self.namespaces.get(&id)
-    }
-
-    /// Each container of a pod, as its first process and that one's namespace.
-    pub fn containers(&self, pod: &PodUid) -> Vec<(&Process, &Namespace)> {
-        let mut found = self.all_containers();
-        found.retain(|(process, _)| process.owner.pod.as_ref() == Some(pod));
-        found
-    }
-
-    /// The same for every pod.
-    pub fn all_containers(&self) -> Vec<(&Process, &Namespace)> {
-        let mut first = BTreeMap::new();
-        for namespace in self.namespaces() {
-            let contained = |p: &&Process| p.owner.pod.is_some() && p.owner.container.is_some();
-            for process in namespace.processes().iter().filter(contained) {
-                // Pids wrap around, so only its start tells which came first.
-                let entrant = (started(process.pid).unwrap_or(u64::MAX), process, namespace);
-                let known = first.entry(&process.owner).or_insert(entrant);
-                if (entrant.0, entrant.1.pid) < (known.0, known.1.pid) {
-                    *known = entrant;
-                }
-            }
-        }
-        first.into_values().map(|(_, process, namespace)| (process, namespace)).collect()
-    }
-}
-
-/// When a process started, in ticks since boot.
-fn started(pid: u32) -> Option<u64> {
-    let stat = fs::read(entry(pid, "stat")).ok()?;
-    let after_comm = stat.rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(after_comm).ok()?.split_whitespace().nth(19)?.parse().ok()
 }
 
 /// The number in a link such as `mnt:[4026531841]`.

@@ -1,0 +1,50 @@
+//! The containers' own view: each has a bind of what the host had when it started.
+
+use std::{collections::BTreeSet, path::Path};
+
+use mountwarden_core::{FindingKind, Observation, Pod, Weight};
+use mountwarden_host::{Namespace, Process, content};
+
+use crate::{MountedVolume, view::entries};
+
+/// Parts of the names of runtime classes, and of processes, whose mounts are inside a sandbox.
+const SANDBOXES: [&str; 6] = ["gvisor", "runsc", "kata", "qemu", "firecracker", "cloud-hyperviso"];
+
+/// `processes` are the pod's, each with its mount namespace.
+pub(crate) fn stale(
+    pod: &Pod,
+    volume: &MountedVolume,
+    processes: &[(&Process, &Namespace)],
+) -> Option<Observation> {
+    let commands = processes.iter().map(|(process, _)| &process.comm);
+    let mut names = pod.details.runtime_class.iter().chain(commands);
+    if names.any(|name| SANDBOXES.iter().any(|sandbox| name.contains(sandbox))) {
+        return None;
+    }
+    let mut stale = BTreeSet::new();
+    for container in &pod.details.containers {
+        let is_its =
+            |process: &Process| container.id.is_none() || container.id == process.owner.container;
+        let uses = container.mounts.iter().filter(|used| {
+            !used.sub_path && entries(pod, &volume.spot).any(|entry| entry.name == used.volume)
+        });
+        for path in uses.map(|used| Path::new(&used.path)) {
+            // With no id in its status, only a pod's sole container can be told by its pod.
+            let known = container.id.is_some() || pod.details.containers.len() == 1;
+            let mut own = processes.iter().filter(|(process, _)| known && is_its(process));
+            let differs = |namespace: &Namespace| {
+                let held = namespace.mount_for(path).filter(|held| held.target == path);
+                held.is_some_and(|held| content(held) != content(&volume.mount))
+            };
+            if own.any(|(_, namespace)| differs(namespace)) {
+                stale.insert(format!("container {} at {}", container.name, path.display()));
+            }
+        }
+    }
+    let message = format!(
+        "the host has it mounted, and an older mount or the bare directory is held by {}",
+        Vec::from_iter(stale.iter().map(String::as_str)).join(", ")
+    );
+    (!stale.is_empty())
+        .then(|| volume.observe(FindingKind::StaleContainer, Weight::Certain, message))
+}

@@ -1,0 +1,69 @@
+//! The audit of the global mounts that are not CSI's: FC's, iSCSI's, local volumes' and FlexVolume's.
+//!
+//! They have no record, so a pod's bind is matched with its global mount by the device.
+
+use mountwarden_core::{FindingKind, Observation, Weight};
+
+use crate::{
+    Plugin, Spot,
+    view::{Slot, View},
+};
+
+pub(crate) fn audit(view: View<'_>) -> Vec<Observation> {
+    let plugins = ["fc", "iscsi", "local-volume", "flexvolume"].into_iter();
+    let globals: Vec<_> =
+        plugins.flat_map(|plugin| view.slots(format!("plugins/kubernetes.io/{plugin}"))).collect();
+    if globals.is_empty() || !view.facts.beside_kubelet {
+        return Vec::new();
+    }
+    let binds = view.slots("pods");
+    let device = |slot: &Slot<'_>| slot.mount.map(|mount| mount.device);
+    let is_backed = |bind: &Slot<'_>| {
+        device(bind).is_some() && globals.iter().any(|global| device(global) == device(bind))
+    };
+    let judge = |global: &Slot<'_>| {
+        let mut kin = binds.iter().filter(|bind| may_share(global, bind));
+        let observe =
+            |what, message: &str| view.observe(global.path, &global.spot, what, message.into());
+        if global.mount.is_none() {
+            let users: Vec<_> =
+                kin.filter(|bind| !is_backed(bind) && is_used(view, bind)).collect();
+            let what = (FindingKind::MissingStage, Weight::Certain);
+            let seen = observe(what, "a volume in use has lost its global mount");
+            return match users[..] {
+                [] => None,
+                [only] => Some(Observation {
+                    place: seen.place,
+                    ..view.observe(only.path, &only.spot, what, seen.message)
+                }),
+                _ => Some(seen),
+            };
+        }
+        let needs = |bind: &Slot<'_>| match bind.mount {
+            Some(_) => device(bind) == device(global),
+            None => {
+                bind.spot.pod().and_then(|uid| view.pod(uid)).is_some_and(|pod| pod.needs_volumes())
+            }
+        };
+        let what = (FindingKind::OrphanStage, Weight::Passing);
+        (view.facts.reconciler.knows_all_pods() && !kin.any(needs))
+            .then(|| observe(what, "it has a global mount, and no pod here has it"))
+    };
+    globals.iter().filter_map(judge).collect()
+}
+
+/// Whether a pod's volume could be this global mount's. Some plugins give both one name.
+fn may_share(global: &Slot<'_>, bind: &Slot<'_>) -> bool {
+    let by_name = |plugin: &Plugin| plugin.is_local() || plugin.flex_driver().is_some();
+    match (&global.spot, &bind.spot) {
+        (Spot::Global(plugin), Spot::Volume(_, own, name)) => {
+            plugin == own && (!by_name(plugin) || global.path.ends_with(name))
+        }
+        _ => false,
+    }
+}
+
+fn is_used(view: View<'_>, bind: &Slot<'_>) -> bool {
+    let unknown = bind.mount.is_some() && !view.facts.reconciler.is_ready();
+    unknown || bind.spot.pod().is_some_and(|uid| view.runs(uid))
+}

@@ -1,0 +1,176 @@
+//! The audit of one pod's directory.
+
+use std::{os::unix::ffi::OsStrExt, path::Path};
+
+use mountwarden_core::{
+    AccessMode, FindingKind::*, Life, Observation, Place, Pod, PodUid, Resolution, Site, Weight::*,
+};
+use mountwarden_mounts::Mount;
+
+use crate::{
+    Plugin, Spot,
+    view::{Slot, View, entries, some_of},
+};
+
+/// Filesystems that can't be written at all.
+const IMMUTABLE: [&str; 4] = ["erofs", "squashfs", "iso9660", "cramfs"];
+
+pub(crate) fn audit(view: View<'_>, uid: &PodUid) -> Vec<Observation> {
+    let slots = view.slots(Path::new("pods").join(uid.as_str()));
+    let checks = [stale_subpath, read_only, stray_data, missing, wrong_device, leftover];
+    let checks = if view.facts.beside_kubelet { &checks[..] } else { &checks[..2] };
+    let mut seen: Vec<_> = slots
+        .iter()
+        .flat_map(|slot| checks.iter().filter_map(move |check| check(view, slot)))
+        .collect();
+    seen.extend(view.pod(uid).into_iter().flat_map(|pod| awaited(view, pod, &slots)));
+    seen
+}
+
+fn stale_subpath(view: View<'_>, Slot { path, spot, mount }: &Slot<'_>) -> Option<Observation> {
+    let deleted = (*mount)?.root.as_os_str().as_bytes().ends_with(b"//deleted");
+    let message = || "a subPath bind shows a file that has since been deleted or replaced".into();
+    (matches!(spot, Spot::SubPath(..)) && deleted)
+        .then(|| view.observe(path, spot, (StaleSubpath, Certain), message()))
+}
+
+/// The option by which a filesystem says that it takes no writes.
+pub(crate) fn refusal(mount: &Mount) -> Option<&'static str> {
+    let options = || mount.super_options.as_bytes().split(|&byte| byte == b',');
+    ["shutdown", "emergency_ro", "ro"]
+        .into_iter()
+        .find(|word| options().any(|it| it == word.as_bytes()))
+}
+
+fn read_only(view: View<'_>, Slot { path, spot, mount }: &Slot<'_>) -> Option<Observation> {
+    let (mount, uid) = ((*mount)?, spot.pod()?);
+    let option = refusal(mount).filter(|_| spot.plugin().is_some_and(Plugin::is_storage))?;
+    // An error makes the filesystem read-only, and leaves each of its mounts marked writable.
+    let meant_writable =
+        mount.options.starts_with("rw") || view.index.turned_read_only.contains(&mount.id);
+    let writes = match view.pod(uid) {
+        None => meant_writable && !view.facts.reconciler.is_ready(),
+        Some(pod) if !pod.needs_volumes() => false,
+        Some(pod) if entries(pod, spot).next().is_none() => meant_writable,
+        Some(pod) => entries(pod, spot).any(|volume| {
+            let mut uses = pod.details.containers.iter().flat_map(|container| &container.mounts);
+            let asked = volume.spec().map_or(meant_writable, |spec| {
+                let mut options = spec.mount_options.0.iter().flat_map(|list| list.split(','));
+                !spec.read_only
+                    && spec.access != AccessMode::ReadOnlyMany
+                    && !options.any(|it| it == "ro")
+            });
+            asked && uses.any(|used| used.volume == volume.name && !used.read_only)
+        }),
+    };
+    let message =
+        format!("its filesystem takes no writes (it shows `{option}`), and the pod writes");
+    (writes && !IMMUTABLE.iter().any(|fstype| mount.fstype == *fstype))
+        .then(|| view.observe(path, spot, (ReadOnly, Certain), message))
+}
+
+/// Whether a volume that is set up is a mount.
+fn must_mount(view: View<'_>, Slot { path, spot, .. }: &Slot<'_>) -> bool {
+    let (Spot::Volume(uid, plugin, name), reconciler) = (spot, view.facts.reconciler) else {
+        return false;
+    };
+    if plugin.is_csi() {
+        let site = view.facts.layout.locate(path).map(|(site, _)| site);
+        let volume = site.as_ref().and_then(|site| reconciler.volume_at(site));
+        !volume.is_some_and(|volume| reconciler.mounts_nothing(volume))
+    } else if let Some(driver) = plugin.flex_driver() {
+        reconciler.no_mount_drivers().all(|exempt| exempt.as_str() != driver)
+    } else if plugin.is_empty_dir() {
+        view.pod(uid).is_some_and(|pod| pod.details.memory_volumes.contains(name))
+    } else {
+        plugin.is_tmpfs() || plugin.only_mounts()
+    }
+}
+
+fn stray_data(view: View<'_>, slot @ Slot { path, spot, mount }: &Slot<'_>) -> Option<Observation> {
+    let point = view.index.points.get(*path).filter(|point| point.entries > 0)?;
+    if mount.is_some() || !must_mount(view, slot) {
+        return None;
+    }
+    let names = some_of(point.names.iter().map(|name| format!("{name:?}")), point.entries);
+    let mut message = format!("nothing is mounted, and the node's own disk holds {names} there");
+    let containers = view.pod(spot.pod()?).into_iter().flat_map(|pod| {
+        let uses = |name: &String| entries(pod, spot).any(|volume| volume.name == *name);
+        pod.details.containers.iter().filter(move |it| it.mounts.iter().any(|m| uses(&m.volume)))
+    });
+    if let containers @ [_, ..] = &Vec::from_iter(containers.map(|it| it.name.as_str()))[..] {
+        message += &format!("; the containers that use it are {}", containers.join(", "));
+    }
+    Some(view.observe(path, spot, (StrayData, Certain), message))
+}
+
+/// CSI's are the reconciler's to find, here and below.
+fn other_plugin<'a>(slot: &'a Slot<'_>) -> Option<(&'a PodUid, &'a Plugin)> {
+    slot.spot.pod().zip(slot.spot.plugin().filter(|plugin| !plugin.is_csi()))
+}
+
+fn missing(view: View<'_>, slot: &Slot<'_>) -> Option<Observation> {
+    let (uid, _) = other_plugin(slot)?;
+    let message = || "it is not mounted, so writes to it land on the node's disk".into();
+    (slot.mount.is_none() && view.runs(uid) && must_mount(view, slot))
+        .then(|| view.observe(slot.path, &slot.spot, (MissingMount, Certain), message()))
+}
+
+fn wrong_device(view: View<'_>, slot: &Slot<'_>) -> Option<Observation> {
+    let (_, plugin) = other_plugin(slot)?;
+    // The node's filesystem may begin anywhere above `plugins`.
+    let mut rest = slot.mount?.root.iter();
+    let mut ends = std::iter::from_fn(|| Some(rest.as_path()).filter(|_| rest.next().is_some()));
+    let message =
+        || "it is a bind of the bare global directory, so writes land on the node's disk".into();
+    ends.any(|end| Spot::of(end) == Some(Spot::Global(plugin.clone())))
+        .then(|| view.observe(slot.path, &slot.spot, (WrongDevice, Certain), message()))
+}
+
+fn leftover(view: View<'_>, slot @ Slot { path, spot, mount }: &Slot<'_>) -> Option<Observation> {
+    let (uid, reconciler) = (spot.pod()?, view.facts.reconciler);
+    let unmountable = match spot {
+        Spot::SubPath(..) => {
+            let (site, _): (Site, _) = view.facts.layout.locate(path)?;
+            reconciler.volume_at(&site).is_none().then_some(true)?
+        }
+        _ => other_plugin(slot)?.1.only_mounts(),
+    };
+    mount.filter(|_| reconciler.knows_all_pods() && !uid.is_digest())?;
+    let (kind, message) = match view.pod(uid) {
+        None => (OrphanMount, "it is still mounted, and the pod is gone"),
+        Some(pod) if !pod.needs_volumes() => {
+            (StuckTeardown, "it is no longer needed, and won't go")
+        }
+        Some(_) => return None,
+    };
+    Some(Observation { unmountable, ..view.observe(path, spot, (kind, Passing), message.into()) })
+}
+
+/// The volumes that a pod waits for, and that have no site in the reconciler.
+fn awaited(view: View<'_>, pod: &Pod, slots: &[Slot<'_>]) -> Vec<Observation> {
+    if pod.life != Life::Active || pod.running || pod.details.exited || view.runs(&pod.info.uid) {
+        return Vec::new();
+    }
+    let lacks = |kind: &str| {
+        let Some(plugin) = Plugin::for_kind(kind) else { return false };
+        let same = |it: &Resolution| matches!(it, Resolution::Unmanaged(other) if other == kind);
+        let mounted = |slot: &Slot<'_>| slot.mount.is_some() && slot.spot.plugin() == Some(&plugin);
+        pod.volumes.iter().any(|volume| same(&volume.resolution)) && !slots.iter().any(mounted)
+    };
+    let dir = view.facts.layout.path(&Site::Pod(pod.info.uid.clone())).join("volumes");
+    let observe = |volume: &mountwarden_core::PodVolume| {
+        let why = match &volume.resolution {
+            Resolution::Blocked(why) => why.clone(),
+            Resolution::Unmanaged(kind) if view.facts.beside_kubelet && lacks(kind) => {
+                format!("kubelet has not mounted this {kind} volume")
+            }
+            _ => return None,
+        };
+        let message = format!("it has long waited for volume {}: {why}", volume.name);
+        let seen =
+            Observation::new(StuckVolume, Place::Path(dir.join(&volume.name)), Passing, message);
+        Some(Observation { pod: Some(pod.info.uid.clone()), claim: pod.claim_of(volume), ..seen })
+    };
+    pod.volumes.iter().filter_map(observe).collect()
+}

@@ -1,0 +1,44 @@
+//! Filesystems that depend on a server or a daemon, and so can die or hang.
+
+use mountwarden_mounts::Mount;
+
+const NETWORKED: [&str; 14] = [
+    "9p", "afs", "beegfs", "ceph", "cifs", "gfs2", "gpfs", "lustre", "nfs", "nfs4", "panfs",
+    "smb3", "virtiofs", "wekafs",
+];
+
+/// What serves a mount: a host's name, or else the filesystem's type. `None` for a local one.
+pub fn server_of(mount: &Mount) -> Option<String> {
+    let fstype = mount.fstype.to_string_lossy();
+    if !fstype.starts_with("fuse") && !NETWORKED.contains(&&*fstype) {
+        return None;
+    }
+    let source = mount.source.to_string_lossy();
+    // Whatever comes before an `@` may be a password.
+    let source = source.rsplit('@').next().unwrap_or_default();
+    let host = match &*fstype {
+        "cifs" | "smb3" => source.trim_start_matches(['/', '\\']).split(['/', '\\']).next(),
+        "nfs" | "nfs4" | "ceph" | "fuse.glusterfs" => source.split_once(":/").map(|(host, _)| host),
+        _ => None,
+    };
+    Some(host.filter(|host| !host.is_empty()).unwrap_or(&fstype).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_is_named_without_its_share_or_credentials() {
+        for (fstype, source, server) in [
+            ("nfs4", "filer.example:/export/a", Some("filer.example")),
+            ("nfs", "[fd00::1]:/a", Some("[fd00::1]")),
+            ("cifs", "//user:hunter2@smb.example/share", Some("smb.example")),
+            ("fuse.s3fs", "key:secret@bucket", Some("fuse.s3fs")),
+            ("ext4", "/dev/sdb", None),
+        ] {
+            let mount = Mount { fstype: fstype.into(), source: source.into(), ..Mount::default() };
+            assert_eq!(server_of(&mount).as_deref(), server);
+        }
+    }
+}
