@@ -2,37 +2,44 @@
 
 use std::io::{self, Write};
 
-use serde::Serialize;
-use serde_json::{Serializer, ser::Formatter};
-
 use crate::{Event, text::is_active};
 
 impl Event {
     /// Writes it as one line of JSON, with the line's end.
     pub fn write_json(&self, mut out: impl Write) -> io::Result<()> {
-        write(&mut out, self)?;
-        out.write_all(b"\n")
+        writeln!(out, "{}", inert_json(&serde_json::to_string(self)?))
     }
 }
 
-pub(crate) fn write(out: impl Write, value: &impl Serialize) -> io::Result<()> {
-    Ok(value.serialize(&mut Serializer::with_formatter(out, Inert))?)
+/// The same JSON, with an escape for each character that JSON allows and a terminal would act on.
+pub fn inert_json(json: &str) -> String {
+    let escape = |c: char| match c > ' ' && is_active(c) {
+        true => format!("\\u{:04x}", u32::from(c)),
+        false => c.into(),
+    };
+    if json.contains(|c| c > ' ' && is_active(c)) {
+        json.chars().map(escape).collect()
+    } else {
+        json.into()
+    }
 }
 
-/// serde_json itself escapes only the characters below a space.
-struct Inert;
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Escaped;
 
-impl Formatter for Inert {
-    fn write_string_fragment<W: Write + ?Sized>(
-        &mut self,
-        out: &mut W,
-        text: &str,
-    ) -> io::Result<()> {
-        let mut written = 0;
-        for (at, c) in text.char_indices().filter(|&(_, c)| is_active(c)) {
-            write!(out, "{}\\u{:04x}", &text[written..at], u32::from(c))?;
-            written = at + c.len_utf8();
-        }
-        out.write_all(&text.as_bytes()[written..])
+    #[test]
+    fn inert_json_has_the_same_value() {
+        let value = serde_json::json!({"path": "é\\\u{9b}\u{7f}\u{202e}\n"});
+        let inert = inert_json(&format!("{value:#}"));
+        assert!(inert.contains(r"é\\\u009b\u007f\u202e\n"), "{inert}");
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&inert).unwrap(), value);
+    }
+
+    #[test]
+    fn only_what_a_terminal_would_act_on_is_escaped_in_text() {
+        let shown = Escaped("é \"x\"\n\u{1b}[2J\u{9b}\u{202e}").to_string();
+        assert_eq!(shown, r#"é "x"\n\u{1b}[2J\u{9b}\u{202e}"#);
     }
 }

@@ -7,9 +7,11 @@
 
 mod event;
 mod filter;
+mod html;
 mod json;
 mod kind;
 pub mod mask;
+mod perfetto;
 mod reader;
 mod recorder;
 mod text;
@@ -17,8 +19,11 @@ mod time;
 
 pub use event::{Change, Effect, Event, Finding, Pod, Process, State, VERSION, Volume, name};
 pub use filter::Filter;
+pub use html::Timeline;
+pub use json::inert_json;
 pub use kind::Kind;
+pub use perfetto::Perfetto;
 pub use reader::{ReadError, Reader};
-pub use recorder::{Cursor, History, Recorder};
+pub use recorder::{Cursor, History, Recorder, recorded_files};
 pub use text::Escaped;
 pub use time::Timestamp;

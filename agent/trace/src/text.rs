@@ -54,6 +54,34 @@ impl Event {
         }
     }
 
+    /// The lane that it is drawn in: a key that is the same for all of a volume's events, and a name.
+    pub(crate) fn lane(&self) -> (String, String) {
+        let volume = self.volume.as_ref().filter(|_| self.kind != Kind::Driver);
+        match (volume, &self.pod) {
+            (Some(volume), _) => {
+                let key = volume.handle.clone().unwrap_or_else(|| volume.to_string());
+                let name = self
+                    .claim
+                    .as_ref()
+                    .map_or(format!("volume {volume}"), |it| format!("claim {it}"));
+                (format!("{:?} {key}", volume.driver), name)
+            }
+            (None, Some(_)) => ("pods".into(), "pods".into()),
+            (None, None) => ("node".into(), "node".into()),
+        }
+    }
+
+    /// A few words for it.
+    pub(crate) fn title(&self) -> String {
+        let own = self.call.as_deref().filter(|_| self.kind == Kind::Csi);
+        let what = own.or(self
+            .finding
+            .as_ref()
+            .map(|it| it.kind.as_str())
+            .filter(|_| self.kind == Kind::Finding));
+        format!("{} {}", what.unwrap_or(self.kind.name()), self.result())
+    }
+
     /// All that its time, kind, result and pod leave unsaid, on one line. It is not escaped.
     pub fn summary(&self) -> String {
         let of_kernel = self.kind.is_mount_call() || self.process.is_some();

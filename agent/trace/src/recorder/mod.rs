@@ -66,6 +66,11 @@ impl Drop for Recorder {
     }
 }
 
+/// The files of a recorder's folder, oldest first.
+pub fn recorded_files(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    Ok(archive::list(dir)?.into_iter().map(|(_, path)| path).collect())
+}
+
 /// Copies the queue to disk until it is closed.
 fn keep(queue: &Queue, dir: &Path, limit: u64) {
     while let Err(error) = copy(queue, dir, limit) {
