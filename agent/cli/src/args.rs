@@ -2,7 +2,10 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
+use clap::{
+    Args, Parser, Subcommand, ValueEnum,
+    builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser},
+};
 use mountwarden_core::{DriverName, ObjectRef};
 
 use crate::{
@@ -177,6 +180,18 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
 
 pub(crate) fn period(text: &str) -> Result<Duration, &'static str> {
     duration(text).and_then(|d| if d.is_zero() { Err("it must be more than zero") } else { Ok(d) })
+}
+
+/// Takes any of these values by its name.
+pub(crate) fn named<T: Copy + Send + Sync + 'static>(
+    values: Vec<T>,
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(Vec::from_iter(values.iter().map(|&value| name(value)))).try_map(
+        move |text| {
+            values.iter().copied().find(|&value| name(value) == text).ok_or("it is unknown")
+        },
+    )
 }
 
 fn endpoint(text: &str) -> Result<PathBuf, &'static str> {

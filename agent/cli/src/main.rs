@@ -6,6 +6,7 @@ mod agent;
 mod args;
 mod commands;
 mod kubectl;
+mod namespace;
 mod serve;
 mod text;
 
@@ -31,6 +32,13 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<ExitCode> {
+    let kernel = match &command {
+        Command::Run(args) => Some(&args.node.kernel),
+        Command::Check(args) => Some(&args.node.kernel),
+        Command::Trace(args) if args.standalone => Some(&args.kernel),
+        _ => None,
+    };
+    kernel.and_then(|flags| flags.mount_namespace.as_deref()).map(namespace::enter).transpose()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("can't start the runtime")?;
     let result = runtime.block_on(async {

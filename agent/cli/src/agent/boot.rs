@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use mountwarden_core::{Config, Input, Mode, Reconciler, Update};
 use mountwarden_csi::Registry;
-use mountwarden_disk::{Access, Cgroups, Disk, Layout};
+use mountwarden_disk::{Access, Cgroups, Disk};
 use mountwarden_kube::{Origin, Source};
 use tokio::sync::{Semaphore, mpsc::Receiver};
 use tracing::{info, warn};
@@ -17,10 +17,13 @@ use tracing::{info, warn};
 use super::{
     Agent, Announcer, Audit, Clock, Executor, Guard, Health, Inbox, Kernel, Locator, Rounds, Scene,
     Tracer,
+    repairs::{self, Repairs},
     steps::{DISK_WORKERS, Tools},
+    verifier::Verifier,
 };
 use crate::{
     args::{self, NodeArgs, RunArgs},
+    namespace,
     serve::{self, Asker, Question, Socket},
     text::Text,
 };
@@ -55,7 +58,7 @@ pub(super) async fn boot(run: &RunArgs) -> Result<(Services, Agent, Inbox)> {
     serve::await_predecessor(&run.control.socket).await;
     let source = Source::start(source_options(run, &node, manages)).await?;
     let guard = Guard::start(&source.0, &node, manages, config.jitter.unwrap_or(0)).await?;
-    let kernel = Kernel::open(&args.kernel)?;
+    let kernel = Kernel::open(args.kernel.mount_events)?;
     let (asker, questions) = Asker::new();
     let socket = serve::listen(&run.control.socket, asker.clone())?;
     if let Some(address) = run.http_addr {
@@ -63,7 +66,7 @@ pub(super) async fn boot(run: &RunArgs) -> Result<(Services, Agent, Inbox)> {
     }
 
     // This marks the root, so it comes after every other refusal.
-    let access = if manages { Access::Manage { adopt: run.adopt } } else { Access::ReadOnly };
+    let access = if manages { Access::Manage { adopt: run.adopt } } else { Access::Repair };
     let disk = Disk::open(&args.root_dir, &args.state_dir, &node, access)?;
     let run = Some(run);
     let parts = Parts { args, run, node, config, source, guard, kernel, disk, questions };
@@ -86,28 +89,45 @@ pub(super) async fn assemble(parts: Parts<'_>) -> Result<(Registry, Agent, Inbox
         disk.tidy();
         guard.watch_root(disk.clone());
     }
+    let cgroups = Cgroups::new(args.cgroup_root.clone());
     let tools = Tools {
         disk: disk.clone(),
         disk_workers: Semaphore::new(DISK_WORKERS),
-        cgroups: Cgroups::new(args.cgroup_root.clone()),
+        cgroups: cgroups.clone(),
         source: source.clone(),
+        verifier: Verifier::new(source.clone(), &node),
+        beside_kubelet: !manages,
         csi_timeout: run.map_or(Duration::ZERO, |run| run.csi_timeout),
         no_mount_drivers: config.no_mount_drivers.clone(),
     };
-    let root = disk.layout().root();
-    let layout = Layout::new(root, kernel.resolve(root, disk.layout().resolved_root()));
+    let layout = disk.layout().clone();
     let mut locator = Locator::new(layout.clone());
     let (mode, grace, clock) = (config.mode, config.grace, Clock::start());
     let reconciler = Reconciler::new(config);
-    let mut scene = Scene { mode, node, grace, clock, reconciler, kernel, layout, disk, source };
+    let lasting = run.is_some();
+    let mut scene = Scene {
+        mode,
+        node,
+        lasting,
+        grace,
+        clock,
+        reconciler,
+        kernel,
+        layout,
+        disk,
+        cgroups,
+        source,
+    };
+    let probe_interval = run.map_or(Duration::ZERO, |run| run.probe_interval);
     let unreadable = reconstruct(&mut scene, &mut locator);
     let mut agent = Agent {
         executor: Executor::new(tools),
         announcer: run.map(|run| Announcer::start(run, &scene)).unwrap_or_default(),
-        health: Health::start(args, &scene, run),
+        health: Health::start(args, &scene, !probe_interval.is_zero()),
         tracer: run.map(|run| Tracer::start(run, &scene)),
         tape: run.and_then(|run| super::tape::start(run, &scene)),
-        audit: Audit::start(args, &scene, run),
+        audit: Audit::start(args, &scene),
+        repairs: Repairs::default(),
         scene,
         locator,
         guard,
@@ -116,7 +136,7 @@ pub(super) async fn assemble(parts: Parts<'_>) -> Result<(Registry, Agent, Inbox
 
     // Meeting the drivers that are already there saves calling them missing.
     registry.settled().await;
-    let rounds = Rounds::every(run.map_or(Duration::ZERO, |run| run.probe_interval));
+    let rounds = Rounds::every(probe_interval);
     let mut inbox = Inbox { updates, drivers, questions, open: Vec::new(), rounds };
     while let Ok(event) = inbox.drivers.try_recv() {
         let news = agent.meet(event);
@@ -174,14 +194,17 @@ fn config(args: &RunArgs, node: &str) -> Result<Config> {
         republish_every: args.republish_interval,
         measure_every: args.http_addr.map(|_| args.stats_interval),
         jitter: Some(RandomState::new().hash_one(node)),
+        repairs: repairs::policy(args),
         ..Config::new(mode)
     })
 }
 
-/// The source of pods that the flags name, if they name one.
+/// The source of pods that the flags name, or else the cluster that this runs in.
 pub(super) fn named_origin(args: &NodeArgs) -> Option<Origin> {
     let manifests = args.manifests.clone().map(Origin::Manifests);
-    manifests.or_else(|| args.kubeconfig.clone().map(Origin::Kubeconfig))
+    let in_cluster = std::env::var_os("KUBERNETES_SERVICE_HOST")
+        .map(|_| namespace::service_account().map_or(Origin::Infer, Origin::ServiceAccount));
+    manifests.or_else(|| args.kubeconfig.clone().map(Origin::Kubeconfig)).or(in_cluster)
 }
 
 fn source_options(args: &RunArgs, node: &str, manages: bool) -> mountwarden_kube::Options {

@@ -1,6 +1,6 @@
 //! Runs each of the reconciler's steps as its own task, so that one that hangs delays no other.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
 use mountwarden_core::{DriverName, Input, Outcome, Reconciler, Site, Step, VolumeId};
@@ -64,6 +64,7 @@ impl Executor {
             driver: volume.and_then(|volume| self.drivers.get(&volume.driver)).cloned(),
             claim: reconciler.claim_at(&site),
             site: site.clone(),
+            decided: Instant::now(),
         };
         self.running.spawn(async move { (site, job.run(step).await) });
     }

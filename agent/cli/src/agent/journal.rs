@@ -13,6 +13,7 @@ use mountwarden_mounts::Cause;
 use tracing::{debug, info, warn};
 use tracing_subscriber::{EnvFilter, filter::filter_fn, prelude::*};
 
+use super::announcer::{JsonLines, LogFormat};
 use crate::{args::RunArgs, text::Text};
 
 pub(super) fn start(args: &RunArgs) -> Result<()> {
@@ -21,8 +22,11 @@ pub(super) fn start(args: &RunArgs) -> Result<()> {
     // Other crates' logs can quote requests and replies, and with them secrets.
     let ours = filter_fn(|event| event.target().starts_with("mountwarden"));
     let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let lines = tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false);
-    let lines = lines.with_ansi(colour).log_internal_errors(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(stderr).log_internal_errors(false);
+    let lines = match args.announcer.log_format {
+        LogFormat::Text => lines.with_target(false).with_ansi(colour).boxed(),
+        LogFormat::Json => lines.event_format(JsonLines).boxed(),
+    };
     tracing_subscriber::registry().with(filter).with(lines.with_filter(ours)).try_init()?;
     Ok(())
 }

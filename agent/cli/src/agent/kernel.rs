@@ -1,6 +1,6 @@
 //! The live mount table, in the main loop.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
@@ -12,6 +12,9 @@ pub(crate) struct KernelFlags {
     /// How to follow the mount table.
     #[arg(long, env = "MOUNTWARDEN_MOUNT_EVENTS", default_value = "auto")]
     pub(crate) mount_events: MountEvents,
+    /// Enter the mount namespace of this process, or of this file, and look up every path there.
+    #[arg(long, env = "MOUNTWARDEN_MOUNT_NAMESPACE", value_name = "PID|FILE")]
+    pub(crate) mount_namespace: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -33,8 +36,8 @@ pub(crate) struct Changes {
 pub(crate) struct Kernel(AsyncFd<Watcher>);
 
 impl Kernel {
-    pub(crate) fn open(flags: &KernelFlags) -> Result<Self> {
-        let source = match flags.mount_events {
+    pub(crate) fn open(events: MountEvents) -> Result<Self> {
+        let source = match events {
             MountEvents::Auto => Source::Auto,
             MountEvents::Ebpf => Source::Ebpf,
             MountEvents::Mountinfo => Source::Mountinfo,
@@ -50,11 +53,6 @@ impl Kernel {
 
     pub(crate) fn watcher(&self) -> &Watcher {
         self.0.get_ref()
-    }
-
-    /// A path as the watched namespace's table shows it, given how it resolves here.
-    pub(super) fn resolve(&self, _given: &Path, here: &Path) -> PathBuf {
-        here.into()
     }
 
     /// Resolves when there may be something to catch up with. The caller must then do so.

@@ -3,11 +3,14 @@
 pub(crate) mod announcer;
 mod audit;
 mod boot;
+pub(crate) mod callers;
+mod chore;
 mod clock;
 mod executor;
 mod guard;
 pub(crate) mod health;
 mod journal;
+mod keepsake;
 pub(crate) mod kernel;
 mod locator;
 pub(crate) mod once;
@@ -16,6 +19,7 @@ mod scene;
 mod steps;
 pub(crate) mod tape;
 pub(crate) mod tracer;
+mod verifier;
 
 use anyhow::{Context, Result};
 use mountwarden_core::{Action, Input, Mode, Update};
@@ -28,7 +32,7 @@ use tokio::{
 
 pub(crate) use self::scene::Scene;
 use self::{
-    announcer::Announcer,
+    announcer::{Announcement, Announcer},
     audit::Audit,
     clock::{Clock, Rounds},
     executor::Executor,
@@ -48,7 +52,8 @@ pub(crate) struct Agent {
     /// `check` keeps neither a trace nor a tape.
     pub(crate) tracer: Option<Tracer>,
     pub(crate) tape: Option<mountwarden_replay::Recorder>,
-    audit: Audit,
+    pub(crate) audit: Audit,
+    pub(crate) repairs: repairs::Repairs,
     locator: Locator,
     guard: Guard,
     /// The entries that reconstruction could not read.
@@ -90,16 +95,12 @@ pub(crate) async fn run(args: RunArgs) -> Result<()> {
 impl Agent {
     /// The first half of a turn: act on all that is known, and answer those who wait.
     fn decide(&mut self, inbox: &mut Inbox) {
-        for input in [self.audit.poll(&self.scene), self.health.poll(&self.scene)].concat() {
-            self.tell(input);
-        }
+        self.consult_auditors();
         let now = self.scene.clock.now();
         let actions = self.scene.reconciler.poll(now);
         self.tape.iter_mut().for_each(|tape| tape.polled(now, &actions, &self.scene.reconciler));
         actions.into_iter().for_each(|action| self.perform(action));
-        for announcement in self.announce() {
-            self.tracer.iter_mut().for_each(|tracer| tracer.finding(&self.scene, &announcement));
-        }
+        self.announce().iter().for_each(|announcement| self.follow_up(announcement));
         inbox.open.retain_mut(|answered| !answered(self));
     }
 
@@ -120,9 +121,29 @@ impl Agent {
             () = self.audit.due() => {}
             () = self.health.due() => {}
             () = self.announcer.due() => {}
+            () = Tracer::due(self.tracer.as_ref()) => {}
             checked = self.guard.check() => checked?,
         }
         self.absorb(news)
+    }
+
+    fn consult_auditors(&mut self) {
+        self.audit.count_processes(&self.scene).into_iter().for_each(|input| self.tell(input));
+        self.audit.poll(&self.scene).into_iter().for_each(|input| self.tell(input));
+        let seen = self.health.poll(&self.scene, &mut self.audit.auditor);
+        seen.into_iter().for_each(|input| self.tell(input));
+    }
+
+    /// Has the reason looked for, where a new finding's message is to name one.
+    fn follow_up(&mut self, announcement: &Announcement) {
+        self.tracer.iter_mut().for_each(|tracer| tracer.finding(&self.scene, announcement));
+        if let Announcement::Raised(finding) = announcement {
+            match finding.kind.as_str() {
+                "stuck-volume" => self.audit.ask_why(&self.scene),
+                "stuck-teardown" | "orphan-mount" => self.health.look(),
+                _ => {}
+            }
+        }
     }
 
     fn absorb(&mut self, news: Option<Input>) -> Result<()> {
@@ -136,7 +157,8 @@ impl Agent {
     fn round(&mut self) -> Result<()> {
         let changes = self.scene.kernel.resync()?;
         self.follow(&changes);
-        self.audit.round();
+        self.tracer.iter_mut().for_each(|tracer| tracer.note_in_flight(&self.scene));
+        self.audit.round(&self.scene);
         self.health.round();
         Ok(())
     }
@@ -144,8 +166,8 @@ impl Agent {
     fn follow(&mut self, changes: &Changes) {
         self.tracer.iter_mut().for_each(|tracer| tracer.kernel(&self.scene, changes));
         self.announcer.kernel(&self.scene, changes);
-        self.audit.mounts_changed(&self.scene, &changes.updates);
-        self.health.mounts_changed(&self.scene, &changes.updates);
+        let spots = self.audit.mounts_changed(&self.scene, &changes.updates);
+        self.health.mounts_changed(&self.scene, &changes.updates, &spots);
         for input in self.locator.translate(&self.scene, &changes.updates) {
             self.tell(input);
         }
@@ -158,14 +180,14 @@ impl Agent {
         self.tracer.iter_mut().for_each(|tracer| tracer.input(&self.scene, &input));
         self.tape.iter_mut().for_each(|tape| tape.input(now, &input));
         self.audit.hear(&self.scene, &input);
-        self.health.hear(&self.scene, &input);
-        self.announcer.stir();
+        self.health.hear(&input);
+        self.announcer.hear(&input);
         self.scene.reconciler.handle(now, input);
     }
 
     fn perform(&mut self, action: Action) {
         self.tracer.iter_mut().for_each(|tracer| tracer.action(&self.scene, &action));
-        self.announcer.action(&self.scene, &action);
+        self.announcer.action(&action);
         let Scene { reconciler, source, .. } = &self.scene;
         match action {
             Action::Start(site, step) => self.executor.start(site, step, reconciler),
@@ -179,7 +201,8 @@ impl Agent {
                 };
                 setback.pods.iter().for_each(|pod| source.event(pod, reason, &message));
             }
-            Action::Wait(..) | Action::Repair(_) => {}
+            Action::Repair(news) => self.repairs.tell(&self.scene, &news),
+            Action::Wait(..) => {}
         }
     }
 

@@ -1,4 +1,102 @@
-//! The flags that bound repairs.
+//! The flags that bound repairs, and the telling of each repair.
 
-#[derive(clap::Args)]
-pub(crate) struct RepairFlags {}
+use std::time::Duration;
+
+use clap::{Args, builder::TypedValueParser};
+use mountwarden_core::{
+    DriverName, FindingKind, Place, Remedy, RepairNews, RepairPolicy, RepairState,
+};
+use mountwarden_host::Survey;
+use tokio::sync::oneshot;
+use tracing::{debug, info, warn};
+
+use super::Scene;
+use crate::{
+    args::{RunArgs, duration, named},
+    serve::findings::{deed, place_path},
+    text::Text,
+};
+
+#[derive(Args)]
+pub(crate) struct RepairFlags {
+    /// The opt-in repairs to make too.
+    #[arg(long, env = "MOUNTWARDEN_ALLOW", value_name = "REPAIR", value_delimiter = ',')]
+    #[arg(value_parser = opt_in())]
+    allow: Vec<Remedy>,
+    /// Repair only findings of these kinds.
+    #[arg(long, env = "MOUNTWARDEN_REPAIR_KINDS", value_name = "KIND", value_delimiter = ',')]
+    #[arg(value_parser = named(FindingKind::ALL.to_vec(), FindingKind::name), hide_possible_values = true)]
+    repair_kinds: Vec<FindingKind>,
+    /// Repair only the volumes of these CSI drivers.
+    #[arg(long, env = "MOUNTWARDEN_REPAIR_DRIVERS", value_name = "NAME", value_delimiter = ',')]
+    #[arg(value_parser = DriverName::new)]
+    repair_drivers: Vec<DriverName>,
+    /// Repair only what is known to belong to these namespaces.
+    #[arg(long, env = "MOUNTWARDEN_REPAIR_NAMESPACES", value_name = "NAME", value_delimiter = ',')]
+    repair_namespaces: Vec<String>,
+    /// The least time between two repairs that unmount or evict [default: a tenth of --grace]
+    #[arg(long, env = "MOUNTWARDEN_REPAIR_PACE", value_name = "DURATION", value_parser = duration)]
+    repair_pace: Option<Duration>,
+    /// With more pods and stages than this due to be unmounted or evicted, none is.
+    #[arg(long, env = "MOUNTWARDEN_REPAIR_BURST", value_name = "COUNT", default_value_t = 10)]
+    repair_burst: usize,
+}
+
+pub(crate) fn opt_in() -> impl TypedValueParser<Value = Remedy> {
+    named(Remedy::ALL.into_iter().filter(|remedy| remedy.is_opt_in()).collect(), Remedy::name)
+}
+
+pub(super) fn policy(args: &RunArgs) -> RepairPolicy {
+    let flags = &args.repairs;
+    // With --cgroup-root, the user has said where the pods' processes show.
+    let blindness = args.node.cgroup_root.is_none().then(|| Survey::take().blindness());
+    RepairPolicy {
+        allow: flags.allow.iter().copied().collect(),
+        kinds: flags.repair_kinds.iter().copied().collect(),
+        drivers: flags.repair_drivers.iter().cloned().collect(),
+        namespaces: flags.repair_namespaces.iter().cloned().collect(),
+        pace: flags.repair_pace.unwrap_or(args.grace / 10),
+        burst: flags.repair_burst,
+        blind: blindness.flatten().map(|why| why.to_string()),
+    }
+}
+
+/// The people who wait for a repair that they have asked for.
+#[derive(Default)]
+pub(crate) struct Repairs(Vec<((FindingKind, Place), oneshot::Sender<RepairState>)>);
+
+impl Repairs {
+    /// Resolves when the repair of this finding has ended.
+    pub(crate) fn await_end(
+        &mut self,
+        key: (FindingKind, Place),
+    ) -> oneshot::Receiver<RepairState> {
+        let (sender, receiver) = oneshot::channel();
+        self.0.retain(|(_, sender)| !sender.is_closed());
+        self.0.push((key, sender));
+        receiver
+    }
+
+    /// Tells the log, the API server and whoever waits.
+    pub(super) fn tell(&mut self, scene: &Scene, news: &RepairNews) {
+        let path = place_path(scene, news.kind, &news.place);
+        let what = format!("{} at {}", news.kind.name(), path.display());
+        let (deed, pod) = (deed(news.remedy), news.pod.as_deref());
+        match &news.state {
+            RepairState::Started => return debug!("{}: about to {deed}", Text(what)),
+            RepairState::Done => {
+                let message = format!("repaired {what}: {}", news.remedy.name());
+                info!("{}", Text(&message));
+                scene.source.note(pod, false, "Repaired", &message);
+            }
+            RepairState::Failed(why) => {
+                let message = format!("{what}: did not {deed}: {why}");
+                warn!("{}", Text(&message));
+                scene.source.note(pod, true, "FailedRepair", &message);
+            }
+        }
+        let ended =
+            |((kind, place), _): &mut ((_, Place), _)| *kind == news.kind && *place == news.place;
+        self.0.extract_if(.., ended).for_each(|(_, sender)| _ = sender.send(news.state.clone()));
+    }
+}

@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use mountwarden_audit::Facts;
 use mountwarden_core::{Mode, Reconciler};
-use mountwarden_disk::{Disk, Layout};
+use mountwarden_disk::{Cgroups, Disk, Layout};
 use mountwarden_kube::Source;
 
 use super::{clock::Clock, kernel::Kernel};
@@ -11,13 +12,26 @@ use super::{clock::Clock, kernel::Kernel};
 pub(crate) struct Scene {
     pub(crate) mode: Mode,
     pub(crate) node: String,
+    /// False for `check`, which looks once and writes nothing.
+    pub(crate) lasting: bool,
     /// Zero for `check`, which judges from one look.
     pub(crate) grace: Duration,
     pub(crate) clock: Clock,
     pub(crate) reconciler: Reconciler,
     pub(crate) kernel: Kernel,
-    /// The root's paths, resolved as the watched namespace has them.
     pub(crate) layout: Layout,
     pub(crate) disk: Arc<Disk>,
+    pub(crate) cgroups: Cgroups,
     pub(crate) source: Source,
+}
+
+impl Scene {
+    pub(crate) fn facts(&self) -> Facts<'_> {
+        Facts {
+            table: self.kernel.watcher().table(),
+            layout: &self.layout,
+            reconciler: &self.reconciler,
+            beside_kubelet: self.mode != Mode::Manage,
+        }
+    }
 }

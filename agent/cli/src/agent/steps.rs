@@ -10,16 +10,16 @@ use std::{
 };
 
 use mountwarden_core::{
-    Call, DriverName, Effect, Failure, ObjectRef, Outcome, OwnershipPolicy, Site, Stage, Step,
-    Target, VolumeId, VolumeMode,
+    Call, DriverName, Effect, Failure, ObjectRef, Outcome, OwnershipPolicy, PodInfo, Site, Stage,
+    Step, Target, VolumeId, VolumeMode,
 };
 use mountwarden_csi::{Driver, Paths, Supplies, Usage};
-use mountwarden_disk::{Cgroups, Disk};
+use mountwarden_disk::{CensusError, Cgroups, Disk};
 use mountwarden_kube::Source;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 use tracing::{debug, info, warn};
 
-use super::journal::Subject;
+use super::{journal::Subject, verifier::Verifier};
 use crate::text::Text;
 
 /// How many steps work on the node's own disk at once.
@@ -35,6 +35,8 @@ pub(super) struct Tools {
     pub(super) disk_workers: Semaphore,
     pub(super) cgroups: Cgroups,
     pub(super) source: Source,
+    pub(super) verifier: Verifier,
+    pub(super) beside_kubelet: bool,
     pub(super) csi_timeout: Duration,
     pub(super) no_mount_drivers: BTreeSet<DriverName>,
 }
@@ -47,6 +49,7 @@ pub(super) struct Job {
     pub(super) subject: Subject,
     pub(super) driver: Option<Driver>,
     pub(super) claim: Option<ObjectRef>,
+    pub(super) decided: Instant,
 }
 
 pub(super) enum Ended {
@@ -72,6 +75,11 @@ impl Job {
                 let context = self.tools.source.attachment(&volume).await;
                 context.map(Outcome::Attached).map_err(|error| failure(Effect::None, error))
             }
+            Step::Verify(premise) => {
+                let verified = self.tools.verifier.verify(&premise, self.decided).await;
+                verified.map(|()| Outcome::Done).map_err(|error| failure(Effect::None, error))
+            }
+            Step::Evict(ref pod, _) => self.evict(pod, step.clone()).await,
             // These touch a volume, which can hang, so they take none of the disk's workers.
             Step::Own { .. } | Step::Map | Step::Unmap | Step::Unmount(_) => self.block(step).await,
             _ => {
@@ -82,10 +90,19 @@ impl Job {
         Ended::Step(result.unwrap_or_else(Outcome::Failed))
     }
 
+    async fn evict(&self, pod: &PodInfo, step: Step) -> Result<Outcome, Failure> {
+        self.block(step).await?;
+        let evicted = self.tools.source.evict(pod).await;
+        evicted.map(|()| Outcome::Done).map_err(|error| failure(Effect::Ended, error))
+    }
+
     async fn block(&self, step: Step) -> Result<Outcome, Failure> {
         let job = self.clone();
         match spawn_blocking(move || job.on_disk(step)).await {
-            Ok(result) => result.map_err(|error| failure(Effect::Ended, error)),
+            Ok(result) => result.map_err(|error| match error.downcast_ref() {
+                Some(CensusError::CannotLook { .. }) => failure(Effect::None, error),
+                _ => failure(Effect::Ended, error),
+            }),
             Err(error) if error.is_panic() => panic::resume_unwind(error.into_panic()),
             Err(error) => Err(failure(Effect::None, error)),
         }
@@ -96,13 +113,19 @@ impl Job {
         match (step, site) {
             (Step::Inspect, _) => return Ok(Outcome::Inspected(disk.inspect(site))),
             (Step::Census, Site::Target(Target { pod, .. }) | Site::Pod(pod)) => {
-                self.tools.cgroups.census(pod)?;
+                self.tools.cgroups.census_since(pod, self.decided)?;
             }
             (Step::Restore(record), _) => {
                 disk.restore(site, &record)?;
                 info!("{}: restored its record", self.subject);
             }
+            (Step::Evict(_, targets), _) => {
+                targets.into_iter().try_for_each(|target| disk.refuse_strays(&target.into()))?;
+            }
             (Step::Prepare { record, rescue }, _) => {
+                if matches!(site, Site::Stage(_)) && self.tools.beside_kubelet {
+                    disk.refuse_loops(site)?;
+                }
                 self.tell_rescue(disk.prepare(site, &record, rescue)?);
             }
             (Step::Settle { late }, _) => disk.settle(site, late.as_ref()),

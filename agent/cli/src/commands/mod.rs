@@ -1,4 +1,4 @@
-//! The commands that ask a running agent, and what they share.
+//! The commands other than `run`, and what they share.
 
 pub(crate) mod bundle;
 pub(crate) mod check;
@@ -23,9 +23,12 @@ use hyper_util::rt::TokioIo;
 use mountwarden_proto::control::control_client::ControlClient;
 use serde::Serialize;
 use tokio::net::UnixStream;
-use tonic::transport::{Channel, Endpoint};
+use tonic::{
+    Code,
+    transport::{Channel, Endpoint},
+};
 
-use crate::text::Text;
+use crate::text::{Text, inert_json};
 
 /// How long the agent may take to answer what it need not wait for.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -56,17 +59,23 @@ async fn answer<T>(
 ) -> Result<T> {
     match tokio::time::timeout(patience, call).await {
         Ok(Ok(response)) => Ok(response.into_inner()),
+        Ok(Err(status)) if matches!(status.code(), Code::NotFound | Code::InvalidArgument) => {
+            Err(anyhow!("{}", status.message()))
+        }
         Ok(Err(status)) => Err(anyhow!("the agent did not answer: {}", status.message())),
         Err(_) => Err(anyhow!("the agent did not answer in {}s", patience.as_secs())),
     }
 }
 
-fn json(value: &impl Serialize) -> Result<String> {
-    Ok(serde_json::to_string_pretty(value)? + "\n")
+pub(crate) fn json(value: &impl Serialize) -> Result<String> {
+    Ok(inert_json(&serde_json::to_string_pretty(value)?) + "\n")
 }
 
 /// Aligned columns, each cell escaped.
-fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let mut table = Table::new();
     table.load_preset(NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(Text)));
@@ -75,7 +84,7 @@ fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [Stri
 }
 
 /// A reader that has seen enough, as `head` has, is no error.
-fn print(text: &str) -> Result<ExitCode> {
+pub(crate) fn print(text: &str) -> Result<ExitCode> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(error).context("can't write to standard output")

@@ -1,13 +1,45 @@
 //! `mountwarden repair`.
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
+use mountwarden_core::Remedy;
+use mountwarden_proto::control::{RunRepairRequest, repairs_client::RepairsClient};
+
+use super::{answer, channel, json, print};
+use crate::{
+    agent::repairs::opt_in,
+    args::{Output, ShowArgs},
+    text::Text,
+};
+
+/// A repair may take several calls of a driver.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Args)]
-pub(crate) struct RepairArgs {}
+pub(crate) struct RepairArgs {
+    /// A finding's id, as `status` shows it, or enough of its start.
+    finding: String,
+    /// Only say what would be done.
+    #[arg(long)]
+    dry_run: bool,
+    /// Allow an opt-in repair this once.
+    #[arg(long, value_name = "REPAIR", value_delimiter = ',', value_parser = opt_in())]
+    allow: Vec<Remedy>,
+    #[command(flatten)]
+    show: ShowArgs,
+}
 
-pub(crate) async fn repair(_args: RepairArgs) -> Result<ExitCode> {
-    bail!("this build has no `repair`")
+pub(crate) async fn repair(args: RepairArgs) -> Result<ExitCode> {
+    let mut agent = RepairsClient::new(channel(&args.show.control.socket).await?);
+    let allow = args.allow.iter().map(|remedy| remedy.name().into()).collect();
+    let request = RunRepairRequest { finding: args.finding, dry_run: args.dry_run, allow };
+    let report = answer(agent.run(request), PATIENCE).await?;
+    print(&match args.show.output {
+        Output::Json => json(&report)?,
+        Output::Text => format!("{}: {}\n", report.result, Text(&report.message)),
+    })?;
+    let well = matches!(report.result.as_str(), "planned" | "done");
+    Ok(if well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,6 +1,6 @@
 //! `mountwarden status`.
 
-use std::{collections::BTreeMap, process::ExitCode};
+use std::{collections::BTreeSet, process::ExitCode};
 
 use anyhow::Result;
 use mountwarden_proto::control::{Finding, GetStatusRequest, Pod, PodVolume, Status};
@@ -20,7 +20,8 @@ pub(crate) async fn status(args: &ShowArgs) -> Result<ExitCode> {
     print(&match args.output {
         Output::Json => json(&status)?,
         Output::Text => {
-            let sections = [summary(&status), pods(&status), volumes(&status), findings(&status)];
+            let sections =
+                [summary(&status), pods(&status), volumes(&status), findings(&status.findings)];
             sections.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
         }
     })
@@ -41,9 +42,20 @@ fn summary(status: &Status) -> String {
         ("Mountinfo", format!("{} reads since boot", counters.mountinfo_reads_since_boot)),
         ("Drivers", drivers),
     ];
-    let problems = status.problems.iter().map(|problem| ("Problem", problem.clone()));
-    let line = |(label, text)| format!("{:<14}{}\n", format!("{label}:"), Text(text));
-    lines.into_iter().chain(problems).map(line).collect()
+    let held = status.repair_problem.iter().map(|why| ("Repairs held", why.clone()));
+    labelled(lines.into_iter().chain(held).chain(caveats(&status.problems, &status.blind_spots)))
+}
+
+pub(super) fn caveats<'a>(
+    problems: &'a [String],
+    blind_spots: &'a [String],
+) -> impl Iterator<Item = (&'static str, String)> + 'a {
+    let problems = problems.iter().map(|problem| ("Problem", problem.clone()));
+    problems.chain(blind_spots.iter().map(|spot| ("Blind spot", spot.clone())))
+}
+
+pub(super) fn labelled(lines: impl Iterator<Item = (&'static str, String)>) -> String {
+    lines.map(|(label, text)| format!("{:<14}{}\n", format!("{label}:"), Text(text))).collect()
 }
 
 fn pods(status: &Status) -> String {
@@ -73,24 +85,29 @@ fn volumes(status: &Status) -> String {
     table(["DRIVER", "STAGED", "HANDLE"], rows)
 }
 
-fn findings(status: &Status) -> String {
-    let mut kinds: BTreeMap<&str, Vec<&Finding>> = BTreeMap::new();
-    for finding in &status.findings {
-        kinds.entry(&finding.kind).or_default().push(finding);
-    }
-    if kinds.is_empty() {
+/// One section for each kind, in the order given.
+pub(crate) fn findings(findings: &[Finding]) -> String {
+    if findings.is_empty() {
         return "No findings.\n".into();
     }
-    let mut lines = Vec::new();
-    for (kind, all) in kinds {
-        lines.push(format!("{}: {kind} ({})", all[0].severity, all.len()));
-        for finding in all.iter().take(EXAMPLES) {
-            lines.extend([format!("  {}", finding.message), format!("    at {}", finding.path)]);
-        }
-        if all.len() > EXAMPLES {
-            lines.push(format!("  and {} more, which -o json lists", all.len() - EXAMPLES));
-        }
-        lines.push(format!("  {}", all[0].advice));
+    findings.chunk_by(|a, b| a.kind == b.kind).map(kind).collect::<Vec<_>>().join("\n")
+}
+
+fn kind(all: &[Finding]) -> String {
+    let Finding { severity, kind, advice, .. } = &all[0];
+    let mut lines = vec![format!("{severity}: {kind} ({})", all.len())];
+    let (shown, rest) = all.split_at(all.len().min(EXAMPLES));
+    for finding in shown {
+        lines.push(format!("  {}", finding.message));
+        lines.push(format!("    at {}", finding.path));
+        lines.push(format!("    id {}, since {}", finding.id, finding.since));
+        lines.extend(finding.repair.iter().map(|repair| format!("    {}", repair.message)));
     }
+    if !rest.is_empty() {
+        let pods = BTreeSet::from_iter(rest.iter().filter_map(|one| Some(&one.pod.as_ref()?.uid)));
+        let pods = if pods.len() > 1 { format!(" in {} pods", pods.len()) } else { String::new() };
+        lines.push(format!("  and {} more{pods}, which -o json lists", rest.len()));
+    }
+    lines.push(format!("  {advice}"));
     lines.into_iter().map(|line| format!("{}\n", Text(line))).collect()
 }

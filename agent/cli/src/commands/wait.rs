@@ -2,7 +2,7 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use mountwarden_core::ObjectRef;
 use mountwarden_proto::control::{WaitRequest, wait_request};
@@ -21,8 +21,11 @@ const RECONNECT: Duration = Duration::from_millis(25);
 #[derive(Args)]
 pub(crate) struct WaitArgs {
     /// The pod.
-    #[arg(value_name = "NS/POD", value_parser = pod)]
-    pub(crate) pod: ObjectRef,
+    #[arg(value_name = "NS/POD", value_parser = pod, required_unless_present = "node")]
+    pub(crate) pod: Option<ObjectRef>,
+    /// Wait for the whole node instead, as after a drain. It goes with `--for released`.
+    #[arg(long, conflicts_with = "pod")]
+    pub(crate) node: bool,
     /// What to wait for.
     #[arg(long = "for")]
     pub(crate) condition: Condition,
@@ -46,11 +49,13 @@ pub(crate) async fn wait(args: &WaitArgs) -> Result<ExitCode> {
         Condition::Ready => (wait_request::Condition::Ready, "ready"),
         Condition::Released => (wait_request::Condition::Released, "released"),
     };
+    ensure!(!args.node || word == "released", "--node goes with --for released");
+    let subject = Text(args.pod.as_ref().map_or("the node".into(), ToString::to_string));
     let Some(reason) = unmet(args, condition).await? else {
-        return print(&format!("{} is {word}\n", Text(&args.pod)));
+        return print(&format!("{subject} is {word}\n"));
     };
     let timeout = humantime::format_duration(args.timeout);
-    eprintln!("{} is not {word} after {timeout}: {}", Text(&args.pod), Text(reason));
+    eprintln!("{subject} is not {word} after {timeout}: {}", Text(reason));
     Ok(ExitCode::FAILURE)
 }
 
@@ -61,8 +66,9 @@ async fn unmet(args: &WaitArgs, condition: wait_request::Condition) -> Result<Op
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
         let request = WaitRequest {
-            namespace: args.pod.namespace.clone(),
-            name: args.pod.name.clone(),
+            namespace: args.pod.iter().map(|pod| pod.namespace.as_str()).collect(),
+            name: args.pod.iter().map(|pod| pod.name.as_str()).collect(),
+            node: args.node,
             condition: condition.into(),
             timeout_millis: left.as_millis().try_into()?,
         };

@@ -10,7 +10,7 @@ use mountwarden_proto::control::{
 };
 use tonic::{Request, Response, service::Routes};
 
-use super::{Asker, respond, views};
+use super::{Asker, drain, respond, views};
 use crate::agent::Agent;
 
 pub(super) fn add(routes: Routes, asker: Asker) -> Routes {
@@ -38,7 +38,10 @@ impl Control for Asker {
             Condition::Unspecified => return Err(tonic::Status::invalid_argument("no condition")),
         };
         let pod = ObjectRef { namespace: request.namespace, name: request.name };
-        let check = move |agent: &Agent| check(&agent.scene.reconciler, &pod);
+        let check = move |agent: &Agent| match request.node {
+            true => drain::released(agent),
+            false => check(&agent.scene.reconciler, &pod),
+        };
         let holds = check.clone();
         // Just after boot a pod can be ready a moment before the first list has a verdict. Waiting
         // for that too means that a status taken next agrees.

@@ -1,16 +1,24 @@
 //! Prometheus metrics, computed afresh at each scrape, so that no series outlives its subject.
 
-use mountwarden_csi::{Amounts, Usage};
-use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
+use std::collections::BTreeSet;
 
-use super::findings;
+use mountwarden_core::{FindingKind, Remedy};
+use mountwarden_csi::{Amounts, Usage};
+use prometheus::{CounterVec, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
+
+use super::{findings::severity, views};
 use crate::agent::Agent;
+
+/// How many servers get a label of their own.
+const SERVERS: usize = 16;
 
 struct Metrics(Registry);
 
 pub(super) fn render(agent: &Agent) -> Result<String> {
     let metrics = Metrics(Registry::new_custom(Some("mountwarden".into()), None)?);
     metrics.node(agent)?;
+    metrics.findings(agent)?;
+    metrics.work(agent)?;
     metrics.mount_table(agent)?;
     metrics.usage(agent)?;
     TextEncoder::new().encode_to_string(&metrics.0.gather())
@@ -34,12 +42,68 @@ impl Metrics {
         for pod in agent.scene.reconciler.pods() {
             pods.with_label_values(&[pod.ready.to_string()]).inc();
         }
-        let gauge = self.gauge("findings", "Current findings.", &["kind", "severity"])?;
+        let labels = ["version", "mode", "mount_events"];
+        let events = agent.scene.kernel.watcher().source().name();
+        let info = [env!("CARGO_PKG_VERSION"), views::mode(agent.scene.mode), events];
+        self.gauge("info", "How the agent runs.", &labels)?.with_label_values(&info).set(1);
+        let troubles = self.gauge("problems", "What is wrong with the agent itself.", &["type"])?;
+        troubles.with_label_values(&["input"]).set(signed(agent.problems().len() as u64));
+        troubles.with_label_values(&["blind_spot"]).set(signed(agent.blind_spots().len() as u64));
+        Ok(())
+    }
+
+    fn findings(&self, agent: &Agent) -> Result<()> {
+        let current = self.gauge("findings", "Current findings.", &["kind", "severity"])?;
+        let raised = self.counter("findings_total", "Findings that were raised.", &["kind"])?;
+        let of =
+            |kind: FindingKind| current.with_label_values(&[kind.name(), severity(kind).name()]);
+        for &kind in FindingKind::ALL {
+            let count = agent.announcer.tally.raised.get(&kind).copied();
+            raised.with_label_values(&[kind.name()]).inc_by(count.unwrap_or(0));
+            of(kind).set(0);
+        }
+        let help = "Dead and hung mounts, by what serves them.";
+        let (unreachable, mut servers) =
+            (self.gauge("unreachable_mounts", help, &["server"])?, BTreeSet::new());
         for finding in agent.scene.reconciler.findings(agent.scene.clock.now()) {
-            let words = findings::words(finding.kind);
-            gauge.with_label_values(&[words.kind, words.severity]).inc();
+            of(finding.kind).inc();
+            if let Some(server) = finding.observation.and_then(|seen| seen.server) {
+                let named = servers.contains(&server)
+                    || servers.len() < SERVERS && servers.insert(server.clone());
+                unreachable.with_label_values(&[if named { &server } else { "other" }]).inc();
+            }
         }
         Ok(())
+    }
+
+    fn work(&self, agent: &Agent) -> Result<()> {
+        let tally = &agent.announcer.tally;
+        let repairs =
+            self.counter("repairs_total", "Repairs that ended.", &["repair", "result"])?;
+        for remedy in Remedy::ALL {
+            for (done, result) in [(true, "done"), (false, "failed")] {
+                let count = tally.repairs.get(&(remedy, done)).copied().unwrap_or(0);
+                repairs.with_label_values(&[remedy.name(), result]).inc_by(count);
+            }
+        }
+        let breaker =
+            self.gauge("repair_breaker_tripped", "Whether unmounts and evictions are held.", &[])?;
+        breaker
+            .with_label_values::<&str>(&[])
+            .set(agent.scene.reconciler.is_breaker_tripped().into());
+        let labels = ["driver", "method", "code"];
+        let calls = self.counter("csi_calls_total", "The agent's own CSI calls.", &labels)?;
+        let spent = CounterVec::new(
+            Opts::new("csi_call_seconds_total", "The time that they took."),
+            &labels[..2],
+        )?;
+        for ((driver, method), ended) in &tally.calls {
+            spent.with_label_values(&[driver.as_str(), method]).inc_by(ended.seconds);
+            for (code, count) in &ended.codes {
+                calls.with_label_values(&[driver.as_str(), method, code]).inc_by(*count);
+            }
+        }
+        self.0.register(Box::new(spent))
     }
 
     fn mount_table(&self, agent: &Agent) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod bundle;
 pub(crate) mod control;
+mod drain;
 mod explain;
 pub(crate) mod findings;
 pub(crate) mod http;

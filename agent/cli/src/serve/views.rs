@@ -1,10 +1,9 @@
 //! The agent's state as the control API's messages.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
-
 use mountwarden_core::{Mode, PodReport, VolumeReport, VolumeState};
 use mountwarden_mounts::{ActiveSource, Mount};
 use mountwarden_proto::control;
+use mountwarden_trace::{mask, name};
 
 use super::findings;
 use crate::agent::Agent;
@@ -23,22 +22,19 @@ pub(crate) fn status(agent: &Agent) -> control::Status {
         handle: id.handle.to_string(),
         staged,
     });
-    let found = reconciler.findings(agent.scene.clock.now());
     let counts = watcher.counters();
     control::Status {
-        mode: match agent.scene.mode {
-            Mode::Observe => "observe".into(),
-            Mode::Repair => "repair".into(),
-            Mode::Manage => "manage".into(),
-        },
+        mode: mode(agent.scene.mode).into(),
         ready: reconciler.is_ready(),
         mount_events: watcher.source().name().into(),
         mount_events_reason,
         pods,
         volumes: volumes.collect(),
-        findings: found.iter().map(|finding| findings::view(agent, finding)).collect(),
+        findings: findings::all(agent),
         drivers: agent.executor.drivers().map(ToString::to_string).collect(),
-        problems: [agent.problems(), agent.blind_spots()].concat(),
+        problems: agent.problems(),
+        blind_spots: agent.blind_spots(),
+        repair_problem: reconciler.repair_problem(),
         counters: Some(control::Counters {
             mountinfo_reads: counts.mountinfo_reads,
             mountinfo_reads_since_boot: counts.mountinfo_reads_since_boot,
@@ -47,6 +43,14 @@ pub(crate) fn status(agent: &Agent) -> control::Status {
             resyncs: counts.resyncs.total(),
             statmount_calls: counts.statmount_calls,
         }),
+    }
+}
+
+pub(super) fn mode(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Observe => "observe",
+        Mode::Repair => "repair",
+        Mode::Manage => "manage",
     }
 }
 
@@ -71,7 +75,7 @@ fn volume(agent: &Agent, report: VolumeReport) -> control::PodVolume {
         VolumeState::Released => "released",
     };
     let (target, id) = report.place.unzip();
-    let path = target.map(|target| (&agent.scene.layout).pod_path(&target));
+    let path = target.map(|target| agent.scene.layout.pod_path(&target));
     control::PodVolume {
         name: report.name,
         state: state.into(),
@@ -89,7 +93,7 @@ pub(crate) fn mounts(agent: &Agent) -> control::MountList {
 fn mount(mount: &Mount) -> control::Mount {
     let (target, target_hex) = name(mount.target.as_os_str());
     let (root, root_hex) = name(mount.root.as_os_str());
-    let (source, source_hex) = name(&mount.source);
+    let (source, source_hex) = name(mask::source(&mount.source));
     let (fstype, fstype_hex) = name(&mount.fstype);
     control::Mount {
         id: mount.id,
@@ -104,9 +108,4 @@ fn mount(mount: &Mount) -> control::Mount {
         source_hex,
         fstype_hex,
     }
-}
-
-/// A name as text, and its bytes in hex if the text loses any.
-fn name(name: &OsStr) -> (String, Option<String>) {
-    (name.to_string_lossy().into(), name.to_str().is_none().then(|| hex::encode(name.as_bytes())))
 }

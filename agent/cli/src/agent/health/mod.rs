@@ -1,54 +1,189 @@
 //! Runs the probes, and the looks at containers, other namespaces and devices.
 
-use mountwarden_core::Input;
-use mountwarden_mounts::Update;
+mod probes;
+mod verdicts;
+mod worker;
 
-use super::Scene;
-use crate::args::{NodeArgs, RunArgs};
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use mountwarden_audit::{Auditor, MountedVolume, Sighting, Spot};
+use mountwarden_core::{Account, Input, Observation, PodUid, Update, Weight};
+use mountwarden_host::Blindness;
+use mountwarden_mounts as mounts;
+use tokio::select;
+
+use self::probes::Probes;
+pub(crate) use self::worker::run_as_worker;
+use super::{
+    Scene,
+    chore::{Chore, FollowUp},
+};
+use crate::args::{NodeArgs, period};
 
 #[derive(clap::Args)]
-pub(crate) struct HealthFlags {}
+pub(crate) struct HealthFlags {
+    /// How long a probe waits for a filesystem before that counts as hung.
+    #[arg(long, env = "MOUNTWARDEN_PROBE_TIMEOUT", value_name = "DURATION")]
+    #[arg(default_value = "10s", value_parser = period)]
+    probe_timeout: Duration,
+}
 
-pub(crate) struct Health;
+pub(crate) struct Health {
+    probes: Probes,
+    /// The first round is still to come, once the pods are known.
+    first_round: bool,
+    devices: Chore<Vec<Observation>>,
+    lost_devices: bool,
+    outside: Chore<Sighting>,
+    follow_up: FollowUp,
+    /// The last look outside saw something, which may pass with no event.
+    unsettled: bool,
+    /// Volumes' mounts have changed since that look began. Holds their pods.
+    overtaken: Option<BTreeSet<PodUid>>,
+    looking: bool,
+    blindness: Option<Blindness>,
+}
 
 impl Health {
-    /// The mount table and the records are in `scene` already; pods are not. `run` is `None` for
-    /// `check`, which may write nothing.
-    pub(super) fn start(_args: &NodeArgs, _scene: &Scene, _run: Option<&RunArgs>) -> Self {
-        Self
+    pub(super) fn start(args: &NodeArgs, scene: &Scene, rounds: bool) -> Self {
+        let mut health = Self {
+            probes: Probes::new(args.health.probe_timeout, scene),
+            first_round: rounds,
+            devices: Chore::new(),
+            lost_devices: false,
+            outside: Chore::new(),
+            follow_up: FollowUp::default(),
+            unsettled: false,
+            overtaken: Some(BTreeSet::new()),
+            looking: false,
+            blindness: None,
+        };
+        health.look();
+        health
     }
 
-    /// The mount table has changed so.
-    pub(super) fn mounts_changed(&mut self, _scene: &Scene, _updates: &[Update]) {}
+    /// The mount table has changed so, at these spots.
+    pub(super) fn mounts_changed(
+        &mut self,
+        scene: &Scene,
+        updates: &[mounts::Update],
+        spots: &[Spot],
+    ) {
+        let storage = |spot: &&Spot| spot.plugin().is_some_and(|plugin| plugin.is_storage());
+        if spots.iter().any(|spot| storage(&spot)) {
+            let pods = spots.iter().filter(storage).filter_map(Spot::pod).cloned();
+            self.overtaken.get_or_insert_default().extend(pods);
+            self.probes.verdicts.mounts_changed(scene, updates);
+            self.lost_devices.then(|| self.devices.ask(Duration::ZERO));
+            self.look();
+        }
+    }
 
     /// The reconciler is about to hear this.
-    pub(super) fn hear(&mut self, _scene: &Scene, _input: &Input) {}
+    pub(super) fn hear(&mut self, input: &Input) {
+        match input {
+            Input::Desired(Update::Pod(pod))
+                if pod.running
+                    && pod.volumes.iter().any(|it| it.claim.is_some() || it.spec().is_some()) =>
+            {
+                self.look()
+            }
+            Input::Desired(Update::Complete) if mem::take(&mut self.first_round) => self.round(),
+            _ => {}
+        }
+    }
+
+    /// Has the other namespaces looked at soon.
+    pub(super) fn look(&mut self) {
+        self.follow_up.restart();
+        self.outside.ask(Duration::ZERO);
+    }
 
     /// Time to look at all that no event tells of.
-    pub(super) fn round(&mut self) {}
+    pub(super) fn round(&mut self) {
+        self.probes.round();
+        self.devices.ask(Duration::ZERO);
+        self.unsettled.then(|| self.outside.ask(Duration::ZERO));
+    }
 
     /// Called in each turn of the loop. It starts what is due, and returns what has been learnt.
-    pub(super) fn poll(&mut self, _scene: &Scene) -> Vec<Input> {
-        Vec::new()
+    pub(super) fn poll(&mut self, scene: &Scene, auditor: &mut Auditor) -> Vec<Input> {
+        let mut accounts =
+            Vec::from_iter(self.probes.poll(scene, auditor).map(|seen| ("probes", seen)));
+        if let Some(seen) = self.devices.take() {
+            self.lost_devices = !seen.is_empty();
+            accounts.push(("devices", seen));
+        }
+        if self.devices.is_due() {
+            let volumes = auditor.volumes(scene.facts());
+            self.devices.start_blocking(move || lost_devices(&volumes));
+        }
+        if let Some(sighting) = self.outside.take() {
+            accounts.push(("namespaces", self.conclude(scene, auditor, sighting)));
+        }
+        if self.outside.is_due() {
+            let calls = scene.kernel.watcher().pending_calls();
+            let brief = auditor.brief(scene.facts(), scene.clock.now(), calls);
+            (self.overtaken, self.looking) = (None, true);
+            self.outside.start_blocking(move || brief.look());
+        }
+        let account =
+            |(field, observations): (&str, _)| Account { field: field.into(), observations };
+        accounts.into_iter().map(account).map(Input::Observed).collect()
+    }
+
+    fn conclude(
+        &mut self,
+        scene: &Scene,
+        auditor: &mut Auditor,
+        sighting: Sighting,
+    ) -> Vec<Observation> {
+        (self.blindness, self.looking) = (sighting.blindness, false);
+        let seen = auditor.conclude(scene.facts(), sighting);
+        self.unsettled = !seen.is_empty();
+        if let Some(delay) = self.follow_up.next().filter(|_| self.unsettled && scene.lasting) {
+            self.outside.ask(delay);
+        }
+        // A container was compared with a mount that the host no longer has.
+        let overtaken = |it: &Observation| {
+            self.overtaken.iter().zip(&it.pod).any(|(pods, uid)| pods.contains(uid))
+        };
+        seen.into_iter().filter(|it| it.weight != Weight::Certain || !overtaken(it)).collect()
     }
 
     /// Resolves when there is something to poll for. It may be cancelled at any point.
     pub(super) async fn due(&mut self) {
-        std::future::pending().await
+        select! {
+            () = self.probes.wake() => {}
+            () = self.devices.wake() => {}
+            () = self.outside.wake() => {}
+        }
     }
 
-    /// Whether the last round, and all that was started since, has been answered for.
+    /// Whether the other namespaces have been looked at since a volume's mounts last changed.
+    pub(crate) fn is_current(&self) -> bool {
+        self.overtaken.is_none() && !self.looking
+    }
+
+    /// Whether all that was asked for has been answered.
     pub(super) fn is_settled(&self) -> bool {
-        true
+        self.probes.is_settled() && self.devices.is_idle() && self.outside.is_idle()
     }
 
     /// What it is unable to look at, and why.
     pub(super) fn problems(&self) -> Vec<String> {
-        Vec::new()
+        let blind = self.blindness.map(|why| format!("containers and other namespaces: {why}"));
+        blind.into_iter().chain(self.probes.problem()).collect()
     }
 }
 
-/// `None` unless this process was started as a disposable worker.
-pub(crate) fn run_as_worker() -> Option<std::process::ExitCode> {
-    None
+/// A stage gets a finding of its own only if no pod has the volume.
+fn lost_devices(volumes: &[MountedVolume]) -> Vec<Observation> {
+    let of_pods = volumes.iter().filter(|volume| volume.spot.pod().is_some());
+    let in_pods: BTreeSet<_> =
+        of_pods.map(|volume| (volume.mount.device, &volume.mount.root)).collect();
+    let told = |it: &&MountedVolume| {
+        it.spot.pod().is_some() || !in_pods.contains(&(it.mount.device, &it.mount.root))
+    };
+    volumes.iter().filter(told).filter_map(MountedVolume::lost_device).collect()
 }

@@ -1,0 +1,148 @@
+//! Who last changed each mount point, so that a finding there can name them.
+
+use std::{collections::HashMap, mem, path::Path, time::SystemTime};
+
+use mountwarden_core::{Finding, FindingKind, Place, Position, Site};
+use mountwarden_host::Owner;
+use mountwarden_mounts::{Cause, Change, Mount, Update};
+use mountwarden_proto::control::FindingCause;
+
+use crate::{
+    agent::{Scene, callers::Callers},
+    serve::findings::pod_name,
+};
+
+/// Between this many places and twice as many are remembered.
+const GENERATION: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Deed {
+    Mounted,
+    Unmounted,
+    MadeReadOnly,
+}
+
+struct Event {
+    deed: Deed,
+    time: SystemTime,
+    /// Kept as `None` too, so that an older event is not blamed for a newer one.
+    by: Option<(Cause, Owner)>,
+}
+
+#[derive(Default)]
+pub(super) struct Causes {
+    callers: Option<Callers>,
+    recent: HashMap<Place, Event>,
+    older: HashMap<Place, Event>,
+}
+
+impl Causes {
+    pub(super) fn note(&mut self, scene: &Scene, Update { change, cause, .. }: &Update) {
+        let mut note = |mount: &Mount, deed| {
+            // Its owner can only be read while its cgroup lasts, and only matters under the root.
+            let near = mount.target.starts_with(scene.layout.resolved_root());
+            let callers = self.callers.get_or_insert_with(|| Callers::new(scene.cgroups.clone()));
+            let mut owner = |cause| if near { callers.owner(cause) } else { Owner::default() };
+            let by = cause.as_ref().map(|cause| (cause.clone(), owner(cause)));
+            self.put(place(scene, &mount.target), Event { deed, time: SystemTime::now(), by });
+        };
+        match change {
+            Change::Added(mount) => note(mount, Deed::Mounted),
+            Change::Removed(mount) => note(mount, Deed::Unmounted),
+            Change::Changed { old, new } if old.target != new.target => {
+                note(old, Deed::Unmounted);
+                note(new, Deed::Mounted);
+            }
+            Change::Changed { old, new } if is_read_only(new) && !is_read_only(old) => {
+                note(new, Deed::MadeReadOnly);
+            }
+            Change::Changed { .. } => {}
+        }
+    }
+
+    fn put(&mut self, place: Place, event: Event) {
+        if self.recent.len() >= GENERATION {
+            self.older = mem::take(&mut self.recent);
+        }
+        self.recent.insert(place, event);
+    }
+
+    /// The last event at a place, if it did this.
+    fn last(&self, place: &Place, deed: Deed) -> Option<&Event> {
+        self.recent.get(place).or_else(|| self.older.get(place)).filter(|event| event.deed == deed)
+    }
+
+    /// The event that brought a finding about, if one did and its process is known.
+    pub(super) fn of(&self, scene: &Scene, finding: &Finding) -> Option<FindingCause> {
+        use FindingKind::*;
+        let (deed, action) = match finding.kind {
+            MissingMount | MissingStage | StrayData => (Deed::Unmounted, "unmounted"),
+            WrongDevice | StackedMount | StaleContainer => (Deed::Mounted, "mounted"),
+            ReadOnly => (Deed::MadeReadOnly, "made read-only"),
+            _ => return None,
+        };
+        let place = match &finding.place {
+            Place::Path(path) => place(scene, &resolved(scene, path)),
+            site => site.clone(),
+        };
+        let direct = self.last(&place, deed).map(|event| (event, action));
+        let cover = || self.cover(scene, &place).filter(|_| deed == Deed::Unmounted);
+        let (event, action) = direct.or_else(|| Some((cover()?, "covered")))?;
+        let (cause, owner) = event.by.as_ref()?;
+        let pod = owner.pod.as_ref().and_then(|uid| scene.reconciler.listed_pod(uid));
+        let mut containers = pod.iter().flat_map(|pod| &pod.details.containers);
+        let named = containers.find(|one| one.id.is_some() && one.id == owner.container);
+        Some(FindingCause {
+            action: action.into(),
+            time: humantime::format_rfc3339_millis(event.time).to_string(),
+            comm: cause.comm.to_string_lossy().into(),
+            pid: cause.pid,
+            pod: owner.pod.as_ref().map(|uid| pod_name(uid, pod.map(|pod| &*pod.info))),
+            container: named.map(|one| one.name.clone()).or_else(|| owner.container.clone()),
+        })
+    }
+
+    /// The newest mount on a directory above a site whose own mount is hidden.
+    fn cover(&self, scene: &Scene, place: &Place) -> Option<&Event> {
+        let Place::Site(site) = place else { return None };
+        let above = scene.reconciler.mounts_at(site, Position::Hidden).next()?.path.ancestors();
+        let events = above.filter_map(|dir| self.last(&Place::Path(dir.into()), Deed::Mounted));
+        events.max_by_key(|event| event.time)
+    }
+}
+
+/// The site whose volume a mount point holds, or else the mount point.
+fn place(scene: &Scene, mount_point: &Path) -> Place {
+    match scene.layout.locate(mount_point) {
+        Some((site, Position::At | Position::DeviceMap))
+        | Some((site @ Site::Stage(_), Position::Below)) => Place::Site(site),
+        _ => Place::Path(mount_point.into()),
+    }
+}
+
+/// A path as the mount table shows it.
+fn resolved(Scene { layout, .. }: &Scene, path: &Path) -> std::path::PathBuf {
+    let inside = path.strip_prefix(layout.root());
+    inside.map_or_else(|_| path.into(), |inside| layout.resolved_root().join(inside))
+}
+
+fn is_read_only(mount: &Mount) -> bool {
+    let options = [mount.options.as_bytes(), mount.super_options.as_encoded_bytes()];
+    options.iter().any(|options| options.split(|&byte| byte == b',').next() == Some(b"ro"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_places_are_remembered_and_no_more() {
+        let (mut causes, place) = (Causes::default(), |n| Place::Path(format!("/{n}").into()));
+        for n in 0..5 * GENERATION {
+            causes.put(place(n), Event { deed: Deed::Mounted, time: SystemTime::now(), by: None });
+        }
+        assert!(causes.recent.len() + causes.older.len() <= 2 * GENERATION);
+        assert!(causes.last(&place(4 * GENERATION - 1), Deed::Mounted).is_some());
+        assert!(causes.last(&place(0), Deed::Mounted).is_none());
+    }
+}

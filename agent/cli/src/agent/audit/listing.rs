@@ -1,0 +1,124 @@
+//! Lists the root again and again beside kubelet, whose writes to it come with no event.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use mountwarden_audit::{Auditor, Spot};
+use mountwarden_core::{Found, Input, Mode, Position, Site, Stage};
+use mountwarden_disk::MountPoint;
+
+use super::stages::StageMemory;
+use crate::{
+    agent::{
+        Scene,
+        chore::{Chore, FollowUp},
+    },
+    args::NodeArgs,
+};
+
+/// How soon after news the root is listed, so that a burst costs one listing.
+const AFTER_NEWS: Duration = Duration::from_millis(500);
+/// How often it is listed while a running pod lacks a mount, and so may be writing to the disk.
+const WHILE_BARE: Duration = Duration::from_secs(2);
+
+struct Listed {
+    sites: BTreeMap<Site, Found>,
+    points: Vec<MountPoint>,
+}
+
+pub(super) struct Listing {
+    /// `None` for a manager, which is the only writer of its root.
+    memory: Option<Arc<StageMemory>>,
+    recalled: Vec<Stage>,
+    chore: Chore<Listed>,
+    follow_up: FollowUp,
+}
+
+impl Listing {
+    pub(super) fn start(args: &NodeArgs, scene: &Scene) -> Self {
+        let open =
+            || StageMemory::open(&args.state_dir, scene.layout.resolved_root(), scene.lasting);
+        let memory = (scene.mode != Mode::Manage).then(open).map(Arc::new);
+        let recalled = memory.iter().flat_map(|memory| memory.stages()).collect();
+        Self { memory, recalled, chore: Chore::new(), follow_up: FollowUp::default() }
+    }
+
+    pub(super) fn round(&mut self) {
+        self.memory.iter().for_each(|_| self.chore.ask(Duration::ZERO));
+    }
+
+    pub(super) fn stir(&mut self) {
+        self.memory.iter().for_each(|_| self.chore.ask(AFTER_NEWS));
+    }
+
+    pub(super) async fn wake(&mut self) {
+        self.chore.wake().await;
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.chore.is_idle()
+    }
+
+    pub(super) fn poll(&mut self, scene: &Scene, auditor: &mut Auditor) -> Vec<Input> {
+        let mut inputs = Vec::from_iter(self.recalled.drain(..).map(Input::StageMounted));
+        if let Some(Listed { sites, points }) = self.chore.take() {
+            let suspects = suspects(scene, &sites);
+            if suspects.iter().any(|site| sites.contains_key(site)) {
+                // It may be a teardown in progress, of which nothing must be left to outlast the grace.
+                self.follow_up.restart();
+            }
+            let again =
+                lacks_a_mount(scene, &points).then_some(WHILE_BARE).or(self.follow_up.next());
+            again.filter(|_| scene.lasting).into_iter().for_each(|delay| self.chore.ask(delay));
+            auditor.listed(scene.layout.resolved_root(), points);
+            inputs.extend(suspects.into_iter().map(Input::Suspect));
+        }
+        if let Some(memory) = self.memory.clone().filter(|_| self.chore.is_due()) {
+            let (disk, mounted) = (scene.disk.clone(), mounted_stages(scene));
+            self.chore.start_blocking(move || {
+                let sites = BTreeMap::from_iter(disk.scan().sites);
+                memory.update(mounted, |stage| sites.contains_key(&stage.clone().into()));
+                Listed { sites, points: disk.mount_points() }
+            });
+        }
+        inputs
+    }
+}
+
+/// The sites at which the disk is not as the reconciler has it.
+fn suspects(scene: &Scene, on_disk: &BTreeMap<Site, Found>) -> Vec<Site> {
+    // A pod's directory is a site only until it has volumes.
+    let pods: BTreeSet<_> = on_disk.keys().filter_map(Site::pod).collect();
+    let gone = scene.reconciler.sites().filter(|site| match site {
+        Site::Pod(uid) => !pods.contains(uid),
+        site => !on_disk.contains_key(site),
+    });
+    let differs = on_disk.iter().filter(|(site, found)| !scene.reconciler.agrees(site, found));
+    gone.chain(differs.map(|(site, _)| site)).cloned().collect()
+}
+
+fn mounted_stages(Scene { reconciler, .. }: &Scene) -> BTreeSet<Stage> {
+    let has = |site, position| reconciler.mounts_at(site, position).next().is_some();
+    let stage = |site| match site {
+        &Site::Stage(ref stage) if has(site, Position::At) || has(site, Position::Below) => {
+            Some(stage.clone())
+        }
+        _ => None,
+    };
+    reconciler.sites().filter_map(stage).collect()
+}
+
+fn lacks_a_mount(Scene { reconciler, .. }: &Scene, points: &[MountPoint]) -> bool {
+    points.iter().filter(|point| !point.mounted).filter_map(|point| Spot::of(&point.path)).any(
+        |spot| {
+            let pod = spot.pod().and_then(|uid| reconciler.listed_pod(uid));
+            let exempt = reconciler.no_mount_drivers().next().is_some();
+            !exempt
+                && spot.plugin().is_some_and(|it| it.is_storage())
+                && pod.is_some_and(|it| reconciler.runs(it))
+        },
+    )
+}
