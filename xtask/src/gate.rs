@@ -12,7 +12,8 @@ const FROM_APT: [(&str, &str); 4] = [
     ("busybox", "busybox-static"),
     ("/usr/share/keyrings/debian-archive-keyring.gpg", "debian-archive-keyring"),
 ];
-const FROM_CONDA: [(&str, &str); 3] = [
+const FROM_CONDA: [(&str, &str); 4] = [
+    crate::deploy::HELM,
     ("etcd", "etcd=3.4.16"),
     ("kube-apiserver", "kubernetes-server=1.34.3"),
     ("kubectl", "kubernetes-client=1.34.3"),

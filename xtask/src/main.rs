@@ -38,7 +38,7 @@ enum Task {
     /// Build the static binary and its OCI image, in target/dist
     Dist(dist::Options),
     /// Render deploy's plain manifests from its chart
-    Deploy(deploy::Options),
+    Deploy,
     /// Test the DaemonSet beside a real kubelet, in a QEMU guest
     E2e(e2e::Options),
     /// Rebuild the eBPF object from its sources
@@ -76,7 +76,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Test { filters } => gate::run(&filters),
         Task::Build => shell::run(shell::cargo().args(["build", "--release", "-p", "mountwarden"])),
         Task::Dist(options) => dist::run(&options),
-        Task::Deploy(options) => deploy::run(&options),
+        Task::Deploy => deploy::run(),
         Task::E2e(options) => e2e::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Sim { args } => run::simulator(&args),

@@ -1,0 +1,98 @@
+# docs/install.md explains these. values.schema.json refuses any other key.
+
+# observe reports and changes nothing. repair also mends what can't fight kubelet.
+# manage is for hosts without kubelet, so it gets a service account and its rights, and no pods.
+mode: observe
+
+image:
+  # No registry has this name. Push target/dist's image to yours, or import it on each node.
+  repository: localhost/mountwarden
+  # The chart's appVersion, if empty.
+  tag: ""
+  # As in sha256:..., in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+kubelet:
+  # k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
+  rootDir: /var/lib/kubelet
+  # The mount namespace to follow, as a pid or a path. If empty, the pod's own, which gets every
+  # mount under rootDir by propagation.
+  mountNamespace: ""
+
+# The node's directory for the flight recorder and the agent's notes.
+stateDir: /var/lib/mountwarden
+
+# How long a fault lasts before it is repaired, or one that may be passing is reported.
+grace: 5m
+
+repair:
+  # Any of republish, unstage and evict.
+  allow: []
+  # Each of these limits repairs to those that it names. Empty is all.
+  kinds: []
+  drivers: []
+  namespaces: []
+
+# Keep a condition on each Node. It takes the right to patch every Node's status.
+nodeCondition: false
+
+# Any other flag of `mountwarden run`, as in {probe-interval: 1m, no-mount-driver: [a, b]}.
+flags: {}
+
+confined:
+  # Run observe without `privileged`.
+  enabled: false
+  capabilities: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH]
+  seccompProfile:
+    type: RuntimeDefault
+
+rbac:
+  create: true
+  # For drivers whose set-up needs a Secret, with republish or manage: the namespaces whose
+  # Secrets the agent may read. "*" is all.
+  secretNamespaces: []
+  # Likewise for drivers that ask for service account tokens.
+  tokenNamespaces: []
+
+serviceAccount:
+  create: true
+  # The release's name, if empty.
+  name: ""
+
+http:
+  # Where /metrics and the health endpoints listen. An IPv6 cluster needs "[::]".
+  address: 0.0.0.0
+  port: 9847
+
+monitoring:
+  # These two need the Prometheus Operator's resources.
+  podMonitor: false
+  prometheusRule: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Labels for all three, by which Prometheus and Grafana select them.
+  labels: {}
+
+# The agent then works while the node's pod network does not, and takes http.port on the node.
+hostNetwork: false
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+  kubernetes.io/arch: amd64
+tolerations:
+  - operator: Exists
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+maxUnavailable: 10%
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+  limits:
+    memory: 512Mi
+
+# Render the Namespace too. It is for `helm template`: `helm install` has --create-namespace.
+createNamespace: false

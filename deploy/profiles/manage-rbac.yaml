@@ -1,0 +1,3 @@
+# A service account for agents that run in manage mode, outside any pod.
+mode: manage
+createNamespace: true

@@ -1,0 +1,3 @@
+# Reports, and changes nothing.
+mode: observe
+createNamespace: true
