@@ -17,8 +17,8 @@ image:
 kubelet:
   # k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
   rootDir: /var/lib/kubelet
-  # The mount namespace to follow, as a pid or a path. If empty, the pod's own, which gets every
-  # mount under rootDir by propagation.
+  # The mount namespace to enter, as a pid or a path under /proc. If empty, the agent stays in the
+  # pod's own, which gets every mount under rootDir by propagation.
   mountNamespace: ""
 
 # The node's directory for the flight recorder and the agent's notes.
@@ -45,8 +45,9 @@ confined:
   # Run observe without `privileged`.
   enabled: false
   capabilities: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH]
+  # RuntimeDefault works too, but blocks a call that eBPF needs: findings then name no process.
   seccompProfile:
-    type: RuntimeDefault
+    type: Unconfined
 
 rbac:
   create: true
@@ -72,6 +73,8 @@ monitoring:
   prometheusRule: false
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: false
+  # Where you publish docs/findings.md. The alerts link to it.
+  runbook: docs/findings.md
   # Labels for all three, by which Prometheus and Grafana select them.
   labels: {}
 

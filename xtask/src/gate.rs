@@ -4,7 +4,7 @@ use std::{env, ffi::OsString, process::Command, thread, time::Instant};
 
 use anyhow::Result;
 
-use crate::{ebpf, fuzz, run::binary, shell, tools};
+use crate::{deploy, ebpf, fuzz, run::binary, shell, tools};
 
 const FROM_APT: [(&str, &str); 4] = [
     ("mkfs.ext4", "e2fsprogs"),
@@ -12,8 +12,9 @@ const FROM_APT: [(&str, &str); 4] = [
     ("busybox", "busybox-static"),
     ("/usr/share/keyrings/debian-archive-keyring.gpg", "debian-archive-keyring"),
 ];
-const FROM_CONDA: [(&str, &str); 4] = [
-    crate::deploy::HELM,
+const FROM_CONDA: [(&str, &str); 5] = [
+    deploy::HELM,
+    deploy::PROMTOOL,
     ("etcd", "etcd=3.4.16"),
     ("kube-apiserver", "kubernetes-server=1.34.3"),
     ("kubectl", "kubernetes-client=1.34.3"),
@@ -24,6 +25,7 @@ pub(crate) fn run(filters: &[OsString]) -> Result<()> {
     let cargo = |args: &str| shell::run(shell::cargo().args(args.split(' ')));
     phase("tools", install)?;
     phase("rustfmt", || cargo("fmt --all --check").and_then(|()| fuzz::lint()))?;
+    phase("deploy", || optional(deploy::check()))?;
     phase("eBPF lints", ebpf::lint)?;
     phase("eBPF build", ebpf::build)?;
     phase("clippy", || cargo("clippy --workspace --all-targets -- -D warnings"))?;
@@ -42,7 +44,7 @@ fn phase(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
     result
 }
 
-fn install() -> Result<()> {
+pub(crate) fn install() -> Result<()> {
     optional(tools::need_apt(&FROM_APT))?;
     optional(tools::need_conda(&FROM_CONDA))
 }

@@ -40,7 +40,11 @@ enum Task {
     /// Render deploy's plain manifests from its chart
     Deploy,
     /// Test the DaemonSet beside a real kubelet, in a QEMU guest
-    E2e(e2e::Options),
+    E2e {
+        /// Arguments for mountwarden-e2e, such as `--pods 20`
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
     /// Rebuild the eBPF object from its sources
     Ebpf,
     /// Run the simulator, built for release
@@ -77,7 +81,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Build => shell::run(shell::cargo().args(["build", "--release", "-p", "mountwarden"])),
         Task::Dist(options) => dist::run(&options),
         Task::Deploy => deploy::run(),
-        Task::E2e(options) => e2e::run(&options),
+        Task::E2e { args } => e2e::run(&args),
         Task::Ebpf => ebpf::build(),
         Task::Sim { args } => run::simulator(&args),
         Task::Mutants => mutants::run(),

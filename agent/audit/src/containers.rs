@@ -23,15 +23,12 @@ pub(crate) fn stale(
     }
     let mut stale = BTreeSet::new();
     for container in &pod.details.containers {
-        let is_its =
-            |process: &Process| container.id.is_none() || container.id == process.owner.container;
+        let is_its = |process: &Process| container.is(process.owner.container.as_ref(), pod);
         let uses = container.mounts.iter().filter(|used| {
             !used.sub_path && entries(pod, &volume.spot).any(|entry| entry.name == used.volume)
         });
         for path in uses.map(|used| Path::new(&used.path)) {
-            // With no id in its status, only a pod's sole container can be told by its pod.
-            let known = container.id.is_some() || pod.details.containers.len() == 1;
-            let mut own = processes.iter().filter(|(process, _)| known && is_its(process));
+            let mut own = processes.iter().filter(|(process, _)| is_its(process));
             let differs = |namespace: &Namespace| {
                 let held = namespace.mount_for(path).filter(|held| held.target == path);
                 held.is_some_and(|held| content(held) != content(&volume.mount))

@@ -21,4 +21,4 @@ pub use auditor::Auditor;
 pub use outside::{Brief, Sighting};
 pub use remote::server_of;
 pub use spot::{Plugin, Spot};
-pub use view::{Facts, MountedVolume};
+pub use view::{Facts, MountedVolume, entries};

@@ -154,10 +154,7 @@ impl<'a> View<'a> {
 
 /// The entries of a pod's `volumes` that a spot serves. A claim that is not CSI's has its
 /// PersistentVolume's name on disk, so that is found only if the pod has one of its kind.
-pub(crate) fn entries<'a>(
-    pod: &'a Pod,
-    spot: &Spot,
-) -> impl Iterator<Item = &'a PodVolume> + use<'a> {
+pub fn entries<'a>(pod: &'a Pod, spot: &Spot) -> impl Iterator<Item = &'a PodVolume> + use<'a> {
     let (Spot::Volume(_, _, name) | Spot::SubPath(_, name)) = spot else {
         return Vec::new().into_iter();
     };

@@ -25,10 +25,12 @@ const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
     let other_role = agent::health::run_as_worker().map(Ok).or_else(kubectl::run_as_plugin);
-    other_role.unwrap_or_else(|| run(Cli::parse().command)).unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "mountwarden: {}", Text(format_args!("{error:#}")));
-        ExitCode::from(FAILED)
-    })
+    other_role.unwrap_or_else(|| run(Cli::parse().command)).unwrap_or_else(|error| complain(&error))
+}
+
+fn complain(error: &anyhow::Error) -> ExitCode {
+    let _ = writeln!(std::io::stderr(), "mountwarden: {}", Text(format_args!("{error:#}")));
+    ExitCode::from(FAILED)
 }
 
 fn run(command: Command) -> Result<ExitCode> {
@@ -52,7 +54,7 @@ fn run(command: Command) -> Result<ExitCode> {
             Command::Explain(args) => commands::explain::explain(args).await,
             Command::Trace(args) => commands::trace::trace(*args).await,
             Command::Bundle(args) => commands::bundle::bundle(args).await,
-            Command::Replay(args) => commands::replay::replay(args).await,
+            Command::Replay(args) => commands::replay::replay(args),
         }
     });
     // A step may be stuck in the kernel. Each is safe to abandon, so none delays the exit.

@@ -45,3 +45,11 @@ pub struct ContainerMount {
     /// It asks for it read-only.
     pub read_only: bool,
 }
+
+impl Container {
+    /// Whether a process of `pod`, in the container of this id, is in this one. With no id in the
+    /// pod's status, only a sole container can be told.
+    pub fn is(&self, id: Option<&String>, pod: &crate::Pod) -> bool {
+        self.id.as_ref().map_or(pod.details.containers.len() == 1, |own| Some(own) == id)
+    }
+}

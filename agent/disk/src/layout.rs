@@ -56,6 +56,11 @@ impl Layout {
         &self.resolved
     }
 
+    /// A path as the mount table shows it, if it is given under [`root`](Self::root).
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(&self.root).map_or_else(|_| path.into(), |rest| self.resolved.join(rest))
+    }
+
     /// Where drivers put their registration sockets.
     pub fn registry(&self) -> PathBuf {
         self.root.join(REGISTRY)

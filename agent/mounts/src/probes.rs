@@ -7,6 +7,7 @@ mod settings;
 
 use std::error::Error as StdError;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 use std::{fs, io, iter, thread};
 
 use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
@@ -22,6 +23,8 @@ use crate::sys::Pod;
 use crate::{EbpfError, Error, procfs};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/mountwarden.bpf.o");
+
+const GREETINGS: usize = 20;
 
 /// The programs, attached until this is dropped.
 pub(crate) struct Probes {
@@ -89,15 +92,21 @@ impl Probes {
     }
 
     /// Shows the programs our namespace with a call that can only fail, and checks that they ran.
+    ///
+    /// The kernel skips a program while the same CPU has another run of it, or a map operation,
+    /// preempted. So one miss shows nothing.
     fn greet(&self) -> Result<(), EbpfError> {
-        let _ = umount2("", MntFlags::from_bits_retain(GREETING.cast_signed()));
-        match self.watched.get(&0, 0).map_err(refused("read a BPF map"))?.0.address {
-            0 => Err(EbpfError::Refused {
-                action: "use the syscall tracepoints".into(),
-                cause: "they did not see a test call of umount2, which seccomp may block".into(),
-            }),
-            _ => Ok(()),
+        for _ in 0..GREETINGS {
+            let _ = umount2("", MntFlags::from_bits_retain(GREETING.cast_signed()));
+            if self.watched.get(&0, 0).map_err(refused("read a BPF map"))?.0.address != 0 {
+                return Ok(());
+            }
+            thread::sleep(Duration::from_millis(10));
         }
+        Err(EbpfError::Refused {
+            action: "use the syscall tracepoints".into(),
+            cause: "they did not see a test call of umount2, which seccomp may block".into(),
+        })
     }
 
     /// The descriptors that wake when there is something to drain.

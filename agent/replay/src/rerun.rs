@@ -12,8 +12,6 @@ use crate::{
 /// How a rerun went. The counts are of what came before any divergence.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rerun {
-    /// When the first and the last entry were made.
-    pub span: Option<(Time, Time)>,
     /// The inputs that the reconciler was given.
     pub inputs: usize,
     /// The actions that it asked for, as recorded.
@@ -36,14 +34,12 @@ pub struct Divergence {
 }
 
 impl Tape {
-    /// `watch` is shown each entry before it is played.
-    pub fn rerun(&self, mut watch: impl FnMut(&Entry)) -> Result<Rerun, TapeError> {
+    /// Plays it from its checkpoint.
+    pub fn rerun(&self) -> Result<Rerun, TapeError> {
         let mut reconciler: Reconciler = decode(&mut &self.checkpoint[..])?;
         let (mut rest, mut rerun) = (&self.entries[..], Rerun::default());
         while !rest.is_empty() && rerun.divergence.is_none() {
-            let entry @ Entry(at, _) = decode(&mut rest)?;
-            watch(&entry);
-            rerun.span = Some((rerun.span.map_or(at, |(first, _)| first), at));
+            let entry = decode(&mut rest)?;
             rerun.divergence = play(&mut reconciler, &entry);
             match entry.1 {
                 _ if rerun.divergence.is_some() => {}

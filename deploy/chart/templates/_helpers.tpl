@@ -38,9 +38,9 @@ starts has them too.
   "mode" .mode
   "root-dir" (clean .kubelet.rootDir)
   "mount-namespace" .kubelet.mountNamespace
-  "state-dir" "/var/lib/mountwarden"
+  "state-dir" (clean .stateDir)
   "socket" "/run/mountwarden/agent.sock"
-  "cgroup-root" "/host/cgroup"
+  "cgroup-root" (ternary "/host/cgroup" "/sys/fs/cgroup" (empty .kubelet.mountNamespace))
   "http-addr" (printf "%s:%d" .http.address (int .http.port))
   "grace" .grace
   "node-condition" .nodeCondition

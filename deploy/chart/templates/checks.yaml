@@ -3,6 +3,9 @@
 {{- if and .confined.enabled (ne .mode "observe") }}
 {{- fail "confined.enabled needs mode=observe: only a privileged pod's unmounts reach the host" }}
 {{- end }}
+{{- if and .confined.enabled .kubelet.mountNamespace }}
+{{- fail "kubelet.mountNamespace needs a privileged pod: turn confined.enabled off" }}
+{{- end }}
 
 {{- $setsUp := or (eq .mode "manage") (and (eq .mode "repair") (has "republish" .repair.allow)) }}
 {{- if and (or .rbac.secretNamespaces .rbac.tokenNamespaces) (not $setsUp) }}

@@ -121,7 +121,7 @@ spec:
               mountPropagation: {{ ternary "HostToContainer" "Bidirectional" $observes }}
               readOnly: {{ $observes }}
             - name: state
-              mountPath: /var/lib/mountwarden
+              mountPath: {{ clean .Values.stateDir | quote }}
             - name: socket
               mountPath: /run/mountwarden
             - name: cgroup

@@ -15,6 +15,7 @@ use crate::{Sandbox, server::Server, wire::Endpoint};
 
 /// Another process may take a free port before the server does.
 const TRIES: u32 = 3;
+const NO_CONTROLLERS: &[&str] = &["--disable-admission-plugins=ServiceAccount"];
 
 /// A control plane with no controllers. It ends with its last clone and sandbox, or the process.
 #[derive(Clone)]
@@ -22,6 +23,7 @@ pub struct Cluster(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub(crate) endpoint: Endpoint,
+    port: u16,
     pub(crate) token: String,
     pub(crate) dir: PathBuf,
     _servers: [Server; 2],
@@ -34,12 +36,32 @@ impl Cluster {
     pub fn shared() -> Option<&'static Self> {
         static SHARED: OnceLock<Cluster> = OnceLock::new();
         let (etcd, apiserver) = (tools::find("etcd")?, tools::find("kube-apiserver")?);
-        Some(SHARED.get_or_init(|| Self::launch(&etcd, &apiserver)))
+        Some(SHARED.get_or_init(|| Self::launch(&etcd, &apiserver, NO_CONTROLLERS)))
     }
 
     /// A cluster for one test alone. It costs seconds of CPU.
     pub fn start() -> Option<Self> {
-        Some(Self::launch(&tools::find("etcd")?, &tools::find("kube-apiserver")?))
+        Some(Self::launch(&tools::find("etcd")?, &tools::find("kube-apiserver")?, NO_CONTROLLERS))
+    }
+
+    /// A cluster for the caller's own controllers and kubelet, which give pods their tokens.
+    pub fn for_real_pods() -> Option<Self> {
+        Some(Self::launch(&tools::find("etcd")?, &tools::find("kube-apiserver")?, &[]))
+    }
+
+    /// Its port on loopback.
+    pub fn port(&self) -> u16 {
+        self.0.port
+    }
+
+    /// The file of its certificate, which is also for the address of the Service `kubernetes`.
+    pub fn certificate(&self) -> PathBuf {
+        self.0.dir.join("tls.crt")
+    }
+
+    /// The admin's token.
+    pub fn token(&self) -> &str {
+        &self.0.token
     }
 
     /// A new namespace, Node and proxy.
@@ -61,7 +83,7 @@ impl Cluster {
         self.0.dir.join("admin.kubeconfig")
     }
 
-    fn launch(etcd: &Path, apiserver: &Path) -> Self {
+    fn launch(etcd: &Path, apiserver: &Path, more: &[&str]) -> Self {
         let dir = tempfile::Builder::new().prefix("mountwarden-cluster-").tempdir();
         let dir = dir.expect("a temporary directory can be made").keep();
         let sweeper = Server::sweeper(&dir);
@@ -71,7 +93,11 @@ impl Cluster {
             let [store, peer, port] = free_ports();
             let data = dir.join(format!("etcd-{attempt}"));
             let mut servers = [
-                Server::start(apiserver, &api_flags(&dir, store, port), dir.join("apiserver.log")),
+                Server::start(
+                    apiserver,
+                    &api_flags(&dir, store, port, more),
+                    dir.join("apiserver.log"),
+                ),
                 Server::start(etcd, &etcd_flags(&data, store, peer), dir.join("etcd.log")),
             ];
             let endpoint = Endpoint::new(port, &certificate);
@@ -85,7 +111,8 @@ impl Cluster {
                 let cluster =
                     json!({"server": server, "certificate-authority": dir.join("tls.crt")});
                 write_kubeconfig(&dir.join("admin.kubeconfig"), &cluster, &json!({"token": token}));
-                let shared = Shared { endpoint, token, dir, _servers: servers, _sweeper: sweeper };
+                let shared =
+                    Shared { endpoint, port, token, dir, _servers: servers, _sweeper: sweeper };
                 return Self(Arc::new(shared));
             }
             logs = servers.map(|server| server.log_tail()).join("\n\n");
@@ -108,7 +135,8 @@ pub(crate) fn write_kubeconfig(path: &Path, cluster: &Value, user: &Value) {
 
 /// Returns the server's certificate and the admin's token.
 fn write_credentials(dir: &Path) -> (rcgen::Certificate, String) {
-    let tls = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).expect("ring works");
+    let tls = rcgen::generate_simple_self_signed(["127.0.0.1", "10.96.0.1"].map(str::to_owned))
+        .expect("ring works");
     let [accounts, random] = [(); 2].map(|()| KeyPair::generate().expect("ring works"));
     let token = String::from_iter(random.public_key_raw().iter().map(|byte| format!("{byte:02x}")));
     for (name, content) in [
@@ -123,7 +151,8 @@ fn write_credentials(dir: &Path) -> (rcgen::Certificate, String) {
     (tls.cert, token)
 }
 
-fn free_ports<const N: usize>() -> [u16; N] {
+/// Ports on loopback that were free just now.
+pub fn free_ports<const N: usize>() -> [u16; N] {
     let held = [(); N].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free port"));
     held.map(|listener| listener.local_addr().expect("it is bound").port())
 }
@@ -141,7 +170,7 @@ fn etcd_flags(data: &Path, port: u16, peer: u16) -> [String; 8] {
     ]
 }
 
-fn api_flags(dir: &Path, etcd: u16, port: u16) -> Vec<String> {
+fn api_flags(dir: &Path, etcd: u16, port: u16, more: &[&str]) -> Vec<String> {
     let files = [
         ("tls-cert-file", "tls.crt"),
         ("tls-private-key-file", "tls.key"),
@@ -157,11 +186,10 @@ fn api_flags(dir: &Path, etcd: u16, port: u16) -> Vec<String> {
         "--endpoint-reconciler-type=none",
         "--authorization-mode=Node,RBAC",
         "--enable-admission-plugins=NodeRestriction",
-        "--disable-admission-plugins=ServiceAccount",
         "--allow-privileged",
     ];
     (files.iter().map(|(flag, file)| format!("--{flag}={}", dir.join(file).display())))
-        .chain(fixed.map(str::to_owned))
+        .chain(fixed.iter().chain(more).map(|&flag| flag.to_owned()))
         .chain([format!("--etcd-servers=http://127.0.0.1:{etcd}"), format!("--secure-port={port}")])
         .collect()
 }

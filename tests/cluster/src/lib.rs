@@ -25,7 +25,7 @@ mod sandbox;
 mod server;
 mod wire;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, free_ports};
 pub use fixtures::merged;
 pub use proxy::{Proxy, Request};
 pub use rule::{Fault, Rule};

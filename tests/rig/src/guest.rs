@@ -1,7 +1,7 @@
 //! Runs a script in a QEMU guest, on one of Debian's kernels, under software emulation.
 //!
 //! The guest has busybox, the host binaries that it is given, and a tmpfs for its root. It needs
-//! neither root nor KVM, and has no network but its loopback.
+//! neither root nor KVM, and by default has no network but its loopback.
 //!
 //! ```no_run
 //! use mountwarden_test_rig::guest::{Guest, Kernel};
@@ -41,6 +41,8 @@ pub struct Guest {
     contents: Contents,
     disk: Option<PathBuf>,
     cpus: u32,
+    memory_mib: u32,
+    network: Option<String>,
 }
 
 impl Guest {
@@ -52,7 +54,14 @@ impl Guest {
 
     /// A guest with one CPU and nothing but busybox.
     pub fn new(kernel: Kernel) -> Self {
-        Self { kernel, contents: Contents::default(), disk: None, cpus: 1 }
+        Self {
+            kernel,
+            contents: Contents::default(),
+            disk: None,
+            cpus: 1,
+            memory_mib: 2048,
+            network: None,
+        }
     }
 
     /// Carries a host program, with its shared libraries. It is first on `PATH`, under its name.
@@ -84,6 +93,17 @@ impl Guest {
         Self { cpus, ..self }
     }
 
+    /// Sets the size of its memory.
+    pub fn memory_mib(self, memory_mib: u32) -> Self {
+        Self { memory_mib, ..self }
+    }
+
+    /// Gives it an `eth0` that reaches nothing but what these options of QEMU's user network forward.
+    pub fn network(mut self, options: &str) -> Self {
+        self.network = Some(format!("user,restrict=on,model=virtio-net-pci,{options}"));
+        self.module("virtio_pci").module("virtio_net")
+    }
+
     /// Boots, fetching the kernel the first time, and runs `script` with `sh -e`, as root.
     pub fn boot(&self, script: &str) -> Result<Running> {
         let kernel = self.kernel.fetch()?;
@@ -92,10 +112,18 @@ impl Guest {
         fs::write(&initramfs, self.contents.pack(&kernel, script)?)?;
 
         let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.args(["-accel", "tcg", "-m", "2048", "-smp", &self.cpus.to_string()])
-            .args(["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"])
-            .args(["-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off"])
-            .args([Path::new("-kernel"), &kernel.image()?, Path::new("-initrd"), &initramfs]);
+        qemu.args([
+            "-accel",
+            "tcg",
+            "-m",
+            &self.memory_mib.to_string(),
+            "-smp",
+            &self.cpus.to_string(),
+        ])
+        .args(["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"])
+        .args(["-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off"])
+        .args([Path::new("-kernel"), &kernel.image()?, Path::new("-initrd"), &initramfs]);
+        qemu.args(self.network.iter().flat_map(|network| ["-nic", network]));
         if let Some(disk) = &self.disk {
             let path = disk.to_str().context("the disk's path is not UTF-8")?.replace(',', ",,");
             qemu.args(["-drive", &format!("file={path},format=raw,if=virtio")]);

@@ -85,7 +85,7 @@ fn compile() -> Result<PathBuf> {
         format!("--remap-path-prefix={}=/cargo", cargo_home.display()),
         format!("--remap-path-prefix={}=/mountwarden", shell::root().display()),
     ];
-    let target_dir = shell::root().join("target");
+    let target_dir = shell::root().join("target/static");
     let mut cargo = shell::cargo();
     cargo.args(["build", "--release", "--locked", "--package", "mountwarden", "--target", TARGET]);
     cargo.arg("--target-dir").arg(&target_dir);

@@ -19,12 +19,13 @@ pub(crate) async fn status(args: &ShowArgs) -> Result<ExitCode> {
     let status = answer(agent.get_status(GetStatusRequest {}), PATIENCE).await?;
     print(&match args.output {
         Output::Json => json(&status)?,
-        Output::Text => {
-            let sections =
-                [summary(&status), pods(&status), volumes(&status), findings(&status.findings)];
-            sections.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
-        }
+        Output::Text => text(&status),
     })
+}
+
+pub(crate) fn text(status: &Status) -> String {
+    let sections = [summary(status), pods(status), volumes(status), findings(&status.findings)];
+    sections.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
 fn yes(answer: bool) -> String {

@@ -3,7 +3,7 @@
 mod bundle;
 pub(crate) mod control;
 mod drain;
-mod explain;
+pub(crate) mod explain;
 pub(crate) mod findings;
 pub(crate) mod http;
 mod metrics;

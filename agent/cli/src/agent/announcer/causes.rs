@@ -82,7 +82,7 @@ impl Causes {
             _ => return None,
         };
         let place = match &finding.place {
-            Place::Path(path) => place(scene, &resolved(scene, path)),
+            Place::Path(path) => place(scene, &scene.layout.resolve(path)),
             site => site.clone(),
         };
         let direct = self.last(&place, deed).map(|event| (event, action));
@@ -118,12 +118,6 @@ fn place(scene: &Scene, mount_point: &Path) -> Place {
         | Some((site @ Site::Stage(_), Position::Below)) => Place::Site(site),
         _ => Place::Path(mount_point.into()),
     }
-}
-
-/// A path as the mount table shows it.
-fn resolved(Scene { layout, .. }: &Scene, path: &Path) -> std::path::PathBuf {
-    let inside = path.strip_prefix(layout.root());
-    inside.map_or_else(|_| path.into(), |inside| layout.resolved_root().join(inside))
 }
 
 fn is_read_only(mount: &Mount) -> bool {

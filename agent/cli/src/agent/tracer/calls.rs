@@ -88,7 +88,11 @@ impl Joiner {
     /// The calls that have been running for a while, each once.
     pub(crate) fn in_flight(&mut self, watcher: &Watcher) -> Vec<Event> {
         let (mut calls, now) = (watcher.pending_calls(), monotonic());
-        calls.retain(|call| now.saturating_sub(call.cause.began) >= SLOW);
+        // The kernel can skip the program that would have seen a call return.
+        let lives = |pid| Path::new(&format!("/proc/{pid}")).exists();
+        calls.retain(|it| {
+            now.saturating_sub(it.cause.began) >= SLOW && it.cause.pid.is_none_or(lives)
+        });
         let running = calls.iter().map(|call| id(&call.cause)).collect();
         let told = std::mem::replace(&mut self.told_in_flight, running);
         let event = |call: &PendingCall| {

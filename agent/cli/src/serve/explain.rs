@@ -1,9 +1,0 @@
-//! Explanations, on the control socket.
-
-use tonic::service::Routes;
-
-use super::Asker;
-
-pub(super) fn add(routes: Routes, _asker: Asker) -> Routes {
-    routes
-}

@@ -1,0 +1,88 @@
+//! What `/proc` adds to an explanation: each container's own mount, and who holds one that won't go.
+
+use std::path::Path;
+
+use mountwarden_audit::entries;
+use mountwarden_host::{Hold, Namespace, Process, Survey, content, shows};
+use mountwarden_proto::control::{Actor, ChainLink, MountHolder};
+
+use super::{Draft, state::End};
+use crate::serve::findings::pod_name;
+
+/// How many holders of one mount are named.
+const NAMED: usize = 20;
+
+pub(super) fn look(draft: &mut Draft) {
+    let survey = Survey::take();
+    let watched = Namespace::id_of(std::process::id()).unwrap_or_default();
+    for end in &draft.ends {
+        let links = containers(draft, &survey, watched, end);
+        draft.explanation.volumes[end.volume].chain.extend(links);
+        let unwanted = !end.wanted && end.spot.is_some();
+        let Some(mount) = end.mount.as_ref().filter(|_| unwanted || draft.busy.contains(&end.path))
+        else {
+            continue;
+        };
+        let mut holders = survey.holders(&content(mount), watched);
+        // A copy that propagation takes away with this one is in nobody's way.
+        holders.retain(|holder| !matches!(holder.hold, Hold::Mount(_)));
+        holders.sort_by_key(|holder| holder.mount != Some(mount.id));
+        let named = holders.iter().take(NAMED).map(|holder| MountHolder {
+            path: end.path.to_string_lossy().into(),
+            process: holder.process.as_ref().map(|process| actor(draft, process)),
+            hold: holder.hold.to_string(),
+            direct: holder.mount == Some(mount.id),
+        });
+        let named = Vec::from_iter(named);
+        draft.explanation.holders.extend(named);
+    }
+    draft.explanation.holders.sort_by_key(|holder| !holder.direct);
+}
+
+fn actor(draft: &Draft, Process { pid, comm, owner }: &Process) -> Actor {
+    let pod = owner.pod.as_ref().and_then(|uid| draft.pods.get(uid));
+    let mut containers = pod.iter().flat_map(|pod| &pod.details.containers);
+    let own = containers.find(|it| it.id.is_some() && it.id == owner.container);
+    Actor {
+        pid: *pid,
+        comm: comm.clone(),
+        uid: None,
+        container: owner.container.clone(),
+        container_name: own.map(|it| it.name.clone()),
+        pod: owner.pod.as_ref().map(|uid| pod_name(uid, pod.map(|pod| &*pod.info))),
+    }
+}
+
+fn containers(draft: &Draft, survey: &Survey, watched: u64, end: &End) -> Vec<ChainLink> {
+    let pod = end.spot.as_ref().and_then(|spot| Some((spot, draft.pods.get(spot.pod()?)?)));
+    let (Some((spot, pod)), mut links) = (pod, Vec::new()) else { return Vec::new() };
+    for container in &pod.details.containers {
+        let is_its = |it: &Process| {
+            it.owner.pod.as_ref() == Some(&pod.info.uid)
+                && container.is(it.owner.container.as_ref(), pod)
+        };
+        let namespace =
+            survey.namespaces().find(|it| it.id() != watched && it.processes().iter().any(is_its));
+        for used in container
+            .mounts
+            .iter()
+            .filter(|used| entries(pod, spot).any(|it| it.name == used.volume))
+        {
+            let path = Path::new(&used.path);
+            let held =
+                namespace.and_then(|it| it.mount_for(path)).filter(|held| held.target == path);
+            let (state, broken) = match (held, &end.mount) {
+                _ if namespace.is_none() => ("no process of it is in sight", false),
+                (None, _) => ("its mounts are out of sight", false),
+                (Some(held), Some(host)) if shows(held, &content(host)) => {
+                    ("has what the host has", false)
+                }
+                (Some(_), Some(_)) => ("holds another mount than the host has", true),
+                (Some(_), None) => ("keeps what was there when it started", false),
+            };
+            let name = format!("{}:{}", container.name, used.path);
+            links.push(ChainLink { role: "container".into(), name, state: state.into(), broken });
+        }
+    }
+    links
+}

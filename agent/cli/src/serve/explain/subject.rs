@@ -1,0 +1,133 @@
+//! What a person's word for a pod, claim, volume or path stands for on this node.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use mountwarden_audit::Spot;
+use mountwarden_core::{Pod, PodUid, Reconciler, Site, VolumeId};
+use mountwarden_trace::Filter;
+
+use crate::agent::Agent;
+
+#[derive(Default)]
+pub(super) struct Subject {
+    /// As in `pod default/db`.
+    pub(super) title: String,
+    /// Whether the state or the history has it.
+    pub(super) known: bool,
+    pub(super) pods: BTreeSet<PodUid>,
+    pub(super) sites: BTreeSet<Site>,
+    /// A path that is at no site, as the table has it.
+    pub(super) path: Option<PathBuf>,
+    /// Its history is what passes any of these.
+    pub(super) filters: Vec<Filter>,
+}
+
+impl Subject {
+    /// A pod comes before a claim or a volume of the same name.
+    pub(super) fn find(agent: &Agent, word: &[u8]) -> Self {
+        let (reconciler, text) = (&agent.scene.reconciler, String::from_utf8_lossy(word));
+        let is_it = |pod: &&Pod| {
+            let name = &pod.info.name;
+            [name.to_string().as_str(), &name.name, pod.info.uid.as_str()].contains(&&*text)
+        };
+        let pods: Vec<_> = reconciler.known_pods().filter(is_it).collect();
+        let volumes = volumes_named(reconciler, &text);
+        let mut subject = match (&pods[..], volumes.first()) {
+            _ if word.starts_with(b"/") => Self::of_path(agent, Path::new(OsStr::from_bytes(word))),
+            ([first, ..], _) => {
+                let uids = pods.iter().map(|pod| pod.info.uid.clone());
+                Self::of_pods(reconciler, format!("pod {}", first.info.name), uids.collect())
+            }
+            (_, Some(first)) => {
+                let claim = reconciler.claim_of(first).map(|claim| format!("claim {claim}"));
+                let sites = volumes.iter().flat_map(|id| reconciler.sites_of_volume(id)).collect();
+                Self {
+                    title: claim.unwrap_or(format!("volume {first}")),
+                    known: true,
+                    sites,
+                    ..Self::default()
+                }
+            }
+            _ => Self::of_other(reconciler, &text),
+        };
+        let ids: BTreeSet<_> =
+            subject.sites.iter().filter_map(|site| reconciler.volume_at(site)).collect();
+        let stages = ids
+            .iter()
+            .flat_map(|id| reconciler.sites_of_volume(id))
+            .filter(|it| it.pod().is_none());
+        subject.sites.extend(Vec::from_iter(stages));
+        if subject.pods.is_empty() && !ids.is_empty() {
+            let volumes = ids.iter().map(ToString::to_string).collect();
+            subject.filters.push(Filter { volumes, ..Filter::default() });
+        }
+        let layout = &agent.scene.layout;
+        let both = |site| [layout.path(site), layout.resolve(&layout.path(site))];
+        let paths: Vec<_> = subject.sites.iter().flat_map(both).collect();
+        subject.filters.extend((!paths.is_empty()).then(|| Filter { paths, ..Filter::default() }));
+        subject
+    }
+
+    fn of_pods(reconciler: &Reconciler, title: String, pods: BTreeSet<PodUid>) -> Self {
+        let filter =
+            Filter { pods: pods.iter().map(ToString::to_string).collect(), ..Filter::default() };
+        let sites = pods.iter().flat_map(|uid| reconciler.sites_of_pod(uid));
+        let sites = sites.filter(|site| !matches!(site, Site::Pod(_))).collect();
+        Self { title, known: true, pods, sites, path: None, filters: vec![filter] }
+    }
+
+    fn of_path(agent: &Agent, given: &Path) -> Self {
+        let (layout, path) = (&agent.scene.layout, agent.scene.layout.resolve(given));
+        let title = format!("path {}", given.display());
+        let filters = vec![Filter { paths: vec![given.into(), path.clone()], ..Filter::default() }];
+        // A volume's directory and its record stand for it too.
+        let dirs =
+            [&*path, path.parent().filter(|_| path.ends_with("vol_data.json")).unwrap_or(&path)];
+        let beside = dirs.into_iter().flat_map(|dir| [dir.join("mount"), dir.join("globalmount")]);
+        let site = [path.clone()].into_iter().chain(beside).find_map(|path| layout.locate(&path));
+        let inside = path.strip_prefix(layout.resolved_root()).ok();
+        let spot = inside.and_then(|inside| inside.ancestors().find_map(Spot::of));
+        let pod = inside.and_then(|inside| {
+            PodUid::new(inside.strip_prefix("pods").ok()?.iter().next()?.to_str()?).ok()
+        });
+        match (site, spot, pod) {
+            (Some((site, _)), ..) => {
+                Self { title, sites: [site].into(), filters, ..Self::default() }
+            }
+            (None, None, Some(uid)) => Self::of_pods(&agent.scene.reconciler, title, [uid].into()),
+            _ => Self { title, path: Some(path), filters, ..Self::default() },
+        }
+    }
+
+    /// A pod that is only on disk, or what only the history has.
+    fn of_other(reconciler: &Reconciler, text: &str) -> Self {
+        let on_disk = PodUid::new(text).ok().filter(|uid| !reconciler.sites_of_pod(uid).is_empty());
+        if let Some(uid) = on_disk {
+            return Self::of_pods(reconciler, format!("pod {uid}"), [uid].into());
+        }
+        let (names, any) = (vec![text.to_owned()], Filter::default);
+        let filters =
+            vec![Filter { pods: names.clone(), ..any() }, Filter { volumes: names, ..any() }];
+        Self { title: text.into(), filters, ..Self::default() }
+    }
+}
+
+/// By handle, unique name, claim or the PersistentVolume's name.
+fn volumes_named(reconciler: &Reconciler, text: &str) -> BTreeSet<VolumeId> {
+    let text = text.strip_prefix("kubernetes.io/csi/").unwrap_or(text);
+    let is_it = |id: &&VolumeId| {
+        let by_dir =
+            |site: &Site| matches!(site, Site::Target(target) if target.dir.as_str() == text);
+        [id.handle.as_str(), &id.to_string()].contains(&text)
+            || reconciler
+                .claim_of(id)
+                .is_some_and(|claim| claim.name == text || claim.to_string() == text)
+            || reconciler.sites_of_volume(id).iter().any(by_dir)
+    };
+    reconciler.volumes().map(|(id, _)| id).filter(is_it).cloned().collect()
+}

@@ -1,0 +1,32 @@
+# For `promtool test rules`.
+rule_files: [../chart/files/alerts.yaml]
+tests:
+  - name: one server's outage on many nodes pages once
+    input_series:
+      - {series: 'mountwarden_unreachable_mounts{node="a", server="filer"}', values: 3x30}
+      - {series: 'mountwarden_unreachable_mounts{node="b", server="filer"}', values: 2x30}
+      - {series: 'mountwarden_findings{node="a", kind="hung-mount", severity="critical"}', values: 3x30}
+      - {series: 'mountwarden_findings{node="b", kind="dead-mount", severity="critical"}', values: 2x30}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 20m
+        exp_samples:
+          - labels: 'ALERTS{alertname="MountwardenServerUnreachable", alertstate="firing", server="filer", severity="critical"}'
+            value: 1
+  - name: a notice never alerts
+    input_series:
+      - {series: 'mountwarden_findings{node="a", kind="stale-subpath", severity="notice"}', values: 9x90}
+      - {series: 'mountwarden_ready{node="a"}', values: 1x90}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 80m, exp_samples: []}
+  - name: a lost mount pages, and links to its own entry
+    input_series:
+      - {series: 'mountwarden_findings{node="a", kind="missing-mount", severity="critical"}', values: 1x5}
+    alert_rule_test:
+      - alertname: MountwardenDataAtRisk
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {kind: missing-mount, severity: critical}
+            exp_annotations:
+              summary: "1 volumes have missing-mount: see `kubectl mountwarden status`"
+              runbook_url: docs/findings.md#missing-mount

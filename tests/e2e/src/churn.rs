@@ -1,0 +1,103 @@
+//! Ordinary pods come and go beside `repair`, which must find nothing and disturb nothing.
+
+use std::{collections::BTreeMap, fs};
+
+use mountwarden_test_driver::{Code, Journal, Method};
+use serde_json::{Value, json};
+
+use crate::{
+    machine::{Machine, NODE, until},
+    objects::{claim, claimed, inline, job, pod},
+};
+
+/// Each wave has a static pod, two Jobs, and pods with each kind of volume.
+const WAVE: usize = 10;
+
+pub(crate) fn run(machine: &mut Machine, pods: usize) {
+    machine.install("repair", "2m");
+    for index in 0..WAVE {
+        machine.apply(&claim(&format!("churn-{index}"), if index == 3 { "loop" } else { "dir" }));
+    }
+    let (since, waves) = (machine.now(), pods.div_ceil(WAVE));
+    for number in 0..waves {
+        wave(machine, number, number == waves / 2);
+        let told = machine.trace(&format!("--since {since} --kind finding,repair"));
+        assert!(told.is_empty(), "{told:#?}");
+        println!("{} pods have come and gone", (number + 1) * WAVE);
+    }
+    machine.sh("mountwarden wait --node --for released --timeout 5m");
+    let told = machine.trace(&format!("--since {since} --kind finding,repair,gap"));
+    assert!(told.is_empty(), "{told:#?}");
+
+    let unmounts = machine.trace(&format!("--since {since} --kind umount --path /var/lib/kubelet"));
+    // kubelet and drivers unmount to learn whether something is mounted, and that gives these.
+    let failed =
+        |event: &&Value| !["", "EINVAL", "ENOENT"].contains(&event["error"].as_str().unwrap_or(""));
+    assert_eq!(Vec::from_iter(unmounts.iter().filter(failed)), Vec::<&Value>::new());
+    let done = unmounts.iter().filter(|event| event["errno"] == 0).count();
+    assert!(done >= waves * WAVE, "only {done} unmounts were traced");
+    println!("no finding and no repair; {done} unmounts under the root, and none refused");
+    let (stages, repeats) = unstages(machine);
+    println!("5. the second unstage: kubelet repeated {repeats} of {stages} unstages");
+}
+
+fn wave(machine: &Machine, number: usize, restart: bool) {
+    let name = |index: usize| format!("w{number}-{index}");
+    let volume = |index: usize| claimed(&format!("churn-{index}"));
+    let memory = json!({"name": "memory", "emptyDir": {"medium": "Memory"}});
+    let secret = json!({"name": "keys", "secret": {"secretName": "keys"}});
+    let mut with_subpath =
+        pod(&name(9), &[json!({"name": "settings", "configMap": {"name": "settings"}}), volume(9)]);
+    with_subpath["spec"]["containers"][0]["volumeMounts"][0]["subPath"] = "file".into();
+    with_subpath["spec"]["containers"][0]["volumeMounts"][1]["subPath"] = "part".into();
+    machine.apply(&[
+        job(&name(1), &[volume(1)]),
+        job(&name(2), &[inline(), secret.clone()]),
+        pod(&name(3), &[volume(3)]),
+        pod(&name(4), &[volume(4), secret]),
+        pod(&name(5), &[volume(5)]),
+        pod(&name(6), &[volume(5)]),
+        pod(&name(7), &[inline()]),
+        pod(&name(8), &[volume(8), memory.clone()]),
+        with_subpath,
+    ]);
+    machine.sh(&format!("echo '{}' >/etc/kubernetes/manifests/pod.json", pod(&name(0), &[memory])));
+    let mirror = format!("{}-{NODE}", name(0));
+    let lasting = Vec::from_iter((3..WAVE).map(name));
+    until("the pods run", || lasting.iter().chain([&mirror]).all(|pod| machine.is_running(pod)));
+    machine.kubectl(&format!(
+        "wait --for condition=complete job/{} job/{} --timeout 10m",
+        name(1),
+        name(2)
+    ));
+    machine.sh("rm /etc/kubernetes/manifests/pod.json");
+    machine.kubectl(&format!("delete pod --wait=false {}", lasting[..4].join(" ")));
+    if restart {
+        machine.kill("kubelet");
+        machine.start_kubelet();
+    }
+    machine.kubectl(&format!("delete pod --wait=false {}", lasting[4..].join(" ")));
+    // The finished Jobs stay for a wave more, as they do on a real node.
+    machine
+        .kubectl(&format!("delete job --ignore-not-found w{0}-1 w{0}-2", number.wrapping_sub(1)));
+    until("the pods are gone", || {
+        lasting.iter().chain([&mirror]).all(|pod| machine.pod(pod).is_none())
+    });
+}
+
+/// How many unstages the driver has had, and how many of them followed one that had succeeded.
+fn unstages(machine: &Machine) -> (usize, usize) {
+    let journal = machine.sh("cat /var/lib/driver/journal.jsonl");
+    fs::write(machine.dir.path().join("journal.jsonl"), journal).unwrap();
+    let (mut unstaged, mut counts) = (BTreeMap::new(), (0, 0));
+    for call in Journal::read(machine.dir.path()).unwrap() {
+        if matches!(call.method, Method::Stage | Method::Unstage) {
+            let unstages = call.method == Method::Unstage;
+            let before =
+                unstaged.insert(call.request.volume, unstages && call.code == Some(Code::Ok));
+            counts.0 += usize::from(unstages);
+            counts.1 += usize::from(unstages && before == Some(true));
+        }
+    }
+    counts
+}

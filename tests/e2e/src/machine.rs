@@ -1,0 +1,261 @@
+//! The cluster: a control plane here, and its one node in a guest.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::TcpStream,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread::{panicking, sleep},
+    time::{Duration, Instant},
+};
+
+use mountwarden_test_cluster::{Cluster, free_ports};
+use mountwarden_test_rig::{
+    Process, binary,
+    guest::{Guest, Kernel, Running},
+    tools,
+};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::Options;
+
+/// The API server finds kubelet by the Node's name, and the guest's port is forwarded from there.
+pub(crate) const NODE: &str = "localhost";
+/// Everything is slow under emulation.
+const PATIENCE: Duration = Duration::from_secs(600);
+const END: &str = "the script ended with ";
+const CONTAINERD: &str = r#"version = 2
+disabled_plugins = ["io.containerd.snapshotter.v1.aufs", "io.containerd.snapshotter.v1.btrfs"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "localhost/busybox:e2e"
+cni = {bin_dir = "/usr/local/bin", conf_dir = "/etc/cni"}
+"#;
+
+pub(crate) struct Machine {
+    pub(crate) dir: TempDir,
+    cluster: Cluster,
+    guest: Guest,
+    running: Option<Running>,
+    shell_port: u16,
+    _controllers: [Process; 2],
+}
+
+/// Polls until `look` gives a value, or for at most `patience`.
+pub(crate) fn within<T>(patience: Duration, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    loop {
+        match look() {
+            None if start.elapsed() < patience => sleep(Duration::from_secs(1)),
+            seen => return seen,
+        }
+    }
+}
+
+#[track_caller]
+pub(crate) fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let held = within(PATIENCE, || holds().then_some(()));
+    assert!(held.is_some(), "waited {PATIENCE:?} in vain for: {what}");
+}
+
+impl Machine {
+    pub(crate) fn start(options: &Options) -> Self {
+        let (cluster, dir) = (Cluster::for_real_pods().unwrap(), TempDir::new().unwrap());
+        let ([shell_port, kubelet_port], disk) = (free_ports(), dir.path().join("disk"));
+        fs::File::create(&disk).unwrap().set_len(8 << 30).unwrap();
+        let mkfs = tools::find("mkfs.ext4").unwrap();
+        assert!(Command::new(&mkfs).arg("-qF").arg(&disk).status().unwrap().success());
+        std::os::unix::fs::symlink(&options.binary, dir.path().join("kubectl-mountwarden"))
+            .unwrap();
+
+        let network = format!(
+            "net=10.96.0.0/24,guestfwd=tcp:10.96.0.1:443-cmd:busybox nc 127.0.0.1 {},\
+             hostfwd=tcp:127.0.0.1:{shell_port}-10.96.0.15:23,\
+             hostfwd=tcp:127.0.0.1:{kubelet_port}-10.96.0.15:{kubelet_port}",
+            cluster.port()
+        );
+        let guest =
+            Guest::new(Kernel::Latest).cpus(2).memory_mib(6144).disk(disk).network(&network);
+        let guest =
+            ["ext4", "loop", "overlay", "veth", "fuse"].into_iter().fold(guest, Guest::module);
+        let runtime = "bin/containerd bin/containerd-shim-runc-v2 bin/ctr sbin/runc lib/cni/ptp \
+                       lib/cni/host-local lib/cni/loopback";
+        let programs = runtime.split(' ').map(|path| options.runtime.join("usr").join(path));
+        let own = ["mountwarden-dev-driver", "mountwarden-test-fuse"].map(binary);
+        let others = [tools::find("kubelet").unwrap(), mkfs, options.binary.clone()];
+        let guest = programs.chain(own).chain(others).fold(guest, Guest::binary);
+        let guest = options.image.iter().enumerate().fold(guest, |guest, (index, image)| {
+            guest.file(format!("/images/{index}.tar"), fs::read(image).unwrap())
+        });
+        let guest = configure(guest, &cluster, kubelet_port);
+
+        let controller = |name: &str, flags: &[String]| {
+            let mut command = Command::new(tools::find(name).unwrap());
+            command.arg("--kubeconfig").arg(cluster.admin_kubeconfig()).args(flags);
+            Process::spawn(
+                command.args(["--leader-elect=false", "--secure-port=0"]),
+                &dir.path().join(name),
+            )
+        };
+        let flags = [
+            format!("--root-ca-file={}", cluster.certificate().display()),
+            // kubelet is stopped on purpose, and its pods are to stay.
+            "--controllers=*,-node-lifecycle-controller".into(),
+        ];
+        let _controllers =
+            [controller("kube-controller-manager", &flags), controller("kube-scheduler", &[])];
+        let mut machine = Self { dir, cluster, guest, running: None, shell_port, _controllers };
+        machine.boot();
+        machine.apply(&crate::objects::basics());
+        machine.start_driver();
+        machine.start_kubelet();
+        until("the Node registers", || machine.get("/api/v1/nodes/localhost").is_some());
+        machine.kubectl(&format!("taint node {NODE} node.kubernetes.io/not-ready-"));
+        machine
+    }
+
+    /// Cuts the power, if the guest runs, and boots it. Neither kubelet nor the driver is started.
+    pub(crate) fn boot(&mut self) {
+        self.running = None;
+        let running = self.running.insert(self.guest.boot(include_str!("guest.sh")).unwrap());
+        running.wait_for("the node is up").unwrap();
+    }
+
+    pub(crate) fn start_driver(&self) {
+        self.daemon(
+            "driver",
+            "mountwarden-dev-driver --root-dir /var/lib/kubelet --data-dir /var/lib/driver",
+        );
+    }
+
+    pub(crate) fn start_kubelet(&self) {
+        self.daemon("kubelet", "kubelet --config /etc/kubelet.json --kubeconfig /etc/kubeconfig");
+    }
+
+    pub(crate) fn daemon(&self, name: &str, command: &str) {
+        self.sh(&format!(
+            "setsid {command} >>/var/log/{name} 2>&1 </dev/null & echo $! >/run/{name}.pid"
+        ));
+    }
+
+    /// Kills what [`Self::daemon`] started.
+    pub(crate) fn kill(&self, name: &str) {
+        self.sh(&format!("kill -9 $(cat /run/{name}.pid); sleep 2"));
+    }
+
+    /// Runs a script in the guest, and returns its output if it succeeds.
+    pub(crate) fn try_sh(&self, script: &str) -> Result<String, String> {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.shell_port)).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        writeln!(stream, "(set -e\n{script}\n) 2>&1 </dev/null; echo \"{END}$?\"; exit").unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).unwrap();
+        match answer.rsplit_once(END) {
+            Some((output, "0\n")) => Ok(output.into()),
+            _ => Err(answer),
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn sh(&self, script: &str) -> String {
+        self.try_sh(script).unwrap_or_else(|output| panic!("`{script}` failed: {output}"))
+    }
+
+    pub(crate) fn holds(&self, test: &str) -> bool {
+        self.try_sh(test).is_ok()
+    }
+
+    pub(crate) fn is_mounted(&self, path: &str) -> bool {
+        self.holds(&format!("grep -qF ' {path} ' /proc/1/mountinfo"))
+    }
+
+    pub(crate) fn get(&self, path: &str) -> Option<Value> {
+        Some(self.cluster.request("GET", path, None))
+            .filter(|(code, _)| *code == 200)
+            .map(|(_, it)| it)
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(tools::find(program).unwrap());
+        let path = [self.dir.path().into(), tools::dir().join("conda/bin")];
+        command.env("KUBECONFIG", self.cluster.admin_kubeconfig()).env("HOME", self.dir.path());
+        command.env("PATH", std::env::join_paths::<_, PathBuf>(path).unwrap());
+        command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
+        command
+    }
+
+    /// Runs a tool at the top of the repository, with arguments that are divided by spaces.
+    #[track_caller]
+    pub(crate) fn tool(&self, program: &str, args: &str) -> String {
+        let output = self.command(program).args(args.split(' ')).output().unwrap();
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{program} {args}: {errors}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn kubectl(&self, args: &str) -> String {
+        self.tool("kubectl", args)
+    }
+
+    pub(crate) fn apply(&self, objects: &[Value]) {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+        // The controllers make a namespace's service account a moment after they start.
+        until("the objects are accepted", || {
+            let mut kubectl = self.command("kubectl");
+            kubectl
+                .args(["apply", "--validate=false", "-f", "-"])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null());
+            let mut kubectl = kubectl.spawn().unwrap();
+            kubectl.stdin.take().unwrap().write_all(list.as_bytes()).unwrap();
+            kubectl.wait().unwrap().success()
+        });
+    }
+}
+
+fn configure(guest: Guest, cluster: &Cluster, port: u16) -> Guest {
+    let user = json!({"token": cluster.token(), "as": format!("system:node:{NODE}"), "as-groups": ["system:nodes"]});
+    let server = json!({"server": "https://10.96.0.1", "certificate-authority": "/etc/ca.crt"});
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "e2e", "cluster": server}],
+        "users": [{"name": "e2e", "user": user}],
+        "contexts": [{"name": "e2e", "context": {"cluster": "e2e", "user": "e2e"}}],
+        "current-context": "e2e",
+    });
+    let kubelet = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
+        "authorization": {"mode": "AlwaysAllow"},
+        "port": port,
+        "staticPodPath": "/etc/kubernetes/manifests",
+        "cgroupDriver": "cgroupfs",
+        "makeIPTablesUtilChains": false,
+        "localStorageCapacityIsolation": false,
+        "evictionHard": {"memory.available": "1Mi"},
+    });
+    let addresses =
+        json!({"type": "host-local", "subnet": "10.96.0.128/25", "routes": [{"dst": "0.0.0.0/0"}]});
+    let network = json!({"cniVersion": "0.4.0", "name": "pods", "type": "ptp", "ipam": addresses});
+    (guest.file("/etc/ca.crt", fs::read(cluster.certificate()).unwrap()))
+        .file("/etc/kubeconfig", kubeconfig.to_string())
+        .file("/etc/kubelet.json", kubelet.to_string())
+        .file("/etc/containerd.toml", CONTAINERD)
+        .file("/etc/cni/pods.conf", network.to_string())
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        if panicking() && TcpStream::connect(("127.0.0.1", self.shell_port)).is_ok() {
+            let logs =
+                "tail -n 25 /var/log/kubelet /var/log/driver /var/log/containers/mountwarden*";
+            let (Ok(seen) | Err(seen)) =
+                self.try_sh(&format!("{logs} || true; mountwarden status"));
+            eprintln!("{seen}");
+        }
+    }
+}

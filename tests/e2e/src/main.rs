@@ -1,0 +1,58 @@
+//! The DaemonSet beside a real kubelet. `cargo xtask e2e` builds what this needs, and runs it.
+//!
+//! The control plane runs here. kubelet changes its whole machine, so it runs in a guest, with
+//! containerd and the dev driver. Like a test, this panics when something is not as it should be.
+
+#![forbid(unsafe_code)]
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod agent;
+mod churn;
+mod failures;
+mod faults;
+mod machine;
+mod objects;
+
+use std::{path::PathBuf, time::Instant};
+
+use clap::Parser;
+
+use crate::machine::Machine;
+
+#[derive(Parser)]
+struct Options {
+    /// Where Debian's containerd, runc and CNI plugins are unpacked
+    #[arg(long)]
+    runtime: PathBuf,
+    /// The static mountwarden
+    #[arg(long)]
+    binary: PathBuf,
+    /// An image to import
+    #[arg(long)]
+    image: Vec<PathBuf>,
+    /// How many ordinary pods to start and stop
+    #[arg(long, default_value_t = 200)]
+    pods: usize,
+    /// Run only these parts
+    #[arg(value_parser = ["unmount", "failures", "orphan", "churn", "upgrade"])]
+    parts: Vec<String>,
+}
+
+fn main() {
+    let (options, began) = (Options::parse(), Instant::now());
+    let mut machine = Machine::start(&options);
+    let parts: [(&str, &dyn Fn(&mut Machine)); 5] = [
+        ("unmount", &faults::unmount),
+        ("failures", &failures::report),
+        ("orphan", &faults::orphan),
+        ("churn", &|machine| churn::run(machine, options.pods)),
+        ("upgrade", &faults::upgrade_while_hung),
+    ];
+    for (name, part) in parts {
+        if options.parts.is_empty() || options.parts.iter().any(|chosen| chosen == name) {
+            println!("==> {name}, at {} s", began.elapsed().as_secs());
+            part(&mut machine);
+        }
+    }
+    println!("passed in {} s", began.elapsed().as_secs());
+}

@@ -1,0 +1,56 @@
+//! `cargo xtask e2e`: builds what the guest is to run, and hands over to `tests/e2e`.
+
+use std::{ffi::OsString, fs, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    dist::{self, Archive, Image},
+    gate,
+    run::binary,
+    shell, tools,
+};
+
+/// They are unpacked and never installed, since installing containerd would start it here.
+const PACKAGES: [&str; 3] = ["containerd", "runc", "containernetworking-plugins"];
+
+pub(crate) fn run(args: &[OsString]) -> Result<()> {
+    gate::install()?;
+    tools::need_conda(&[("kubelet", "kubernetes-node=1.34.3")])?;
+    let (runtime, release) = (runtime()?, dist::build(&dist::Options::default())?);
+
+    let mut files = Archive::default();
+    files.program(
+        "bin/busybox",
+        &dist::read(&tools::find("busybox").context("busybox is missing")?)?,
+    )?;
+    ["sh", "sleep", "umount"]
+        .iter()
+        .try_for_each(|name| files.link(&format!("bin/{name}"), "busybox"))?;
+    let image = Image { name: "localhost/busybox:e2e", command: &["sleep", "1000d"], labels: &[] };
+    let busybox = tools::dir().join("busybox.oci.tar");
+    fs::write(&busybox, image.pack(files)?).context("can't write the test image")?;
+
+    shell::run(shell::cargo().args(["build", "--workspace", "--examples", "--bins"]))?;
+    let mut e2e = Command::new(binary("mountwarden-e2e")?);
+    e2e.arg("--runtime").arg(runtime).arg("--binary").arg(release.binary);
+    shell::run(e2e.arg("--image").arg(release.image).arg("--image").arg(busybox).args(args))
+}
+
+fn runtime() -> Result<PathBuf> {
+    let (dir, draft) = (tools::dir().join("runtime"), tools::dir().join("runtime.new"));
+    if dir.is_dir() {
+        return Ok(dir);
+    }
+    fs::create_dir_all(&draft)?;
+    shell::run(
+        Command::new("apt-get").args(["-qq", "download"]).args(PACKAGES).current_dir(&draft),
+    )?;
+    for package in fs::read_dir(&draft)?.collect::<Result<Vec<_>, _>>()? {
+        if package.path().extension().is_some_and(|extension| extension == "deb") {
+            shell::run(Command::new("dpkg-deb").arg("--extract").args([&package.path(), &draft]))?;
+        }
+    }
+    fs::rename(draft, &dir)?;
+    Ok(dir)
+}
