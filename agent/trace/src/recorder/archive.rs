@@ -24,7 +24,7 @@ pub(super) struct Archive {
     limit: u64,
     /// Each file with its size, oldest first.
     files: VecDeque<(PathBuf, u64)>,
-    /// The newest file, if it ends with a whole line.
+    /// The newest file, until it is synced. One that stayed open would keep its disk writable.
     current: Option<File>,
     unsynced_since: Option<Instant>,
     line: Vec<u8>,
@@ -40,18 +40,12 @@ impl Archive {
         })?;
         let sized = |(_, path): (u64, PathBuf)| Ok((path.clone(), fs::metadata(path)?.len()));
         let files: VecDeque<_> = list(dir)?.into_iter().map(sized).collect::<io::Result<_>>()?;
-        let mut current = None;
-        if let Some((path, size @ 1..)) = files.back() {
-            let (file, mut end) = (OpenOptions::new().read(true).append(true).open(path)?, [0]);
-            file.read_exact_at(&mut end, size - 1)?;
-            current = (end == *b"\n").then_some(file);
-        }
         Ok(Self {
             dir: dir.into(),
             lock,
             limit,
             files,
-            current,
+            current: None,
             unsynced_since: None,
             line: vec![],
         })
@@ -63,7 +57,7 @@ impl Archive {
         event.write_json(&mut self.line)?;
         let length = self.line.len() as u64;
         let fits = self.files.back().is_some_and(|(_, size)| size + length <= self.limit / SHARES);
-        let mut file = match self.current.take() {
+        let mut file = match self.current.take().or_else(|| self.reopen()) {
             // Somebody may have deleted it, to make room.
             Some(file) if fits && self.files.back().is_some_and(|(path, _)| path.exists()) => file,
             full => self.rotate(full, event.seq)?,
@@ -90,7 +84,15 @@ impl Archive {
 
     pub(super) fn sync(&mut self) -> io::Result<()> {
         self.unsynced_since = None;
-        self.current.as_ref().map_or(Ok(()), File::sync_data)
+        self.current.take().as_ref().map_or(Ok(()), File::sync_data)
+    }
+
+    /// The newest file, if it ends with a whole line.
+    fn reopen(&self) -> Option<File> {
+        let ((path, size), mut end) = (self.files.back()?, [0]);
+        let file = OpenOptions::new().read(true).append(true).open(path).ok()?;
+        file.read_exact_at(&mut end, size.checked_sub(1)?).ok()?;
+        (end == *b"\n").then_some(file)
     }
 
     fn size(&self) -> u64 {
