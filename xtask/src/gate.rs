@@ -6,7 +6,9 @@ use anyhow::Result;
 
 use crate::{deploy, ebpf, fuzz, run::binary, shell, tools};
 
-const FROM_APT: [(&str, &str); 4] = [
+const FROM_APT: [(&str, &str); 6] = [
+    ("chromium", "chromium"),
+    ("jsonschema", "python3-jsonschema"),
     ("mkfs.ext4", "e2fsprogs"),
     ("qemu-system-x86_64", "qemu-system-x86"),
     ("busybox", "busybox-static"),

@@ -24,11 +24,6 @@ pub fn options(list: &str) -> String {
     String::from_utf8_lossy(&masked(list.as_bytes(), |byte| byte == b',')).into()
 }
 
-/// Masks one entry of a volume's `mountOptions`, in which a secret may itself have commas.
-pub fn option(entry: &str) -> String {
-    String::from_utf8_lossy(&masked(entry.as_bytes(), |_| false)).into()
-}
-
 /// Masks a mount's source, or its options, keeping every other byte.
 pub fn source(source: &OsStr) -> OsString {
     OsString::from_vec(masked(source.as_encoded_bytes(), |byte| byte == b','))
@@ -96,8 +91,8 @@ fn without_values(mut rest: &[u8], ends: fn(u8) -> bool) -> Vec<u8> {
     [&kept, rest].concat()
 }
 
-/// Whether a key of this name, in an option or a volume's attributes, holds a secret.
-pub fn is_secret(key: &str) -> bool {
+/// Whether a key of this name holds a secret.
+fn is_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     PARTS.iter().any(|part| key.contains(part))
         || key.split(['_', '-', '.', '/']).any(|word| WORDS.contains(&word))
@@ -116,6 +111,42 @@ fn value_length(text: &[u8], ends: fn(u8) -> bool) -> usize {
             [b',', b',', ..] => at += 2,
             [byte, ..] if !ends(byte) => at += 1,
             _ => return at,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_way_of_writing_a_secret_is_masked() {
+        for (plain, masked) in [
+            ("rw,username=bob,password=a,,b,vers=3", "rw,username=bob,password=***,vers=3"),
+            ("user=bob%pw,pass=\"a,b\",ro", "user=bob%***,pass=***,ro"),
+            ("name=admin,secret=AQB+/x==,mds=a", "name=admin,secret=***,mds=a"),
+            ("//bob:p@ss@server/share", "//bob:***@server/share"),
+            ("https://token@host/path?sig=abc", "https://***@host/path?sig=***"),
+        ] {
+            assert_eq!(options(plain), masked);
+        }
+        assert_eq!(text("mount -o PASSWD=x failed"), "mount -o PASSWD=*** failed");
+    }
+
+    #[test]
+    fn ordinary_sources_and_options_stay_as_they_are() {
+        for plain in
+            ["/dev/sdb", "filer:/export/a@b", "bob@host:/home", "10.0.0.1@tcp:/fs", "rw,size=1m"]
+        {
+            assert_eq!(source(plain.as_ref()), plain);
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn no_text_breaks_it_or_shows_a_password(before in "[a-z:/@%=,\" é]{0,20}", after in "[a-z:/%=, ]{0,9}") {
+            let whole = format!("{before} password=SECRET,{after}");
+            proptest::prop_assert!(!text(&whole).contains("SECRET") && !options(&whole).contains("SECRET"));
         }
     }
 }

@@ -141,7 +141,7 @@ impl DevDriver {
 
     /// Its registration socket.
     pub fn registration_socket(&self) -> PathBuf {
-        self.options.root.join(format!("plugins_registry/{}-reg.sock", self.name()))
+        self.options.root.join(format!("plugins_registry/{}@reg.sock", self.name()))
     }
 
     /// Where it keeps its volumes, journal and log. The journal holds secrets.

@@ -12,6 +12,8 @@ echo root:x:0:0::/:/bin/sh >/etc/passwd
 echo 127.0.0.1 localhost >/etc/hosts
 echo 0123456789abcdef0123456789abcdef >/etc/machine-id
 touch /etc/resolv.conf
+# Debian's default of 3 keeps tracepoints from all but CAP_SYS_ADMIN, which the confined agent lacks.
+echo 2 >/proc/sys/kernel/perf_event_paranoid
 
 # Pods have the upper half of QEMU's network, so they need no address translation.
 ip addr add 10.96.0.15/25 dev eth0

@@ -21,13 +21,17 @@
 
 #![forbid(unsafe_code)]
 
+mod beside;
 mod commands;
+mod http;
 mod layout;
 pub mod mount;
 mod node;
 mod objects;
+mod tenants;
 
 pub use commands::{Outcome, mountwarden};
+pub use http::{free_address, metrics};
 pub use layout::{record_of, sha256, tree, write_file};
 pub use mountwarden_test_cluster::{Fault as ApiFault, Identity, Rule, Sandbox, merged};
 pub use mountwarden_test_driver::{Call, Code, DevDriver, Fault, Method};
@@ -35,3 +39,4 @@ pub use mountwarden_test_rig::{Process, Signal, eventually, is_mounted, mounts, 
 pub use node::{Node, Source};
 pub use objects::{Pod, Volume};
 pub use serde_json::{Value, json};
+pub use tenants::Container;

@@ -211,7 +211,7 @@ fn blank(kind: &str) -> Value {
         "CSIDriver" | "VolumeAttachment" => json!({"apiVersion": "storage.k8s.io/v1"}),
         "Pod" => {
             let serial = PODS.fetch_add(1, Ordering::Relaxed);
-            let uid = format!("00000000-0000-4000-8000-{serial:012x}");
+            let uid = format!("{:08x}-0000-4000-8000-{serial:012x}", std::process::id());
             json!({"apiVersion": "v1", "metadata": {"uid": uid}})
         }
         _ => json!({"apiVersion": "v1"}),

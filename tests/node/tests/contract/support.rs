@@ -3,12 +3,12 @@
 use std::{
     fs,
     io::{Read, Write},
-    net::{TcpListener, TcpStream},
     path::{Path, PathBuf},
 };
 
 use mountwarden_test_driver::Request;
 use mountwarden_test_node::{Method, Node, Pod, Value, Volume, eventually, json, merged};
+pub(crate) use mountwarden_test_node::{free_address, metrics};
 
 pub(crate) trait Extras {
     /// A claim on a plain directory, with `csi` merged into its volume's `spec.csi`.
@@ -122,16 +122,4 @@ pub(crate) fn read_device<const N: usize>(device: &Path) -> [u8; N] {
     let mut content = [0; N];
     fs::File::open(device).and_then(|mut device| device.read_exact(&mut content)).unwrap();
     content
-}
-
-/// An address on loopback that was free just now.
-pub(crate) fn free_address() -> String {
-    TcpListener::bind("127.0.0.1:0").and_then(|held| held.local_addr()).unwrap().to_string()
-}
-
-pub(crate) fn metrics(address: &str) -> String {
-    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-    stream.read_to_string(&mut answer).unwrap();
-    answer
 }

@@ -138,7 +138,9 @@ fn a_driver_that_never_registers_is_one_finding_and_no_flood_in_the_log() {
     let told = log.lines().filter(|line| !line.contains("DEBUG"));
     let told = Vec::from_iter(told.map(|line| line.split_once(' ').unwrap().1));
     assert_eq!(BTreeSet::from_iter(&told).len(), told.len(), "a line is repeated: {told:#?}");
-    assert_eq!(told.iter().filter(|line| line.contains("is not registered")).count(), 1);
+    let is_complaint =
+        |line: &&&str| line.contains("is not registered") && !line.contains("raised");
+    assert_eq!(told.iter().filter(is_complaint).count(), 1, "{told:#?}");
 }
 
 /// Each change that teardown makes to the node, in order.

@@ -85,7 +85,9 @@ impl Config {
     }
 
     pub(crate) fn registration_socket(&self) -> PathBuf {
-        self.root_dir.join(format!("plugins_registry/{}-reg.sock", self.name))
+        // kubelet sends this path, percent-encoded, as the HTTP authority. tonic takes a `%` there
+        // only before an `@`.
+        self.root_dir.join(format!("plugins_registry/{}@reg.sock", self.name))
     }
 
     /// Where mounts are put together, out of the host's sight.

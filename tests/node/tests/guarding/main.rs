@@ -1,0 +1,15 @@
+//! `observe`, `repair` and `check` on a tree in kubelet's layout, with the faults that people have
+//! met on real nodes. `manage` lays the tree out, and is then stopped.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod checking;
+mod containers;
+mod devices;
+mod limits;
+mod mounts;
+mod orphans;
+mod plugins;
+mod probes;
+mod reporting;
+mod waiting;

@@ -1,0 +1,110 @@
+//! Findings in the log, the metrics and the Node, and the files that deploy all this.
+
+use std::{fs, path::Path, process::Command};
+
+use mountwarden_test_node::{
+    Node, Outcome, Value, eventually, free_address, json, metrics, mount, mountwarden, until,
+};
+use mountwarden_test_rig::tools;
+
+fn file(path: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)).unwrap()
+}
+
+#[test]
+fn a_finding_is_a_line_of_json_a_metric_and_a_condition_beside_kubelets_own() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    let data = node.claim("data");
+    let db = node.lay_out_db(&data);
+    node.kube().patch_status(
+        "Node",
+        node.name(),
+        json!({"conditions": [{"type": "Ready", "status": "True"}]}),
+    );
+    fs::write(node.path("agent.log"), "").unwrap();
+    let address = free_address();
+    node.guard("observe", &["--log-format", "json", "--node-condition", "--http-addr", &address]);
+    let condition = |kind: &str| {
+        let conditions =
+            node.kube().get("Node", node.name()).unwrap()["status"]["conditions"].take();
+        conditions
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["type"] == kind)
+            .map(|it| it["status"].clone())
+    };
+    until("the Node is well", || condition("VolumeProblem") == Some(json!("False")));
+
+    mount::umount(&node.target(&db, &data));
+    until("the Node has a problem", || condition("VolumeProblem") == Some(json!("True")));
+    assert_eq!(condition("Ready"), Some(json!("True")));
+    let line = eventually("the finding is logged", || {
+        let lines = Vec::from_iter(
+            node.log().lines().map(|line| serde_json::from_str::<Value>(line).unwrap()),
+        );
+        lines.into_iter().find(|line| line["event"] == "raised")
+    });
+    assert_eq!(line["finding"]["id"], node.wait_finding("missing-mount")["id"]);
+    let served = metrics(&address);
+    assert!(served.contains(r#"mountwarden_findings{kind="missing-mount",severity="critical"} 1"#));
+    assert!(!served.contains(&db.uid) && !served.contains(&data.handle));
+}
+
+#[test]
+fn the_runbook_has_every_kind_and_the_docs_alerts_and_dashboard_every_name_right() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let address = free_address();
+    node.guard("observe", &["--http-addr", &address]);
+    let (served, runbook, manual) =
+        (metrics(&address), file("docs/findings.md"), file("docs/cli.md"));
+    let kinds = served.lines().filter_map(|line| line.strip_prefix("mountwarden_findings{kind=\""));
+    let kinds = Vec::from_iter(kinds.map(|rest| rest.split('"').next().unwrap()));
+    assert_eq!(kinds.len(), 22);
+    kinds.iter().for_each(|kind| assert!(runbook.contains(&format!("\n### {kind}\n")), "{kind}"));
+
+    let queries =
+        file("deploy/chart/files/alerts.yaml") + &file("deploy/chart/files/dashboard.json");
+    let words = queries.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+    for name in words.filter_map(|word| word.strip_prefix("mountwarden_")) {
+        // A gauge of no series is not served.
+        let is_served =
+            served.contains(&format!("# TYPE mountwarden_{name} ")) || name == "unreachable_mounts";
+        assert!(is_served && manual.contains(&format!("`{name}`")), "{name}");
+    }
+    let help = Outcome::of(mountwarden().args(["run", "-h"])).stdout;
+    let flags = help
+        .lines()
+        .filter_map(|line| line.trim().split(' ').next().filter(|it| it.starts_with("--")));
+    flags.for_each(|flag| assert!(manual.contains(&format!("`{flag}")), "{flag}"));
+}
+
+#[test]
+fn the_api_server_takes_each_manifest_and_an_observer_may_write_nothing_and_read_no_secret() {
+    let (Some(node), Some(kubectl)) = (Node::with_cluster(), tools::find("kubectl")) else {
+        return;
+    };
+    let run = |args: &str| {
+        let mut command = Command::new(&kubectl);
+        command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/manifests"));
+        command
+            .env("HOME", node.path(""))
+            .arg("--kubeconfig")
+            .arg(node.kube().cluster().admin_kubeconfig());
+        Outcome::of(command.args(args.split(' ')))
+    };
+    let verbs = |profile: &str| {
+        let applied = run(&format!("apply --filename {profile}.yaml"));
+        assert_eq!(applied.code, 0, "{applied:?}");
+        run("get clusterrole mountwarden --output json").json()["rules"].to_string()
+    };
+    for profile in ["observe", "observe-confined"] {
+        let rules = verbs(profile);
+        assert!(
+            ["create", "patch", "update", "delete", "secrets"].iter().all(|it| !rules.contains(it))
+        );
+    }
+    for profile in ["repair", "manage-rbac"] {
+        assert!(["secrets", "token", "eviction"].iter().all(|it| !verbs(profile).contains(it)));
+    }
+}

@@ -1,0 +1,99 @@
+//! Work of kubelet's that does not end.
+
+use std::fs;
+
+use mountwarden_test_node::{Node, json};
+
+#[test]
+fn a_pod_that_waits_is_told_the_step_with_kubelets_event_and_the_attachments_error() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    node.csi_driver(json!({"attachRequired": true}));
+    let data = node.claim("data");
+    let db = node.run_pod("db", &[&data]);
+    node.kube().attachment(
+        &data.dir,
+        json!({"attached": false, "attachError": {"message": "out of slots"}}),
+    );
+    node.kube().create(json!({
+        "kind": "Event",
+        "metadata": {"name": "db.1"},
+        "involvedObject": {"kind": "Pod", "namespace": db.namespace, "name": "db", "uid": db.uid},
+        "type": "Warning",
+        "reason": "FailedMount",
+        "message": "mount failed with password=hunter2 refused",
+    }));
+    node.kube().pending_claim("unbound", &json!({}));
+    node.create_pod(node.kube().pod("early", &["unbound"]));
+
+    node.guard("observe", &[]);
+    let stuck = node.wait_mention("stuck-volume", "out of slots")["message"].to_string();
+    assert!(
+        stuck.contains("waits for it to be attached") && stuck.contains("password=*** refused"),
+        "{stuck}"
+    );
+    assert_eq!(node.wait_mention("stuck-volume", "volume unbound")["pod"]["name"], "early");
+}
+
+#[test]
+fn a_terminating_pods_volume_that_wont_go_names_its_holder() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    let data = node.claim("data");
+    let db = node.lay_out_db(&data);
+    let _held = fs::File::create(node.target(&db, &data).join("table")).unwrap();
+    node.kube().delete("Pod", "db");
+    node.set_running(&db, false);
+    node.guard("repair", &[]);
+    let stuck = node.wait_mention("stuck-teardown", format!("(pid {}) has", std::process::id()));
+    assert!(stuck["repair"].is_null());
+}
+
+#[test]
+fn a_volume_that_only_the_node_lists_is_stuck_in_use() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    let (data, ghost) = (node.claim("data"), node.claim("ghost"));
+    node.lay_out_db(&data);
+    node.guard("observe", &[]);
+    let list = |volumes: &[_]| {
+        let names = Vec::from_iter(volumes.iter().map(|volume| node.unique_name(volume)));
+        node.kube().patch_status("Node", node.name(), json!({"volumesInUse": names}))
+    };
+    list(&[data.clone(), ghost.clone()]);
+    assert_eq!(node.wait_finding("stuck-in-use")["handle"], ghost.handle);
+    node.wait_kinds(&["stuck-in-use"]);
+    list(&[data]);
+    node.wait_kinds(&[]);
+}
+
+#[test]
+fn orphans_wait_for_their_driver_as_one_finding() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let scratch = node.inline("scratch", "dir");
+    let pods = node.lay_out(["a", "b"].map(|name| node.pod(name, &[&scratch])));
+    pods.iter().for_each(|pod| node.delete_pod(pod));
+    node.driver.stop();
+    node.guard("repair", &[]);
+    node.wait_kinds(&["driver-missing", "orphan-mount", "orphan-mount"]);
+    node.driver.restart();
+    node.wait_clean();
+}
+
+#[test]
+fn a_node_is_released_once_only_its_daemons_own_volumes_are_left() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.guard("manage", &[]);
+    let (db, daemon) = (
+        node.run_pod("db", &[&node.ext4_claim("data")]),
+        node.run_pod("daemon", &[&node.inline("keys", "dir")]),
+    );
+    [&db, &daemon].into_iter().for_each(|pod| node.wait_ready(pod));
+    let wait = |condition, timeout| {
+        node.cli(&["wait", "--node", "--for", condition, "--timeout", timeout])
+    };
+    assert!(
+        wait("released", "50ms").stderr.contains("pod default/db still needs claim default/data")
+    );
+    assert_eq!(wait("ready", "1s").code, 2);
+    node.delete_pod(&db);
+    assert_eq!(wait("released", "60s").code, 0);
+    assert_eq!(node.root_mounts().len(), 1);
+}

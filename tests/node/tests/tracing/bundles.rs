@@ -1,0 +1,120 @@
+//! `bundle` and `replay`.
+
+use std::{
+    fs,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    path::Path,
+    process::Command,
+};
+
+use mountwarden_test_node::{
+    Code, Fault, Method, Node, Outcome, is_mounted, mount, mountwarden, until,
+};
+use mountwarden_test_rig::{binary, tools};
+
+use crate::support::{in_repository, running, text};
+
+fn replay(bundle: &Path, flags: &[&str]) -> Outcome {
+    Outcome::of(mountwarden().arg("replay").arg(bundle).args(flags))
+}
+
+#[test]
+fn a_bundle_reruns_to_the_same_decisions_without_root_and_its_page_has_a_lane_for_each_volume() {
+    let Some((node, db, data)) = running() else { return };
+    node.driver.inject(Fault::error(Method::Publish, Code::Unavailable).once());
+    let web = node.run_pod("web", &[&node.claim("logs"), &data]);
+    node.wait_ready(&web);
+    mount::umount(&node.target(&db, &data));
+    until("it is mounted again", || is_mounted(node.target(&db, &data)));
+    mount::tmpfs(&node.path("<img src=x onerror=alert(1)>"));
+    node.delete_pod(&web);
+    node.wait_released(&web);
+    let (bundle, page, program) =
+        (node.path("bundle"), node.path("page.html"), node.path("mountwarden"));
+    assert_eq!(node.cli(&["bundle", text(&bundle)]).code, 0);
+    assert_eq!(fs::metadata(&bundle).unwrap().permissions().mode() & 0o777, 0o600);
+
+    fs::set_permissions(&bundle, fs::Permissions::from_mode(0o644)).unwrap();
+    fs::copy(binary("mountwarden"), &program).unwrap();
+    let mut as_nobody = Command::new("sh");
+    as_nobody
+        .uid(65534)
+        .args(["-c", r#"until "$0" --version >/dev/null; do :; done; "$0" replay "$1" -o json"#]);
+    let report = Outcome::of(as_nobody.args([&program, &bundle])).json();
+    assert_eq!(report["rerun"], "same");
+    assert!(report["decisions"].as_u64() > Some(20), "{report}");
+
+    assert_eq!(replay(&bundle, &["--html", text(&page)]).code, 0);
+    let Some(chromium) = tools::find("chromium") else { return };
+    let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync \
+                 --disable-background-networking --disable-component-update --dump-dom";
+    let mut browser = Command::new(chromium);
+    browser
+        .args(flags.split(' '))
+        .arg(format!("--user-data-dir={}", node.path("profile").display()));
+    let dom =
+        Outcome::of(browser.arg(format!("file://{}", page.display())).env("HOME", node.path("")))
+            .stdout;
+    let lanes = dom
+        .split(r#"<div class="lane"><span title=""#)
+        .skip(1)
+        .map(|rest| rest.split('"').next().unwrap());
+    assert_eq!(Vec::from_iter(lanes), ["claim default/data", "claim default/logs", "node", "pods"]);
+    assert_eq!(dom.matches("<tr id=").count() as u64, report["events"]);
+    assert_eq!(dom.matches("<a class=").count() as u64, report["events"]);
+    assert!(
+        dom.contains("&lt;img src=x")
+            && !dom.contains("<img")
+            && dom.contains(r#"<a class="failed""#)
+    );
+}
+
+#[test]
+fn repairs_rerun_the_same_also_from_a_tape_that_has_wrapped() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let scratch = node.inline("scratch", "dir");
+    let pod = |number| mountwarden_test_node::Pod {
+        namespace: String::new(),
+        name: String::new(),
+        uid: format!("orphan-{number}"),
+    };
+    (0..600).for_each(|number| node.write_pod_record(&pod(number), &scratch));
+    node.guard("repair", &["--tape-mib", "1", "--probe-interval", "0"]);
+    node.wait_clean();
+    assert_eq!(node.cli(&["bundle", text(&node.path("bundle"))]).code, 0);
+    let report = replay(&node.path("bundle"), &["-o", "json"]).json();
+    assert_eq!(report["rerun"], "same", "{report}");
+    assert!((100..600 * 7).contains(&report["inputs"].as_u64().unwrap()), "{report}");
+}
+
+#[test]
+fn a_bundle_of_the_first_release_opens_and_a_damaged_one_is_refused_by_name() {
+    let (dir, sample) =
+        (tempfile::tempdir().unwrap(), in_repository("tests/node/samples/bundle-v1.tar.gz"));
+    let opened = replay(&sample, &["-o", "json"]).json();
+    assert_eq!(opened["findings"][0]["kind"], "missing-mount");
+    assert!(opened["events"].as_u64() > Some(10) && opened["rerun"] == "same", "{opened}");
+    let (whole, file) = (fs::read(sample).unwrap(), dir.path().join("sent"));
+    for (content, message) in [(&whole[..whole.len() - 9], "cut short"), (b"text", "not a bundle")]
+    {
+        fs::write(&file, content).unwrap();
+        let refused = replay(&file, &[]);
+        assert!(
+            refused.code == 2
+                && refused.stderr.contains(message)
+                && refused.stderr.contains("sent"),
+            "{refused:?}"
+        );
+    }
+}
+
+#[test]
+fn a_bundle_replaces_nothing_but_a_bundle() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.guard("observe", &[]);
+    let (bundle, notes) = (node.path("bundle"), node.path("notes"));
+    fs::write(&notes, "kept").unwrap();
+    let codes = [&bundle, &bundle, &notes].map(|file| node.cli(&["bundle", text(file)]).code);
+    assert_eq!((codes, fs::read_to_string(notes).unwrap().as_str()), ([0, 0, 2], "kept"));
+    assert_eq!(replay(&bundle, &["--html", text(&bundle)]).code, 2);
+}

@@ -1,0 +1,10 @@
+//! The trace, and the commands that tell who did what: `trace`, `explain`, `bundle` and `replay`.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod bundles;
+mod events;
+mod explaining;
+mod files;
+mod plugin;
+mod support;

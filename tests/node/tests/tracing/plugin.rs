@@ -1,0 +1,87 @@
+//! `kubectl mountwarden`, with the real kubectl and API server.
+//!
+//! There is no kubelet here, so a script stands in for `kubectl exec`. `cargo xtask e2e` has the real one.
+
+use std::{fs, os::unix::fs::symlink, process::Command};
+
+use mountwarden_test_node::{Node, Outcome, json, mount};
+use mountwarden_test_rig::{binary, tools};
+
+use crate::support::text;
+
+#[test]
+fn the_plugin_finds_each_nodes_agent_and_follows_a_claim_to_the_node_that_holds_it() {
+    let (Some(mut node), Some(kubectl)) = (Node::with_cluster(), tools::find("kubectl")) else {
+        return;
+    };
+    let data = node.claim("data");
+    let old = node.lay_out_db(&data);
+    mount::umount(&node.target(&old, &data));
+    node.guard("observe", &[]);
+    node.wait_finding("missing-mount");
+    node.kube().attachment(&data.dir, json!({"attached": true}));
+    let mut new = node.pod("new", &[&data]);
+    new["spec"]["nodeName"] = "elsewhere".into();
+    node.create_pod(new);
+    for (name, on) in [("here", node.name()), ("there", "elsewhere")] {
+        let mut agent = node.pod(name, &[]);
+        (agent["metadata"]["labels"], agent["spec"]["nodeName"]) =
+            (json!({"app.kubernetes.io/name": "mountwarden"}), on.into());
+        node.create_pod(agent);
+    }
+
+    let (bin, program) = (node.path("bin"), binary("mountwarden"));
+    fs::create_dir(&bin).unwrap();
+    symlink(&program, bin.join("kubectl-mountwarden")).unwrap();
+    let script = format!(
+        "#!/bin/sh\ntest $1 = exec || exec {} \"$@\"\ntest $4 = here || {{ echo unreachable >&2; exit 1; }}\nshift 8; exec {} \"$@\" --socket {}\n",
+        kubectl.display(),
+        program.display(),
+        node.socket().display(),
+    );
+    fs::write(node.path("script"), script).unwrap();
+    assert!(
+        Command::new("install")
+            .args([node.path("script"), bin.join("kubectl")])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let plugin = |args: &[&str]| {
+        let mut command = Command::new(&kubectl);
+        command.env_clear().env("PATH", &bin).env("HOME", node.path(""));
+        Outcome::of(
+            command
+                .env("KUBECONFIG", node.kube().cluster().admin_kubeconfig())
+                .arg("mountwarden")
+                .args(args),
+        )
+    };
+
+    let all = plugin(&["status"]);
+    let listed = all.stdout.contains(&format!("node {}: volume", node.name()));
+    assert!(
+        all.code == 2 && listed && all.stdout.contains("node elsewhere gave no answer"),
+        "{all:?}"
+    );
+    assert_eq!(plugin(&["status", "--node", node.name(), "-o", "json"]).json()["mode"], "observe");
+    assert!(plugin(&["explain", &old.path()]).stdout.contains("is not mounted"));
+    assert!(plugin(&["explain", "-n", node.namespace(), "data"]).stdout.contains("target of db"));
+
+    let waiting = plugin(&["explain", &format!("{}/new", node.namespace())]);
+    assert!(
+        waiting.stderr.contains(&format!("still attached to node {}", node.name())),
+        "{waiting:?}"
+    );
+    assert!(waiting.stdout.contains("target of db"), "{waiting:?}");
+
+    assert!(
+        plugin(&["trace", "--pod", &old.path(), "--kind", "finding"])
+            .stdout
+            .contains("missing-mount")
+    );
+    let bundle = node.path("bundle");
+    assert!(plugin(&["bundle", text(&bundle)]).stderr.contains("--node"));
+    assert_eq!(plugin(&["bundle", "--node", node.name(), text(&bundle)]).code, 0);
+    assert!(plugin(&["replay", text(&bundle)]).stdout.contains("same decisions"));
+}
