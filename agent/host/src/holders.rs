@@ -54,7 +54,8 @@ impl Survey {
     /// All who hold `content` or a part of it, other than the mounts of the namespace `host`.
     ///
     /// It reads the descriptors and mappings of each process that has such a mount in its
-    /// namespace. Reading mappings waits for a process that is stuck in a page fault.
+    /// namespace, and if none of them holds it, the descriptors of all others. Reading mappings waits
+    /// for a process that is stuck in a page fault.
     pub fn holders(&self, content: &Content, host: u64) -> Vec<Holder> {
         let mounts = self.namespaces().flat_map(|namespace| namespace.mounts_of(content));
         let ids: BTreeSet<_> = mounts.map(|mount| mount.id).collect();
@@ -84,6 +85,11 @@ impl Survey {
                 });
             }
         }
+        // A descriptor outlasts a change of namespace, and can be sent to another.
+        if holders.iter().all(|holder| matches!(holder.hold, Hold::Mount(_))) {
+            let others = self.namespaces().filter(|it| it.mounts_of(content).next().is_none());
+            holders.extend(others.flat_map(Namespace::processes).filter_map(|it| opener(it, &ids)));
+        }
         let stacked = BlockDevice::of(content.device).map(|device| device.stacked());
         holders.extend(stacked.into_iter().flatten().map(|name| Holder {
             hold: Hold::Device(name),
@@ -102,12 +108,14 @@ impl Survey {
             ids.remove(&mount.id);
         }
         let processes = self.namespaces().flat_map(Namespace::processes);
-        let holder = |process: &Process| {
-            let (hold, id) = files(process.pid, &ids).next()?;
-            Some(Holder { hold, process: Some(process.clone()), mount: Some(id) })
-        };
-        processes.filter_map(holder).collect()
+        processes.filter_map(|process| opener(process, &ids)).collect()
     }
+}
+
+/// The process, if it has a file open on one of these mounts.
+fn opener(process: &Process, ids: &BTreeSet<u64>) -> Option<Holder> {
+    let (hold, id) = files(process.pid, ids).next()?;
+    Some(Holder { hold, process: Some(process.clone()), mount: Some(id) })
 }
 
 /// A process's holds on `content`, each with the id of its mount.

@@ -165,7 +165,7 @@ impl Display for Process {
                 .filter(|unit| !unit.is_empty())
                 .map(|unit| format!("in {unit}")),
         });
-        facts.extend(self.other_namespace.then(|| "another mount namespace".into()));
+        facts.extend(self.other_namespace.then(|| "outside the watched namespace".into()));
         f.write_str(&self.comm)?;
         if facts.is_empty() { Ok(()) } else { write!(f, " ({})", facts.join(", ")) }
     }

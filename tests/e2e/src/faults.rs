@@ -1,10 +1,11 @@
 //! Faults that the agent must report, repair or outlast.
 
+use mountwarden_test_rig::tools;
 use serde_json::Value;
 
 use crate::{
     machine::{Machine, NODE, until},
-    objects::{claimed, inline},
+    objects::{claimed, inline, janitor},
 };
 
 /// An unmount under a running pod, as the confined profile sees it and the plugin shows it.
@@ -14,9 +15,11 @@ pub(crate) fn unmount(machine: &mut Machine) {
     assert_eq!(status["mountEvents"], "ebpf", "{status}");
     assert_eq!(status["blindSpots"], Value::Array(Vec::new()));
     let target = machine.run_pod("db", claimed("data")) + "/mount";
-    machine.sh(&format!("/bin/umount {target}"));
+    machine.apply(&[janitor(&target)]);
     machine.await_finding("missing-mount", &target);
-    assert_eq!(machine.findings(&target)[0]["cause"]["comm"], "umount");
+    let cause = machine.findings(&target)[0]["cause"].take();
+    assert_eq!((&cause["comm"], &cause["pod"]["name"]), (&"umount".into(), &"janitor".into()));
+    until("the janitor runs", || machine.is_running("janitor"));
     let time = |kind: &str| {
         let events = machine.trace(&format!("--kind {kind} --path {target}"));
         humantime::parse_rfc3339(events[0]["time"].as_str().unwrap()).unwrap()
@@ -25,22 +28,24 @@ pub(crate) fn unmount(machine: &mut Machine) {
     println!("an unmount under a running pod was reported after {delay:.0?}");
     assert!(delay.as_secs() < 1);
 
-    assert!(machine.kubectl("mountwarden status").contains("missing-mount"));
+    let status = machine.kubectl("mountwarden status");
+    assert!(status.contains("missing-mount"));
     assert!(
         machine
             .kubectl(&format!("mountwarden trace --node {NODE} --kind umount"))
             .contains(&target)
     );
-    let bundle = machine.dir.path().join("node.bundle").display().to_string();
+    let bundle = tools::dir().join("e2e.bundle").display().to_string();
     machine.kubectl(&format!("mountwarden bundle --node {NODE} {bundle}"));
     assert!(machine.kubectl(&format!("mountwarden replay {bundle}")).contains("same decisions"));
     let explained = machine.kubectl("mountwarden explain default/db");
-    assert!(explained.contains("umount"));
-    println!("{explained}");
+    assert!(explained.contains("janitor"));
+    println!("{status}\n{explained}");
 
     // As `kubectl debug node` runs it: with the host's processes, and its own mount namespace.
     let check = "unshare -m --propagation private mountwarden check --mount-namespace 1 --kubeconfig /etc/kubeconfig";
     assert!(machine.try_sh(check).unwrap_err().contains("missing-mount"));
+    machine.delete_pod("janitor");
     machine.delete_pod("db");
     machine.sh("mountwarden wait --node --for released --timeout 5m");
 }

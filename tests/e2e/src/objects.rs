@@ -61,6 +61,19 @@ pub(crate) fn pod(name: &str, volumes: &[Value]) -> Value {
     with(object("v1", "Pod", name), "spec", spec)
 }
 
+/// A privileged pod that unmounts a path of the node's, as a careless clean-up script does.
+pub(crate) fn janitor(path: &str) -> Value {
+    let root = "/var/lib/kubelet";
+    let mut pod = pod("janitor", &[json!({"name": "root", "hostPath": {"path": root}})]);
+    let container = &mut pod["spec"]["containers"][0];
+    container["command"][2] =
+        format!("sleep 5; umount {path}; trap exit TERM; sleep 1000d & wait").into();
+    container["securityContext"] = json!({"privileged": true});
+    container["volumeMounts"] =
+        json!([{"name": "root", "mountPath": root, "mountPropagation": "Bidirectional"}]);
+    pod
+}
+
 /// A Job whose pod ends by itself.
 pub(crate) fn job(name: &str, volumes: &[Value]) -> Value {
     let mut spec = pod(name, volumes)["spec"].take();

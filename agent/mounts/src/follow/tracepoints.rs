@@ -104,6 +104,7 @@ fn suspect(change: &Change, calls: &[Returned], flights: &[Flight]) -> Option<Ca
             & match change {
                 Change::Added(_) => kind::ATTACHED,
                 Change::Removed(_) => kind::REMOVED,
+                Change::Changed { old, new } if old.target != new.target => kind::ATTACHED,
                 Change::Changed { .. } => kind::CHANGING | kind::FILESYSTEM | kind::PROPAGATION,
             }
             != 0

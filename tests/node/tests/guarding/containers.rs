@@ -54,7 +54,7 @@ fn a_copy_of_the_root_without_propagation_pins_what_the_host_releases() {
     let Some(mut node) = Node::with_manifests() else { return };
     let data = node.claim("data");
     let [db, exporter] = node.lay_out([node.pod("db", &[&data]), node.pod("exporter", &[])]);
-    let script = format!("mount --rbind {} /mnt; umount -l {0}", node.root.display());
+    let script = format!("mount --rbind {} /mnt", node.root.display());
     let container = node.container(&exporter, "private", &script);
     node.delete_pod(&db);
     [node.target(&db, &data), node.stage(&data)].into_iter().for_each(|path| mount::umount(&path));

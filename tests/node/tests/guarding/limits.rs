@@ -168,7 +168,9 @@ fn a_person_can_try_and_run_one_repair_without_waiting() {
         (outcome.code, outcome.stdout.split(':').next().unwrap().to_owned())
     };
     assert_eq!(run(&[&lost]), (1, "refused".into()));
-    assert_eq!(run(&[&lost[..10], "--allow", "republish", "--dry-run"]), (0, "planned".into()));
+    until("the pods are known, and the repair is planned", || {
+        run(&[&lost[..10], "--allow", "republish", "--dry-run"]) == (0, "planned".into())
+    });
     assert_eq!(run(&[&covered, "--allow", "republish"]), (1, "refused".into()));
     assert_eq!(run(&[&stray]), (1, "refused".into()));
     assert_eq!(run(&["nothing"]).0, 2);

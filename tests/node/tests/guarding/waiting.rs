@@ -25,6 +25,13 @@ fn a_pod_that_waits_is_told_the_step_with_kubelets_event_and_the_attachments_err
     node.kube().pending_claim("unbound", &json!({}));
     node.create_pod(node.kube().pod("early", &["unbound"]));
 
+    // A node's own credentials may not list Events.
+    node.guard("observe", &[]);
+    node.wait_mention("stuck-volume", "out of slots");
+    assert!(node.status()["blindSpots"].to_string().contains("Events"));
+    node.stop();
+
+    node.kubeconfig = Some(node.kube().cluster().admin_kubeconfig());
     node.guard("observe", &[]);
     let stuck = node.wait_mention("stuck-volume", "out of slots")["message"].to_string();
     assert!(

@@ -86,7 +86,12 @@ fn each_call_has_its_kind_flags_errno_and_the_mounts_that_it_changed() {
     let bound = last("mount", &copy);
     assert_eq!((&bound["target"], bound["changes"].as_array().unwrap().len()), (&json!(copy), 2));
     run("mount -o move copy moved");
-    assert_eq!(last("move", &moved)["target"], text(&moved));
+    let shifted = last("move", &moved);
+    assert_eq!(
+        (&shifted["target"], shifted["changes"].as_array().unwrap().len()),
+        (&json!(moved), 2)
+    );
+    assert_eq!(shifted["process"]["comm"], "busybox");
     assert!(nix::mount::umount(&moved).is_err());
     let busy = node.wait_event_of(&[
         "--failed",

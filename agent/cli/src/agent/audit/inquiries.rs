@@ -21,7 +21,7 @@ const ASKED: usize = 10;
 
 pub(super) struct Inquiries {
     node: Chore<Result<BTreeSet<VolumeId>, Error>>,
-    complaints: Chore<Result<Vec<Observation>, Error>>,
+    complaints: Chore<(Vec<Observation>, Option<Error>)>,
     problems: BTreeMap<&'static str, String>,
 }
 
@@ -66,10 +66,11 @@ impl Inquiries {
             scene
                 .lasting
                 .then(|| self.node.ask(scene.grace.clamp(NODE_READS.0, NODE_READS.1) / share));
-            accounts.push(self.account("the Node's volumesInUse", unused));
+            let (unused, error) = unused.map_or_else(|it| (Vec::new(), Some(it)), |it| (it, None));
+            accounts.push(self.account("the Node's volumesInUse", unused, error));
         }
-        if let Some(remarks) = self.complaints.take() {
-            accounts.push(self.account("kubelet's Events", remarks));
+        if let Some((remarks, error)) = self.complaints.take() {
+            accounts.push(self.account("kubelet's Events", remarks, error));
         }
         if self.node.is_due() {
             let source = scene.source.clone();
@@ -86,12 +87,17 @@ impl Inquiries {
         accounts
     }
 
-    fn account(&mut self, field: &'static str, seen: Result<Vec<Observation>, Error>) -> Account {
-        match &seen {
-            Ok(_) => self.problems.remove(field),
-            Err(error) => self.problems.insert(field, format!("{field}: {error}")),
+    fn account(
+        &mut self,
+        field: &'static str,
+        seen: Vec<Observation>,
+        error: Option<Error>,
+    ) -> Account {
+        match error {
+            None => self.problems.remove(field),
+            Some(error) => self.problems.insert(field, format!("{field}: {error}")),
         };
-        Account { field: field.into(), observations: seen.unwrap_or_default() }
+        Account { field: field.into(), observations: seen }
     }
 }
 
@@ -109,8 +115,9 @@ fn unused(Scene { reconciler, .. }: &Scene, in_use: BTreeSet<VolumeId>) -> Vec<O
     in_use.into_iter().filter(|volume| !reconciler.has_volume(volume)).map(observe).collect()
 }
 
-async fn reasons(source: Source, stuck: Vec<Finding>) -> Result<Vec<Observation>, Error> {
-    let mut remarks = Vec::new();
+/// Also why Events could not be read, if so. An attachment's error is told without them.
+async fn reasons(source: Source, stuck: Vec<Finding>) -> (Vec<Observation>, Option<Error>) {
+    let (mut remarks, mut problem) = (Vec::new(), None);
     for Finding { kind, place, pod, volume, .. } in stuck {
         let mut reasons = Vec::new();
         if let Some(volume) = &volume
@@ -119,10 +126,11 @@ async fn reasons(source: Source, stuck: Vec<Finding>) -> Result<Vec<Observation>
         {
             reasons.push(format!("VolumeAttachment {name} {state}"));
         }
-        if let Some(pod) = &pod {
-            reasons.extend(
-                source.read_complaint(pod).await?.map(|it| format!("its Event says: {it}")),
-            );
+        if let Some(pod) = pod.filter(|_| problem.is_none()) {
+            match source.read_complaint(&pod).await {
+                Ok(said) => reasons.extend(said.map(|it| format!("its Event says: {it}"))),
+                Err(error) => problem = Some(error),
+            }
         }
         if !reasons.is_empty() {
             remarks.push(Observation::new(
@@ -133,5 +141,5 @@ async fn reasons(source: Source, stuck: Vec<Finding>) -> Result<Vec<Observation>
             ));
         }
     }
-    Ok(remarks)
+    (remarks, problem)
 }

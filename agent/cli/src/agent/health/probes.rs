@@ -168,7 +168,7 @@ async fn run(
 ) -> News {
     let (device, pid) = (content.device, worker.pid());
     let answer = {
-        let mut asking = pin!(worker.ask(&path));
+        let mut asking = pin!(worker.ask(&path, device));
         match timeout(BRISK.min(deadline), &mut asking).await {
             Ok(answer) => Ok(answer),
             Err(_) => {

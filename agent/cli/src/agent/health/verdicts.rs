@@ -50,7 +50,7 @@ impl Verdicts {
         ) || errno == Errno::EACCES && self.worked.contains(&content);
         if dead {
             self.changed |= self.dead.insert(content, errno) != Some(errno);
-        } else {
+        } else if errno != Errno::ENOENT {
             self.changed |= self.dead.remove(&content).is_some();
             self.worked.extend((errno == Errno::UnknownErrno).then_some(content));
         }

@@ -1,7 +1,7 @@
 //! The disposable process that touches a mount, so that the agent itself never has to.
 //!
 //! It is this binary under another name. It reads paths, each ended by a zero, and answers each with
-//! an error number.
+//! an error number and a device number.
 
 use std::{
     ffi::OsStr,
@@ -11,12 +11,17 @@ use std::{
     process::{ExitCode, Stdio},
 };
 
-use nix::sys::{prctl, signal::Signal};
+use nix::{
+    errno::Errno,
+    sys::{prctl, signal::Signal},
+};
 use rustix::fs::{AtFlags, CWD, StatxFlags, statfs, statx};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
 };
+
+use super::verdicts::Device;
 
 const NAME: &str = "mountwarden-probe";
 
@@ -34,13 +39,15 @@ impl Worker {
         self.0.id()
     }
 
-    /// 0 if the filesystem at a path answers, and else its error number.
-    pub(super) async fn ask(&mut self, path: &Path) -> io::Result<i32> {
+    /// 0 if the filesystem at a path answers, ENOENT if another is there by now, and else its error.
+    pub(super) async fn ask(&mut self, path: &Path, expected: Device) -> io::Result<i32> {
         let Child { stdin: Some(questions), stdout: Some(answers), .. } = &mut self.0 else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         questions.write_all(&[path.as_os_str().as_bytes(), b"\0"].concat()).await?;
-        answers.read_i32().await
+        let errno = answers.read_i32().await?;
+        let device = (answers.read_u32().await?, answers.read_u32().await?);
+        Ok(if errno == 0 && device != expected { Errno::ENOENT as i32 } else { errno })
     }
 
     /// Resolves once it is gone, which a filesystem can put off for ever.
@@ -65,17 +72,20 @@ pub(crate) fn run_as_worker() -> Option<ExitCode> {
     let _ = prctl::set_pdeathsig(Signal::SIGKILL);
     let _ = prctl::set_name(c"mountwarden-prb");
     let answer = |path: io::Result<Vec<u8>>| {
-        let errno = touch(OsStr::from_bytes(&path?)).err().map_or(0, |errno| errno.raw_os_error());
+        let touched = touch(OsStr::from_bytes(&path?));
+        let errno = touched.err().map_or(0, |errno| errno.raw_os_error());
+        let (major, minor) = touched.unwrap_or_default();
+        let answer = [errno.to_be_bytes(), major.to_be_bytes(), minor.to_be_bytes()];
         let mut answers = io::stdout();
-        answers.write_all(&errno.to_be_bytes()).and_then(|()| answers.flush())
+        answers.write_all(answer.as_flattened()).and_then(|()| answers.flush())
     };
     let served = io::stdin().lock().split(0).try_for_each(answer);
     Some(if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Both calls go past the kernel's caches, and neither reads a file or changes a time.
-fn touch(path: &OsStr) -> rustix::io::Result<()> {
+fn touch(path: &OsStr) -> rustix::io::Result<Device> {
     let flags = AtFlags::STATX_FORCE_SYNC | AtFlags::NO_AUTOMOUNT | AtFlags::SYMLINK_NOFOLLOW;
-    statx(CWD, path, flags, StatxFlags::BASIC_STATS)?;
-    statfs(path).map(drop)
+    let status = statx(CWD, path, flags, StatxFlags::BASIC_STATS)?;
+    statfs(path).map(|_| (status.stx_dev_major, status.stx_dev_minor))
 }

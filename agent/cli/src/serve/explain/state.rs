@@ -204,7 +204,7 @@ impl Draft {
             path_hex,
             pod: uid.map(|uid| pod_name(uid, scene.reconciler.pod(uid))),
             desired: if wanted { "yes" } else { "by no pod" }.into(),
-            recorded: "has no record".into(),
+            recorded: "its plugin keeps none".into(),
             mounted: mounted(mount),
             obstacle: None,
         };
