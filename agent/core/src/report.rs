@@ -158,6 +158,10 @@ impl Reconciler {
         pod.needs_volumes() && self.node.desired.pod(&pod.info.uid).is_some()
     }
 
+    fn has_targets(&self, pod: &Pod) -> bool {
+        self.node.recorded.of_pod(&pod.info.uid).any(|site| matches!(site, Site::Target(_)))
+    }
+
     fn report(&self, pod: &Pod) -> PodReport {
         let needed = self.needs_volumes(pod);
         let volumes: Vec<_> = pod.volumes.iter().map(|v| self.volume(pod, v, needed)).collect();
@@ -169,6 +173,10 @@ impl Reconciler {
         let place = volume.spec().map(|spec| (spec.target(&pod.info.uid), spec.id.clone()));
         let (state, reason) = match &volume.resolution {
             Resolution::Unmanaged(_) => (VolumeState::Unmanaged, None),
+            // The claims of a pod that was first seen finished are never read.
+            Resolution::Unknown(_) if !needed && !self.has_targets(pod) => {
+                (VolumeState::Released, None)
+            }
             Resolution::Blocked(why) | Resolution::Unknown(why) => {
                 (VolumeState::Unresolved, Some(why.clone()))
             }

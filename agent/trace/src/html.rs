@@ -57,7 +57,7 @@ impl Timeline {
         let first = self.events.iter().map(start).min().unwrap_or(0);
         let span = self.events.iter().map(|it| it.time.micros() - first).max().unwrap_or(0).max(1);
         let percent = |micros: u64| micros as f64 * 100.0 / span as f64;
-        let mut lanes: BTreeMap<String, (String, Vec<(usize, &Event)>)> = BTreeMap::new();
+        let mut lanes: BTreeMap<_, (_, Vec<_>)> = BTreeMap::new();
         for (index, event) in self.events.iter().enumerate() {
             let (key, name) = event.lane();
             let lane = lanes.entry(key).or_insert((name.clone(), Vec::new()));

@@ -88,7 +88,7 @@ pub(crate) fn upgrade_while_hung(machine: &mut Machine) {
     machine.await_finding("hung-mount", &target);
 
     machine
-        .kubectl("-n mountwarden delete daemonset/mountwarden --cascade foreground --timeout 5m");
+        .kubectl("-n mountwarden delete daemonset/mountwarden --cascade=foreground --timeout 5m");
     let stuck = machine.sh("cat /proc/[0-9]*/comm 2>/dev/null | grep -c mountwarden-prb || true");
     assert_ne!(stuck.trim(), "0", "no probe was beyond killing, so this showed nothing");
     println!(

@@ -38,10 +38,12 @@ struct Options {
     parts: Vec<String>,
 }
 
+type Part<'a> = &'a dyn Fn(&mut Machine);
+
 fn main() {
     let (options, began) = (Options::parse(), Instant::now());
     let mut machine = Machine::start(&options);
-    let parts: [(&str, &dyn Fn(&mut Machine)); 5] = [
+    let parts: [(&str, Part<'_>); 5] = [
         ("unmount", &faults::unmount),
         ("failures", &failures::report),
         ("orphan", &faults::orphan),

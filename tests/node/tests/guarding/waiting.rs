@@ -104,3 +104,14 @@ fn a_node_is_released_once_only_its_daemons_own_volumes_are_left() {
     assert_eq!(wait("released", "60s").code, 0);
     assert_eq!(node.root_mounts().len(), 1);
 }
+
+#[test]
+fn a_pod_that_finished_before_the_agent_came_waits_for_nothing() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    node.run_pod("done", &[&node.claim("data")]);
+    node.kube().patch_status("Pod", "done", json!({"phase": "Succeeded"}));
+    node.guard("observe", &[]);
+    node.outlast_grace();
+    assert_eq!(node.status()["pods"][0]["volumes"], json!([{"name": "data", "state": "released"}]));
+    node.wait_kinds(&[]);
+}

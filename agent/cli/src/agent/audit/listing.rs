@@ -101,9 +101,9 @@ fn suspects(scene: &Scene, on_disk: &BTreeMap<Site, Found>) -> Vec<Site> {
 }
 
 fn mounted_stages(Scene { reconciler, .. }: &Scene) -> BTreeSet<Stage> {
-    let has = |site, position| reconciler.mounts_at(site, position).next().is_some();
-    let stage = |site| match site {
-        &Site::Stage(ref stage) if has(site, Position::At) || has(site, Position::Below) => {
+    let has = |site: &Site, position| reconciler.mounts_at(site, position).next().is_some();
+    let stage = |site: &Site| match site {
+        Site::Stage(stage) if has(site, Position::At) || has(site, Position::Below) => {
             Some(stage.clone())
         }
         _ => None,

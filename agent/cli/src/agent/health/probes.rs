@@ -35,7 +35,7 @@ struct Probe {
 
 enum News {
     Slow(Device),
-    Answered(Content, i32, Worker),
+    Answered(Content, i32, Box<Worker>),
     Hung(Device),
     /// A worker is gone, and why, if that is not for having hung.
     Ended(Device, Option<io::Error>),
@@ -91,7 +91,7 @@ impl Probes {
             }
             News::Answered(content, errno, worker) => {
                 let device = content.device;
-                (self.spare, self.problem) = (Some(worker), None);
+                (self.spare, self.problem) = (Some(*worker), None);
                 self.outstanding.remove(&device);
                 self.verdicts.take_in(content, Errno::from_raw(errno));
                 device
@@ -179,7 +179,7 @@ async fn run(
         }
     };
     match answer {
-        Ok(Ok(errno)) => News::Answered(content, errno, worker),
+        Ok(Ok(errno)) => News::Answered(content, errno, worker.into()),
         Ok(Err(error)) => News::Ended(device, Some(error)),
         Err(_) => {
             tell(News::Hung(device));
