@@ -12,7 +12,6 @@ use crate::{shell, tools};
 
 /// The plain manifests are compared byte for byte, so all render them with one version.
 pub(crate) const HELM: (&str, &str) = ("helm", "kubernetes-helm=4.2.0");
-pub(crate) const PROMTOOL: (&str, &str) = ("promtool", "prometheus=2.34.0");
 
 pub(crate) fn run() -> Result<()> {
     tools::need_conda(&[HELM])?;
@@ -27,8 +26,8 @@ pub(crate) fn run() -> Result<()> {
 pub(crate) fn check() -> Result<()> {
     let monitoring =
         "monitoring.podMonitor=true,monitoring.prometheusRule=true,monitoring.dashboard=true";
-    shell::run(tool(HELM.0)?.args(["lint", "--quiet", "--strict", "chart", "--set", monitoring]))?;
-    shell::run(tool(PROMTOOL.0)?.args(["test", "rules", "tests/alerts.yaml"]))?;
+    shell::run(helm()?.args(["lint", "--quiet", "--strict", "chart", "--set", monitoring]))?;
+    shell::run(promtool()?.args(["test", "rules", "tests/alerts.yaml"]).current_dir(dir()))?;
     for (path, content) in manifests()? {
         let current = fs::read_to_string(&path).is_ok_and(|old| old == content);
         ensure!(current, "{} is out of date: run `cargo xtask deploy`", path.display());
@@ -40,9 +39,15 @@ fn dir() -> PathBuf {
     shell::root().join("deploy")
 }
 
-fn tool(name: &str) -> Result<Command> {
-    let mut command =
-        Command::new(tools::find(name).with_context(|| format!("{name} is not installed"))?);
+fn promtool() -> Result<Command> {
+    Ok(Command::new(match tools::find("promtool") {
+        Some(installed) => installed,
+        None => tools::unpack("promtool", &["promtool|prometheus"])?.join("usr/bin/promtool"),
+    }))
+}
+
+fn helm() -> Result<Command> {
+    let mut command = Command::new(tools::find(HELM.0).context("helm is not installed")?);
     command.current_dir(dir());
     Ok(command)
 }
@@ -51,7 +56,7 @@ fn tool(name: &str) -> Result<Command> {
 fn manifests() -> Result<Vec<(PathBuf, String)>> {
     let render = |profile: std::io::Result<fs::DirEntry>| {
         let name = profile?.file_name();
-        let (values, mut helm) = (Path::new("profiles").join(&name), tool(HELM.0)?);
+        let (values, mut helm) = (Path::new("profiles").join(&name), helm()?);
         helm.args("template mountwarden chart --namespace mountwarden --values".split(' '));
         let objects = shell::output(helm.arg(&values))?;
         let notice = format!("# `cargo xtask deploy` renders this from {}.", values.display());

@@ -1,6 +1,6 @@
 //! `cargo xtask e2e`: builds what the guest is to run, and hands over to `tests/e2e`.
 
-use std::{ffi::OsString, fs, path::PathBuf, process::Command};
+use std::{ffi::OsString, fs, process::Command};
 
 use anyhow::{Context, Result};
 
@@ -11,13 +11,13 @@ use crate::{
     shell, tools,
 };
 
-/// They are unpacked and never installed, since installing containerd would start it here.
 const PACKAGES: [&str; 3] = ["containerd", "runc", "containernetworking-plugins"];
 
 pub(crate) fn run(args: &[OsString]) -> Result<()> {
     gate::install()?;
     tools::need_conda(&[("kubelet", "kubernetes-node=1.34.3")])?;
-    let (runtime, release) = (runtime()?, dist::build(&dist::Options::default())?);
+    let (runtime, release) =
+        (tools::unpack("runtime", &PACKAGES)?, dist::build(&dist::Options::default())?);
 
     let mut files = Archive::default();
     files.program(
@@ -35,22 +35,4 @@ pub(crate) fn run(args: &[OsString]) -> Result<()> {
     let mut e2e = Command::new(binary("mountwarden-e2e")?);
     e2e.arg("--runtime").arg(runtime).arg("--binary").arg(release.binary);
     shell::run(e2e.arg("--image").arg(release.image).arg("--image").arg(busybox).args(args))
-}
-
-fn runtime() -> Result<PathBuf> {
-    let (dir, draft) = (tools::dir().join("runtime"), tools::dir().join("runtime.new"));
-    if dir.is_dir() {
-        return Ok(dir);
-    }
-    fs::create_dir_all(&draft)?;
-    shell::run(
-        Command::new("apt-get").args(["-qq", "download"]).args(PACKAGES).current_dir(&draft),
-    )?;
-    for package in fs::read_dir(&draft)?.collect::<Result<Vec<_>, _>>()? {
-        if package.path().extension().is_some_and(|extension| extension == "deb") {
-            shell::run(Command::new("dpkg-deb").arg("--extract").args([&package.path(), &draft]))?;
-        }
-    }
-    fs::rename(draft, &dir)?;
-    Ok(dir)
 }

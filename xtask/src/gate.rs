@@ -14,9 +14,8 @@ const FROM_APT: [(&str, &str); 6] = [
     ("busybox", "busybox-static"),
     ("/usr/share/keyrings/debian-archive-keyring.gpg", "debian-archive-keyring"),
 ];
-const FROM_CONDA: [(&str, &str); 5] = [
+const FROM_CONDA: [(&str, &str); 4] = [
     deploy::HELM,
-    deploy::PROMTOOL,
     ("etcd", "etcd=3.4.16"),
     ("kube-apiserver", "kubernetes-server=1.34.3"),
     ("kubectl", "kubernetes-client=1.34.3"),

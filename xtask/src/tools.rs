@@ -34,15 +34,48 @@ pub(crate) fn apt(packages: &[&str]) -> Result<()> {
         "there is no apt-get here: install your system's packages for {names}"
     );
     eprintln!("Installing with apt-get: {names}");
-    let apt_get = |args: &[&str]| {
-        let mut env = shell::sudo("env")?;
-        shell::run(env.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(args))
-    };
-    // One unreachable source fails the update, while the others may have all that is needed.
+    update_apt();
+    apt_get(&[&["install", "--yes", "--no-install-recommends"], packages].concat())
+}
+
+fn apt_get(args: &[&str]) -> Result<()> {
+    let mut env = shell::sudo("env")?;
+    shell::run(env.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(args))
+}
+
+/// One unreachable source fails the update, while the others may have all that is needed.
+fn update_apt() {
     if let Err(error) = apt_get(&["update"]) {
         eprintln!("warning: {error:#}");
     }
-    apt_get(&[&["install", "--yes", "--no-install-recommends"], packages].concat())
+}
+
+/// Unpacks Debian packages into a folder of this name, and returns it. That is for those that would
+/// start a service if they were installed. Of `a|b`, the first that apt has is taken.
+pub(crate) fn unpack(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let (unpacked, draft) = (dir().join(name), dir().join(format!("{name}.new")));
+    if unpacked.is_dir() {
+        return Ok(unpacked);
+    }
+    eprintln!("Unpacking from apt: {}", packages.join(" "));
+    update_apt();
+    fs::create_dir_all(&draft)?;
+    let exists = |package: &&str| {
+        let shown = Command::new("apt-cache").args(["show", package]).output();
+        shown.is_ok_and(|shown| !shown.stdout.is_empty())
+    };
+    for choices in packages {
+        let package = choices.split('|').find(exists);
+        let package = package.with_context(|| format!("apt has no package {choices}"))?;
+        shell::run(Command::new("apt-get").args(["-qq", "download", package]).current_dir(&draft))?;
+    }
+    for package in fs::read_dir(&draft)?.collect::<Result<Vec<_>, _>>()? {
+        if package.path().extension().is_some_and(|extension| extension == "deb") {
+            shell::run(Command::new("dpkg-deb").arg("--extract").args([&package.path(), &draft]))?;
+        }
+    }
+    fs::rename(draft, &unpacked)?;
+    Ok(unpacked)
 }
 
 /// Installs conda-forge packages, such as `etcd` or `rust-src=1.95.0`, into [`conda_prefix`].

@@ -1,8 +1,13 @@
 //! Work of kubelet's that does not end.
 
-use std::fs;
+use std::{fs, path::Path, thread};
 
-use mountwarden_test_node::{Node, json};
+use mountwarden_test_node::{Node, json, mount};
+use nix::{
+    mount::MsFlags,
+    sched::{CloneFlags, unshare},
+    sys::signal::Signal,
+};
 
 #[test]
 fn a_pod_that_waits_is_told_the_step_with_kubelets_event_and_the_attachments_error() {
@@ -114,4 +119,27 @@ fn a_pod_that_finished_before_the_agent_came_waits_for_nothing() {
     node.outlast_grace();
     assert_eq!(node.status()["pods"][0]["volumes"], json!([{"name": "data", "state": "released"}]));
     node.wait_kinds(&[]);
+}
+
+#[test]
+fn an_unmount_that_never_returns_is_named_as_what_holds_up_a_teardown() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    let data = node.claim("data");
+    let db = node.lay_out_db(&data);
+    let (target, fuse, pods) = (node.target(&db, &data), node.path("fuse"), node.root.join("pods"));
+    node.guard("observe", &["--mount-events", "ebpf"]);
+    let mut daemon = node.fuse(&fuse);
+    daemon.signal(Signal::SIGSTOP);
+    // In this caller's own namespace, the way to the target leads through the paused filesystem.
+    thread::spawn(move || {
+        unshare(CloneFlags::CLONE_NEWNS).unwrap();
+        mount::change(Path::new("/"), MsFlags::MS_REC | MsFlags::MS_PRIVATE);
+        nix::mount::mount(Some(&fuse), &pods, None::<&str>, MsFlags::MS_BIND, None::<&str>)
+            .unwrap();
+        nix::mount::umount(&target)
+    });
+    node.wait_event_of(&["--kind", "in-flight"]);
+    node.kube().delete("Pod", "db");
+    node.set_running(&db, false);
+    node.wait_mention("stuck-teardown", format!("(pid {}) has not returned", std::process::id()));
 }

@@ -1,8 +1,15 @@
 //! The mount table follows the kernel, and the reconciler follows the table.
 
-use std::{collections::BTreeSet, ffi::OsStr, fs, os::unix::ffi::OsStrExt, process};
+use std::{
+    collections::BTreeSet,
+    ffi::OsStr,
+    fs,
+    os::unix::ffi::OsStrExt,
+    process::{self, Command},
+};
 
 use mountwarden_test_node::{Method::*, Node, Value, is_mounted, mount, until};
+use mountwarden_test_rig::Process;
 use nix::mount::MsFlags;
 
 /// A mount's id, parent, root, target, options, type and source.
@@ -119,5 +126,30 @@ fn the_mounts_command_equals_mountinfo_to_the_byte() {
         let text = node.cli(&["mounts"]).stdout;
         assert_eq!(text.lines().count(), kernel_table().len() + 1, "a header, and a line each");
         assert!(!text.contains('\x1b'), "{text}");
+    }
+}
+
+#[test]
+fn teardown_finishes_while_the_table_never_holds_still() {
+    for events in ["ebpf", "mountinfo"] {
+        let Some(mut node) = Node::with_manifests() else { return };
+        // A table of several reads' length, so that reads tear.
+        (0..200).for_each(|number| mount::tmpfs(&node.path(format!("filler/{number}"))));
+        node.start(&["--mount-events", events]);
+        let (data, logs) = (node.claim("data"), node.claim("logs"));
+        let (db, web) = (node.run_pod("db", &[&data]), node.run_pod("web", &[&logs]));
+        [&db, &web].into_iter().for_each(|pod| node.wait_ready(pod));
+        let kept = mount::ids(&node.target(&web, &logs));
+
+        let mut churn = Command::new("sh");
+        let script = r#"while busybox mount -t tmpfs none "$0" && busybox umount "$0"; do :; done"#;
+        churn.args(["-c", script]).arg(node.path("filler/0"));
+        let mut churn = Process::spawn(&mut churn, &node.path("churn.log"));
+        node.delete_pod(&db);
+        node.wait_released(&db);
+        until("the stage has gone", || !node.stage(&data).exists());
+        assert!(churn.exited().is_none(), "{}", churn.log());
+        assert_eq!(mount::ids(&node.target(&web, &logs)), kept);
+        assert!(node.trace(&["--kind", "finding"]).is_empty());
     }
 }
