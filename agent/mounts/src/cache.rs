@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::counters::Reason;
+use crate::probes::Returned;
 use crate::procfs::Mountinfo;
 use crate::{Call, Change, Counters, Error, Table, Update};
 
@@ -16,6 +17,9 @@ pub(crate) struct Cache {
     /// The steps that were applied to the table, and not yet handed out.
     pub(crate) updates: Vec<Update>,
     pub(crate) calls: VecDeque<Call>,
+    /// Calls that returned while the table was being fetched, so that their changes may show only
+    /// in the next fetch.
+    pub(crate) unscanned: Vec<Returned>,
     pub(crate) counters: Counters,
     /// Why the table can't be trusted until it has been fetched whole.
     pub(crate) doubt: Option<Reason>,
@@ -30,6 +34,7 @@ impl Cache {
             mountinfo,
             updates: Vec::new(),
             calls: VecDeque::new(),
+            unscanned: Vec::new(),
             counters: Counters::default(),
             doubt: None,
         })

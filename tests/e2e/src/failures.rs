@@ -40,26 +40,30 @@ fn unseen_bind(machine: &Machine) {
     });
 }
 
-/// Priority and fairness refuses the node's reads of claims, while its pod's container restarts.
+/// kubelet restarts as a user who may not yet read claims, while its pod's container restarts.
 fn late_claim(machine: &Machine) {
     let dir = machine.run_pod("late", claimed("late"));
-    let version = "flowcontrol.apiserver.k8s.io/v1";
-    let nothing = json!({"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
-    let claims = json!({"apiGroups": [""], "resources": ["persistentvolumeclaims"], "verbs": ["*"], "namespaces": ["*"]});
-    let rule = json!({"subjects": [{"kind": "Group", "group": {"name": "system:nodes"}}], "resourceRules": [claims]});
-    let schema = json!({"priorityLevelConfiguration": {"name": "jail"}, "matchingPrecedence": 2, "rules": [rule]});
-    let object = |kind, spec| json!({"apiVersion": version, "kind": kind, "metadata": {"name": "jail"}, "spec": spec});
+    let grant = |core: &str| {
+        let group = "rbac.authorization.k8s.io";
+        let object = |kind| json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": {"name": "late"}});
+        let (mut role, mut binding) = (object("ClusterRole"), object("ClusterRoleBinding"));
+        role["rules"] = json!([
+            {"apiGroups": [""], "resources": Vec::from_iter(core.split(' ')), "verbs": ["*"]},
+            {"apiGroups": ["storage.k8s.io", "coordination.k8s.io", "node.k8s.io"], "resources": ["*"], "verbs": ["*"]},
+        ]);
+        binding["roleRef"] = json!({"apiGroup": group, "kind": "ClusterRole", "name": "late"});
+        binding["subjects"] = json!([{"apiGroup": group, "kind": "User", "name": "late"}]);
+        machine.apply(&[role, binding]);
+    };
+    grant("nodes nodes/status pods pods/status events services configmaps serviceaccounts/token");
     machine.kill("kubelet");
-    machine.apply(&[
-        object("PriorityLevelConfiguration", json!({"type": "Limited", "limited": nothing})),
-        object("FlowSchema", schema),
-    ]);
     machine.kill_processes(&dir);
-    machine.start_kubelet();
+    machine.sh("sed 's/system:node[^\"]*/late/g' /etc/kubeconfig >/run/kubeconfig");
+    machine.daemon("kubelet", "kubelet --config /etc/kubelet.json --kubeconfig /run/kubeconfig");
     until("kubelet fails to read the claim", || {
         machine.holds("grep -q 'failed to fetch PVC' /var/log/kubelet")
     });
-    machine.kubectl("delete flowschema jail");
+    grant("*");
     assert!(machine.is_mounted(&format!("{dir}/mount")));
     let restarted =
         || machine.pod("late").unwrap()["status"]["containerStatuses"][0]["restartCount"] != 0;

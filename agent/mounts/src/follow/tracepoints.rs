@@ -15,7 +15,7 @@ use crate::cache::Cache;
 use crate::counters::Reason;
 use crate::probes::{Probes, Record, Returned, cause};
 use crate::statmount::Statmount;
-use crate::{Cause, Change, Error, Update};
+use crate::{Cause, Change, Error, PendingCall, Update};
 
 /// Fetches the table with listmount and statmount, whose ids tell a new mount from an old one.
 pub(crate) struct Scanner {
@@ -49,7 +49,7 @@ pub(super) fn catch_up(
     scanner: Option<&mut Scanner>,
     cache: &mut Cache,
 ) -> Result<Progress, Error> {
-    let mut calls = Vec::new();
+    let mut calls = std::mem::take(&mut cache.unscanned);
     let mut more = collect(probes, cache, &mut calls)?;
     let changes = match scanner {
         Some(scanner) => scanner.refresh(cache)?,
@@ -57,10 +57,19 @@ pub(super) fn catch_up(
     };
     if !changes.is_empty() {
         // A change shows before its call returns.
-        let flights = probes.flights();
-        more = collect(probes, cache, &mut calls)?;
-        let blame = |change| Update { cause: suspect(&change, &calls, &flights), change };
-        cache.updates.extend(changes.into_iter().map(blame));
+        let (flights, scanned) = (probes.flights(), calls.len());
+        let mut updates =
+            Vec::from_iter(changes.into_iter().map(|change| Update { change, cause: None }));
+        // A call that returns as its path is being read is in the second round.
+        for _ in 0..2 {
+            more = collect(probes, cache, &mut calls)?;
+            for update in updates.iter_mut().filter(|update| update.cause.is_none()) {
+                update.cause = suspect(&update.change, &calls, &flights);
+            }
+        }
+        cache.updates.extend(updates);
+        cache.unscanned = calls.split_off(scanned);
+        more |= !cache.unscanned.is_empty();
     }
     for call in calls {
         if call.wire.flight.actor.inside != 0 || call.wire.errno != 0 || call.wire.overlapped != 0 {
@@ -115,8 +124,26 @@ fn suspect(change: &Change, calls: &[Returned], flights: &[Flight]) -> Option<Ca
     if let Some(flight) = by_path.map(|call| &call.wire.flight).find(able) {
         return Some(cause(&flight.actor));
     }
-    let all = succeeded().map(|call| &call.wire.flight).chain(flights);
-    let mut causes = all.filter(able).map(|flight| cause(&flight.actor));
+    sole(succeeded().map(|call| &call.wire.flight).chain(flights).filter(able)).or_else(|| {
+        let near =
+            |call: &&Returned| call.wire.flight.actor.inside != 0 || call.wire.overlapped != 0;
+        let returned = succeeded().filter(near).filter(|call| leads_to(&call.path, target));
+        let pending = flights.iter().filter(able).filter(|&&flight| {
+            PendingCall::from(flight).read_path().is_some_and(|path| leads_to(&path, target))
+        });
+        sole(returned.map(|call| &call.wire.flight).filter(able).chain(pending))
+    })
+}
+
+/// The caller, if all these calls have the same.
+fn sole<'a>(flights: impl Iterator<Item = &'a Flight>) -> Option<Cause> {
+    let mut causes = flights.map(|flight| cause(&flight.actor));
     let who = |cause: &Cause| (cause.pid, cause.comm.clone(), cause.syscall);
     causes.next().filter(|first| causes.all(|other| who(&other) == who(first)))
+}
+
+/// Whether a call's path, which may be relative, can name `target` or a directory above it.
+fn leads_to(path: &Path, target: &Path) -> bool {
+    let path = path.strip_prefix(".").unwrap_or(path);
+    path.file_name().is_some() && target.ancestors().any(|above| above.ends_with(path))
 }

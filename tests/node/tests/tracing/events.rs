@@ -1,6 +1,8 @@
 //! What the trace records.
 
-use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, process::Command};
+use std::{
+    ffi::OsStr, fs, os::unix::ffi::OsStrExt, os::unix::process::CommandExt, process::Command,
+};
 
 use mountwarden_test_node::{
     Code, Fault, Method, Node, Process, Signal, Value, eventually, json, mount, mountwarden, until,
@@ -174,6 +176,34 @@ fn passwords_are_masked_and_names_act_on_nothing_in_any_output() {
     let stored =
         mountwarden_test_node::tree(&node.state_dir()).into_iter().flat_map(fs::read).flatten();
     assert!(!String::from_utf8_lossy(&Vec::from_iter(stored.chain(unpacked))).contains("hunter"));
+}
+
+#[test]
+fn a_call_and_its_change_are_one_event_however_the_two_race() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.start(&["--mode", "observe"]);
+    let dir = node.path("many");
+    (0..300).for_each(|number| mount::tmpfs(&dir.join(number.to_string())));
+    node.wait_event_of(&["--path", text(&dir.join("299"))]);
+    let events = node.trace(&["--kind", "mount", "--path", text(&dir)]);
+    let whole = |event: &&Value| event["process"].is_object() && event["changes"].is_array();
+    assert_eq!((events.len(), events.iter().filter(whole).count()), (300, 300));
+}
+
+#[test]
+fn a_runtimes_routine_failures_are_left_out_unless_they_are_under_the_root() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.start(&["--mode", "observe"]);
+    let Some(busybox) = mountwarden_test_rig::tools::find("busybox") else { return };
+    let (outside, inside) = (node.path("plain"), node.root.join("plain"));
+    for (comm, path) in [("runc:[2:INIT]", &outside), ("script", &outside), ("runc", &inside)] {
+        let _ = fs::create_dir(path);
+        std::os::unix::fs::symlink(&busybox, node.path(comm)).unwrap();
+        let tried = Command::new(node.path(comm)).arg0("umount").arg(path).output().unwrap();
+        assert!(!tried.status.success());
+    }
+    node.wait_event_of(&["--path", text(&inside)]);
+    assert_eq!(node.trace(&["--path", text(&outside)]).len(), 1);
 }
 
 #[test]

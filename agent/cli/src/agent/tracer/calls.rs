@@ -24,6 +24,9 @@ const SLOW: Duration = Duration::from_secs(1);
 /// How many of one call's changes are listed.
 const LISTED: usize = 1000;
 
+/// How the commands of container runtimes begin.
+const RUNTIMES: [&str; 4] = ["runc", "crun", "containerd", "crio"];
+
 /// Tells one call from every other.
 type CallId = (Duration, Option<u32>);
 
@@ -115,8 +118,9 @@ impl Joiner {
         // The new API prepares a mount that is attached nowhere, in calls that name no path.
         let preparing =
             call.cause.syscall == Some(Syscall::MountSetattr) && !call.path.is_absolute();
-        let elsewhere = !call.in_namespace && !call.path.starts_with(&self.root);
-        if call.errno == 0 && changes.is_empty() && (preparing || elsewhere) {
+        let unrelated = changes.is_empty() && !call.path.starts_with(&self.root);
+        let idle = preparing && changes.is_empty() || unrelated && !call.in_namespace;
+        if call.errno == 0 && idle || unrelated && is_runtime_trying(call) {
             return None;
         }
         let mut event =
@@ -171,6 +175,14 @@ impl Joiner {
         };
         event
     }
+}
+
+/// A container runtime learns what to mask and unmount by trying. It fails so for each container and
+/// each exec probe, which would push all else out of the recorder.
+fn is_runtime_trying(call: &Call) -> bool {
+    let comm = call.cause.comm.as_encoded_bytes();
+    RUNTIMES.iter().any(|name| comm.starts_with(name.as_bytes()))
+        && matches!(Errno::from_raw(call.errno), Errno::ENOENT | Errno::ENOTDIR | Errno::EINVAL)
 }
 
 /// The event's target becomes the mount that the call named, or else the outermost that it changed.
