@@ -16,6 +16,14 @@ fn column(events: &[Value], key: &str) -> Vec<Value> {
     events.iter().map(|event| event[key].clone()).collect()
 }
 
+/// Makes so many events of 3 kB each. They are successes, which other tests' agents never hear of.
+fn flood(node: &Node, count: usize) {
+    let path = node.path(format!("{}/", "x".repeat(199)).repeat(15));
+    mount::tmpfs(&path);
+    (0..count).for_each(|_| mount::change(&path, MsFlags::MS_PRIVATE));
+    mount::umount(&path);
+}
+
 #[test]
 fn a_pods_life_is_one_timeline_of_wishes_decisions_calls_and_mounts() {
     let Some((node, db, data)) = running() else { return };
@@ -55,8 +63,8 @@ fn a_pods_life_is_one_timeline_of_wishes_decisions_calls_and_mounts() {
         )
     };
     assert_eq!(of("X").len(), calls.len());
-    assert!(of("X").iter().all(|slice| slice["tid"] == of("M")[0]["tid"]));
-    assert_eq!(of("M")[0]["args"]["name"], "claim default/data");
+    let track = of("M").into_iter().find(|it| it["args"]["name"] == "claim default/data").unwrap();
+    assert!(of("X").iter().all(|slice| slice["tid"] == track["tid"]));
 }
 
 #[test]
@@ -191,7 +199,7 @@ fn a_call_and_its_change_are_one_event_however_the_two_race() {
 }
 
 #[test]
-fn a_runtimes_routine_failures_are_left_out_unless_they_are_under_the_root() {
+fn failures_of_a_runtime_or_another_namespace_are_left_out_unless_they_are_under_the_root() {
     let Some(mut node) = Node::with_manifests() else { return };
     node.start(&["--mode", "observe"]);
     let Some(busybox) = mountwarden_test_rig::tools::find("busybox") else { return };
@@ -202,7 +210,21 @@ fn a_runtimes_routine_failures_are_left_out_unless_they_are_under_the_root() {
         let tried = Command::new(node.path(comm)).arg0("umount").arg(path).output().unwrap();
         assert!(!tried.status.success());
     }
-    node.wait_event_of(&["--path", text(&inside)]);
+    for path in [&outside, &inside] {
+        let mut elsewhere = Command::new("unshare");
+        assert!(
+            !elsewhere
+                .args(["-m", "busybox", "umount"])
+                .arg(path)
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
+    }
+    until("both are traced", || {
+        node.trace(&["--kind", "umount", "--path", text(&inside)]).len() == 2
+    });
     assert_eq!(node.trace(&["--path", text(&outside)]).len(), 1);
 }
 
@@ -241,9 +263,8 @@ fn the_recorder_is_bounded_outlasts_a_kill_and_waits_for_no_reader() {
     let mut reader = Process::spawn(&mut follow, &node.path("followed"));
     until("it follows", || reader.log().contains("complete"));
     reader.signal(Signal::SIGSTOP);
-    let nowhere = node.path("x".repeat(200));
-    for _ in 0..40 {
-        (0..500).for_each(|_| assert!(nix::mount::umount(&nowhere).is_err()));
+    for _ in 0..20 {
+        flood(&node, 100);
         node.status();
     }
     let db = node.run_pod("db", &[&node.claim("data")]);
@@ -269,8 +290,7 @@ fn events_that_the_kernel_could_not_deliver_are_a_gap() {
     let Some(mut node) = Node::with_manifests() else { return };
     node.start(&[]);
     node.agent().signal(Signal::SIGSTOP);
-    let nowhere = node.path("x/".repeat(1500));
-    (0..10_000).for_each(|_| assert!(nix::mount::umount(&nowhere).is_err()));
+    flood(&node, 1000);
     node.agent().signal(Signal::SIGCONT);
     assert!(node.wait_event_of(&["--kind", "gap"])["lost"].as_u64() > Some(0));
 }

@@ -115,12 +115,7 @@ impl Joiner {
     fn returned(&mut self, call: &Call) -> Option<Event> {
         let changes =
             self.early.remove(&id(&call.cause)).map(|(.., changes)| changes).unwrap_or_default();
-        // The new API prepares a mount that is attached nowhere, in calls that name no path.
-        let preparing =
-            call.cause.syscall == Some(Syscall::MountSetattr) && !call.path.is_absolute();
-        let unrelated = changes.is_empty() && !call.path.starts_with(&self.root);
-        let idle = preparing && changes.is_empty() || unrelated && !call.in_namespace;
-        if call.errno == 0 && idle || unrelated && is_runtime_trying(call) {
+        if changes.is_empty() && self.is_noise(call) {
             return None;
         }
         let mut event =
@@ -130,6 +125,21 @@ impl Joiner {
         describe(&mut event, &call.path, &changes);
         let moved = event.changes.iter().any(|change| change.effect == Effect::Moved);
         Some(Event { kind: if moved { Kind::Move } else { event.kind }, ..event })
+    }
+
+    /// Whether a call that changed nothing here is of no interest. Any container can make these
+    /// without end, which would push all else out of the recorder.
+    fn is_noise(&self, call: &Call) -> bool {
+        if call.path.starts_with(&self.root) {
+            false
+        } else if call.errno == 0 {
+            // The new API prepares a mount that is attached nowhere, in calls that name no path.
+            let preparing =
+                call.cause.syscall == Some(Syscall::MountSetattr) && !call.path.is_absolute();
+            preparing || !call.in_namespace
+        } else {
+            !call.in_namespace && call.path.is_absolute() || is_runtime_trying(call)
+        }
     }
 
     fn call(
@@ -178,7 +188,7 @@ impl Joiner {
 }
 
 /// A container runtime learns what to mask and unmount by trying. It fails so for each container and
-/// each exec probe, which would push all else out of the recorder.
+/// each exec probe.
 fn is_runtime_trying(call: &Call) -> bool {
     let comm = call.cause.comm.as_encoded_bytes();
     RUNTIMES.iter().any(|name| comm.starts_with(name.as_bytes()))
