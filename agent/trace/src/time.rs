@@ -63,11 +63,15 @@ impl fmt::Display for Timestamp {
     }
 }
 
+/// A time with no offset is in UTC.
 impl FromStr for Timestamp {
-    type Err = humantime::TimestampError;
+    type Err = jiff::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        humantime::parse_rfc3339_weak(text).map(Self::from)
+        let moment = text
+            .parse::<jiff::Timestamp>()
+            .or_else(|error| format!("{text}Z").parse().map_err(|_| error))?;
+        Ok(SystemTime::from(moment).into())
     }
 }
 
@@ -80,5 +84,19 @@ impl Serialize for Timestamp {
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_offset_counts_and_none_is_utc() {
+        let read = |text: &str| text.parse::<Timestamp>().unwrap().to_string();
+        for text in ["T12:00:04.5Z", "T17:30:04.5+05:30", "T04:00:04.5-0800", " 12:00:04.5"] {
+            assert_eq!(read(&format!("2026-01-02{text}")), "2026-01-02T12:00:04.500000Z");
+        }
+        assert!("2026-01-02T12:00:04.5 CET".parse::<Timestamp>().is_err());
     }
 }

@@ -63,8 +63,12 @@ fn late_claim(machine: &Machine) {
     until("kubelet fails to read the claim", || {
         machine.holds("grep -q 'failed to fetch PVC' /var/log/kubelet")
     });
+    let target = format!("{dir}/mount");
+    if within(Duration::from_secs(10), || (!machine.is_mounted(&target)).then_some(())).is_some() {
+        let by = &machine.trace(&format!("--kind umount --path {target}"))[0]["process"]["comm"];
+        println!("3. while it can't read the claim, kubelet has {by} unmount the pod's volume");
+    }
     grant("*");
-    assert!(machine.is_mounted(&format!("{dir}/mount")));
     let restarted =
         || machine.pod("late").unwrap()["status"]["containerStatuses"][0]["restartCount"] != 0;
     verdict(machine, "3. the claim that arrives late", &dir, || {

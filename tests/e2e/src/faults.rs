@@ -24,7 +24,7 @@ pub(crate) fn unmount(machine: &mut Machine) {
         let events = machine.trace(&format!("--kind {kind} --path {target}"));
         humantime::parse_rfc3339(events[0]["time"].as_str().unwrap()).unwrap()
     };
-    let delay = time("finding").duration_since(time("umount")).unwrap();
+    let delay = time("finding").duration_since(time("umount")).unwrap_or_default();
     println!("an unmount under a running pod was reported after {delay:.0?}");
     assert!(delay.as_secs() < 1);
 

@@ -64,7 +64,7 @@ pub(crate) struct TraceArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Filters (each repeatable one takes any of its values)")]
 struct FilterArgs {
-    /// Only since this long ago, or since this RFC 3339 time in UTC.
+    /// Only since this long ago, or since this RFC 3339 time.
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     since: Option<Timestamp>,
     /// Only until then.

@@ -61,6 +61,8 @@ pub(super) fn tell(draft: &mut Draft, history: &History, length: usize) {
     let cause =
         unmounts.iter().filter(blamable).map(|(_, event)| event).max_by_key(|event| event.seq);
     draft.explanation.cause = cause.map(happening);
+    // A finding can be recorded before the call that caused it, which is recorded as it returns.
+    latest.make_contiguous().sort_by_key(|event| event.time);
     draft.explanation.history = latest.iter().map(happening).collect();
 }
 
