@@ -2,11 +2,12 @@
 rule_files: [../chart/files/alerts.yaml]
 tests:
   - name: one server's outage on many nodes pages once
+    interval: 1m
     input_series:
-      - {series: 'mountwarden_unreachable_mounts{node="a", server="filer"}', values: 3x30}
-      - {series: 'mountwarden_unreachable_mounts{node="b", server="filer"}', values: 2x30}
-      - {series: 'mountwarden_findings{node="a", kind="hung-mount", severity="critical"}', values: 3x30}
-      - {series: 'mountwarden_findings{node="b", kind="dead-mount", severity="critical"}', values: 2x30}
+      - {series: 'mountwarden_unreachable_mounts{node="a", server="filer"}', values: 3+0x30}
+      - {series: 'mountwarden_unreachable_mounts{node="b", server="filer"}', values: 2+0x30}
+      - {series: 'mountwarden_findings{node="a", kind="hung-mount", severity="critical"}', values: 3+0x30}
+      - {series: 'mountwarden_findings{node="b", kind="dead-mount", severity="critical"}', values: 2+0x30}
     promql_expr_test:
       - expr: ALERTS{alertstate="firing"}
         eval_time: 20m
@@ -14,14 +15,16 @@ tests:
           - labels: 'ALERTS{alertname="MountwardenServerUnreachable", alertstate="firing", server="filer", severity="critical"}'
             value: 1
   - name: a notice never alerts
+    interval: 1m
     input_series:
-      - {series: 'mountwarden_findings{node="a", kind="stale-subpath", severity="notice"}', values: 9x90}
-      - {series: 'mountwarden_ready{node="a"}', values: 1x90}
+      - {series: 'mountwarden_findings{node="a", kind="stale-subpath", severity="notice"}', values: 9+0x90}
+      - {series: 'mountwarden_ready{node="a"}', values: 1+0x90}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 80m, exp_samples: []}
   - name: a lost mount pages, and links to its own entry
+    interval: 1m
     input_series:
-      - {series: 'mountwarden_findings{node="a", kind="missing-mount", severity="critical"}', values: 1x5}
+      - {series: 'mountwarden_findings{node="a", kind="missing-mount", severity="critical"}', values: 1+0x5}
     alert_rule_test:
       - alertname: MountwardenDataAtRisk
         eval_time: 2m
