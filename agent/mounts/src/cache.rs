@@ -7,8 +7,8 @@ use crate::probes::Returned;
 use crate::procfs::Mountinfo;
 use crate::{Call, Change, Counters, Error, Table, Update};
 
-/// How many calls are kept for an owner that does not take them.
-const KEPT_CALLS: usize = 4096;
+/// How many calls are kept for an owner that does not take them: more than one catch-up can meet.
+const KEPT_CALLS: usize = 65_536;
 
 #[derive(Debug)]
 pub(crate) struct Cache {

@@ -31,7 +31,7 @@ pub struct Resyncs {
     pub unexplained: u64,
     /// A call succeeded, and the hook that should name its mounts did not run.
     pub unnamed: u64,
-    /// The table changed, and no hooks are in use to say where.
+    /// The table changed, and neither hooks nor fanotify say where.
     pub refresh: u64,
     /// [`Watcher::resync`](crate::Watcher::resync) was called.
     pub requested: u64,

@@ -1,14 +1,20 @@
-//! The three ways of following the kernel, and the choice among them.
+//! The four ways of following the kernel, and the choice among them.
 
+mod calls;
 mod hooks;
 mod index;
+mod notices;
 mod sweep;
 mod tracepoints;
 
+use std::os::fd::BorrowedFd;
+
 use self::hooks::Hooks;
+use self::notices::Notified;
 use self::tracepoints::Scanner;
 use crate::cache::Cache;
 use crate::counters::Reason;
+use crate::fanotify::Fanotify;
 use crate::probes::Probes;
 use crate::statmount::Statmount;
 use crate::{ActiveSource, Counters, EbpfError, Error, Options, Source, Table, Update};
@@ -16,6 +22,7 @@ use crate::{ActiveSource, Counters, EbpfError, Error, Options, Source, Table, Up
 /// See [`ActiveSource`].
 pub(crate) enum Follower {
     Hooks(Probes, Box<Hooks>),
+    Fanotify(Probes, Box<Notified>),
     Tracepoints(Probes, Option<Box<Scanner>>),
     Mountinfo,
 }
@@ -45,7 +52,7 @@ impl Follower {
             None => Err(EbpfError::NoStatmount),
             Some(_) => Ok(()),
         };
-        let (probes, hooked) = match Probes::attach(options.ring_bytes, wanted) {
+        let (probes, hooked) = match Probes::attach(options, wanted) {
             Ok(attached) => attached,
             Err(why) if options.source == Source::Ebpf => return Err(Error::Ebpf(why)),
             Err(why) => return Ok((Self::Mountinfo, ActiveSource::Mountinfo { why })),
@@ -55,11 +62,16 @@ impl Follower {
             // mountinfo lacks the 64-bit ids, so these mounts could not be followed.
             cache.table = Table::default();
         }
-        Ok(match (hooked, statmount) {
-            (Ok(()), Some(statmount)) => {
+        let wants_fanotify = options.fanotify && hooked.is_err() && statmount.is_some();
+        Ok(match (hooked, statmount, wants_fanotify.then(Fanotify::open).flatten()) {
+            (Ok(()), Some(statmount), _) => {
                 (Self::Hooks(probes, Box::new(Hooks::new(statmount))), ActiveSource::Hooks)
             }
-            (hooked, statmount) => {
+            (Err(why), Some(statmount), Some(fanotify)) => {
+                let notified = Box::new(Notified::new(fanotify, statmount));
+                (Self::Fanotify(probes, notified), ActiveSource::Fanotify { why })
+            }
+            (hooked, statmount, _) => {
                 let why = hooked.err().unwrap_or(EbpfError::NoStatmount);
                 let source = ActiveSource::Tracepoints { why, statmount: statmount.is_some() };
                 (Self::Tracepoints(probes, statmount.map(Scanner::new).map(Box::new)), source)
@@ -71,6 +83,7 @@ impl Follower {
     pub(crate) fn catch_up(&mut self, cache: &mut Cache) -> Result<Progress, Error> {
         match self {
             Self::Hooks(probes, hooks) => hooks.catch_up(probes, cache),
+            Self::Fanotify(probes, notified) => notified.catch_up(probes, cache),
             Self::Tracepoints(probes, scanner) => {
                 tracepoints::catch_up(probes, scanner.as_deref_mut(), cache)
             }
@@ -84,9 +97,17 @@ impl Follower {
 
     pub(crate) fn probes(&self) -> Option<&Probes> {
         match self {
-            Self::Hooks(probes, _) | Self::Tracepoints(probes, _) => Some(probes),
+            Self::Hooks(probes, _) | Self::Fanotify(probes, _) | Self::Tracepoints(probes, _) => {
+                Some(probes)
+            }
             Self::Mountinfo => None,
         }
+    }
+
+    /// The descriptors that wake when it has news.
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let fanotify = if let Self::Fanotify(_, it) = self { Some(it.descriptor()) } else { None };
+        self.probes().into_iter().flat_map(Probes::descriptors).chain(fanotify)
     }
 
     /// Adds what it counts itself.
@@ -98,6 +119,7 @@ impl Follower {
         }
         counters.statmount_calls += match self {
             Self::Hooks(_, hooks) => hooks.statmount_calls(),
+            Self::Fanotify(_, notified) => notified.statmount_calls(),
             Self::Tracepoints(_, Some(scanner)) => scanner.statmount_calls(),
             Self::Tracepoints(_, None) | Self::Mountinfo => 0,
         };

@@ -21,6 +21,7 @@ mod call;
 mod counters;
 mod doorbell;
 mod error;
+mod fanotify;
 mod follow;
 #[doc(hidden)]
 pub mod fuzzing;
@@ -38,6 +39,6 @@ pub use call::{Call, Cause, PendingCall, Syscall};
 pub use counters::{Counters, Resyncs};
 pub use error::{EbpfError, Error};
 pub use mount::{Mount, Propagation};
-pub use options::{ActiveSource, Options, Source};
+pub use options::{ActiveSource, CallProbes, Options, Source};
 pub use table::{Change, Table, Update};
 pub use watcher::Watcher;

@@ -16,6 +16,18 @@ pub enum Source {
     Mountinfo,
 }
 
+/// Where eBPF meets the system calls that change mounts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CallProbes {
+    /// At their tracepoints. While any is in use, each system call on the machine takes the kernel's
+    /// slower way in and out.
+    #[default]
+    Tracepoints,
+    /// At their own functions, which costs other calls nothing. Not every kernel allows that.
+    Fentry,
+}
+
 /// The settings of [`Watcher::open`](crate::Watcher::open). Fill in the rest with
 /// `..Options::default()`, since more may be added.
 #[derive(Clone, Debug)]
@@ -24,14 +36,19 @@ pub struct Options {
     pub source: Source,
     /// The size of the ring buffer, which is rounded up to a power of two of at least a page.
     pub ring_bytes: u32,
-    /// Whether to hook the kernel functions that name the changed mounts. Without them, eBPF uses
-    /// only the tracepoints.
+    /// Whether to hook the kernel functions that name the changed mounts.
     pub hooks: bool,
+    /// Whether fanotify may name them, where the hooks don't. Without either, eBPF only reports the
+    /// calls.
+    pub fanotify: bool,
+    /// Where eBPF meets the calls.
+    pub calls: CallProbes,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { source: Source::Auto, ring_bytes: 1 << 20, hooks: true }
+        let (source, calls) = Default::default();
+        Self { source, ring_bytes: 1 << 20, hooks: true, fanotify: true, calls }
     }
 }
 
@@ -41,6 +58,11 @@ impl Default for Options {
 pub enum ActiveSource {
     /// eBPF names each changed mount, and statmount describes it.
     Hooks,
+    /// fanotify names each mount that comes, goes or moves, and eBPF reports the calls.
+    Fanotify {
+        /// Why the hooks are not in use.
+        why: EbpfError,
+    },
     /// eBPF reports the calls, and each burst of them costs a fetch of the whole table.
     Tracepoints {
         /// Whether that is done with listmount and statmount, rather than mountinfo.
@@ -73,7 +95,7 @@ impl ActiveSource {
     pub fn why_not_ebpf(&self) -> Option<&EbpfError> {
         match self {
             Self::Mountinfo { why } => Some(why),
-            Self::Hooks | Self::Tracepoints { .. } => None,
+            Self::Hooks | Self::Fanotify { .. } | Self::Tracepoints { .. } => None,
         }
     }
 }
@@ -82,9 +104,10 @@ impl fmt::Display for ActiveSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Hooks => f.write_str("eBPF hooks and statmount"),
+            Self::Fanotify { why } => write!(f, "eBPF, fanotify and statmount (no hooks: {why})"),
             Self::Tracepoints { why, statmount } => {
                 let details = if *statmount { "statmount" } else { "mountinfo" };
-                write!(f, "eBPF tracepoints and {details} (no hooks: {why})")
+                write!(f, "eBPF and {details} (no hooks: {why})")
             }
             Self::Mountinfo { why } => write!(f, "mountinfo (no eBPF: {why})"),
         }

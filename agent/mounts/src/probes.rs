@@ -5,6 +5,8 @@ mod btf;
 mod record;
 mod settings;
 
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
 use std::error::Error as StdError;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
@@ -20,7 +22,7 @@ use nix::poll::PollFlags;
 pub(crate) use self::btf::Btf;
 pub(crate) use self::record::{Record, Returned, cause};
 use crate::sys::Pod;
-use crate::{EbpfError, Error, procfs};
+use crate::{CallProbes, EbpfError, Error, Options, procfs};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/mountwarden.bpf.o");
 
@@ -53,10 +55,10 @@ pub(crate) struct Batch {
 }
 
 impl Probes {
-    /// Attaches to the tracepoints, for the calling thread's namespace, and to the hooks if they
+    /// Attaches to the calls, for the calling thread's namespace, and to the hooks if they
     /// are wanted. The second result says how the latter went.
     pub(crate) fn attach(
-        ring_bytes: u32,
+        options: &Options,
         hooks: Result<(), EbpfError>,
     ) -> Result<(Self, Result<(), EbpfError>), EbpfError> {
         let btf = fs::read("/sys/kernel/btf/vmlinux");
@@ -66,15 +68,22 @@ impl Probes {
             Err(why) => (settings::gather(&btf, false)?, Err(why)),
         };
         // aya rounds up to whole pages.
-        let ring_bytes = ring_bytes.clamp(1 << 12, 1 << 30).next_power_of_two();
+        let ring_bytes = options.ring_bytes.clamp(1 << 12, 1 << 30).next_power_of_two();
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .override_global("SETTINGS", &Pod(settings), true)
             .map_max_entries("EVENTS", ring_bytes)
             .load(OBJECT)
             .map_err(refused("create BPF maps"))?;
-        let tracepoints = attach::tracepoints(&mut ebpf)?;
-        let hooks = hooks.and_then(|()| attach::hooks(&mut ebpf, &btf));
+        let types = LazyCell::new(|| attach::types(&btf));
+        let types = || types.as_ref().map_err(Clone::clone);
+        let tracepoints = match options.calls {
+            CallProbes::Tracepoints => attach::tracepoints(&mut ebpf)?,
+            CallProbes::Fentry => {
+                attach::call_functions(&mut ebpf, types()?).map(|()| Vec::new())?
+            }
+        };
+        let hooks = hooks.and_then(|()| attach::hooks(&mut ebpf, types()?));
         let probes = Self {
             _tracepoints: tracepoints,
             ring: take_map(&mut ebpf, "EVENTS")?,
@@ -104,8 +113,9 @@ impl Probes {
             thread::sleep(Duration::from_millis(10));
         }
         Err(EbpfError::Refused {
-            action: "use the syscall tracepoints".into(),
-            cause: "they did not see a test call of umount2, which seccomp may block".into(),
+            action: "trace the mount calls".into(),
+            cause: "the programs did not see a test call of umount2, which seccomp may block"
+                .into(),
         })
     }
 
@@ -159,6 +169,14 @@ impl Probes {
     /// missed or repeated.
     pub(crate) fn flights(&self) -> Vec<Flight> {
         self.flights.iter().take(256).flatten().map(|(_, flight)| flight.0).collect()
+    }
+
+    /// The calls in flight of these threads, as the watcher's PID namespace numbers them.
+    pub(crate) fn flights_of(&self, threads: impl Iterator<Item = u32>) -> Vec<Flight> {
+        // The map goes by the first PID namespace's numbers, which mostly are the watcher's too.
+        let find = |tid| self.flights.get(&tid, 0).ok().filter(|it| it.0.actor.tid == tid);
+        let found = BTreeSet::from_iter(threads).into_iter().map(|tid| Some(find(tid)?.0));
+        found.collect::<Option<_>>().unwrap_or_else(|| self.flights())
     }
 
     pub(crate) fn lost(&self) -> Losses {

@@ -34,7 +34,7 @@ impl Watcher {
         let doorbell = Doorbell::new()?;
         let mut cache = Cache::open()?;
         let (follower, source) = Follower::start(&options, &mut cache)?;
-        for descriptor in follower.probes().into_iter().flat_map(Probes::descriptors) {
+        for descriptor in follower.descriptors() {
             doorbell.listen(descriptor)?;
         }
         let mut watcher = Self { doorbell, cache, follower, source, boot_reads: 0 };
@@ -98,7 +98,7 @@ impl Watcher {
     }
 
     /// Takes the calls that catching up has met, oldest first: those made in the watched namespace,
-    /// those that changed it from outside, and those that failed anywhere. The newest 4,096 are
+    /// those that changed it from outside, and those that failed anywhere. The newest 65,536 are
     /// kept. Without eBPF there are none.
     pub fn take_calls(&mut self) -> Vec<Call> {
         mem::take(&mut self.cache.calls).into()

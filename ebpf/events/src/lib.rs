@@ -23,6 +23,8 @@ pub mod syscall {
     pub const MOUNT_SETATTR: u32 = 4;
     pub const FSCONFIG: u32 = 5;
     pub const PIVOT_ROOT: u32 = 6;
+    /// One more than the highest.
+    pub const COUNT: u32 = 7;
 }
 
 /// The kinds of record, which is each record's first field. Each is a bit, so that
@@ -92,6 +94,8 @@ pub struct Layout {
     pub fs_context_root: u32,
     pub dentry_sb: u32,
     pub sb_dev: u32,
+    /// Where `pt_regs` has a system call's first five arguments.
+    pub regs_arguments: [u32; 5],
 }
 
 /// What the programs know of the watched namespace.
@@ -132,6 +136,10 @@ pub struct Actor {
     pub parent: u32,
     /// Its real user id, as the initial user namespace has it.
     pub uid: u32,
+    /// The thread, numbered as `pid` is.
+    pub tid: u32,
+    /// Always 0.
+    pub reserved: u32,
     /// The id of its cgroup in the unified hierarchy.
     pub cgroup: u64,
     /// When its call began, in nanoseconds of `CLOCK_MONOTONIC`.
@@ -233,7 +241,7 @@ const fn without_magic(flags: u64) -> u64 {
 }
 
 const _: () = {
-    assert!(size_of::<Actor>() == 6 * 4 + 2 * 8 + 16);
+    assert!(size_of::<Actor>() == 8 * 4 + 2 * 8 + 16);
     assert!(size_of::<Mark>() == 2 * 8 + size_of::<Actor>());
     assert!(size_of::<Flight>() == 5 * 8 + size_of::<Actor>());
     assert!(size_of::<Call>() == 3 * 8 + size_of::<Flight>());

@@ -123,6 +123,14 @@ pub fn device_of_context(context: u64) -> u32 {
     field!(superblock, sb_dev as u32)
 }
 
+/// A system call's argument number `index`, from its `struct pt_regs`.
+#[inline(always)]
+pub fn argument(registers: u64, index: usize) -> u64 {
+    // SAFETY: this reads a static, volatile because the loader replaces its content.
+    let offset = unsafe { (&raw const SETTINGS.layout.regs_arguments[index]).read_volatile() };
+    read(registers + u64::from(offset))
+}
+
 /// The running thread's id in the initial PID namespace.
 #[inline(always)]
 pub fn thread() -> u32 {
@@ -154,6 +162,8 @@ impl Task {
             inside: self.namespace().is_watched().into(),
             parent: parent.pid_at(watched().pid_level),
             uid: bpf_get_current_uid_gid() as u32,
+            tid: self.pid_at(watched().pid_level),
+            reserved: 0,
             cgroup,
             began,
             comm: field!(leader.0, task_comm as [u8; 16]),

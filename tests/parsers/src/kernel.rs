@@ -87,8 +87,8 @@ pub(crate) const STATMOUNT: Target = Target {
 };
 
 const CALL: u32 = 1;
-const CALL_SIZE: usize = 120;
-const MARK_SIZE: usize = 72;
+const CALL_SIZE: usize = 128;
+const MARK_SIZE: usize = 80;
 
 /// A record is taken exactly if it is whole, and a call's path keeps every byte.
 pub(crate) const RING: Target = Target {
@@ -100,7 +100,7 @@ pub(crate) const RING: Target = Target {
         assert_eq!(record.is_some(), input.len() >= size);
         let Some((cause, call)) = record else { return false };
         assert_eq!(cause.pid.unwrap_or(0), word(input, actor + 4));
-        let comm = input[actor + 40..actor + 56].iter().copied().take_while(|&byte| byte != 0);
+        let comm = input[actor + 48..actor + 64].iter().copied().take_while(|&byte| byte != 0);
         assert_eq!(cause.comm.as_bytes(), comm.collect::<Vec<_>>());
         let path = call.as_ref().map(|call| call.path.as_os_str().as_bytes());
         assert_eq!(path, is_call.then(|| &input[size..]));

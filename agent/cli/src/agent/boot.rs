@@ -58,7 +58,7 @@ pub(super) async fn boot(run: &RunArgs) -> Result<(Services, Agent, Inbox)> {
     serve::await_predecessor(&run.control.socket).await;
     let source = Source::start(source_options(run, &node, manages)).await?;
     let guard = Guard::start(&source.0, &node, manages, config.jitter.unwrap_or(0)).await?;
-    let kernel = Kernel::open(args.kernel.mount_events)?;
+    let kernel = Kernel::open(args.kernel.options())?;
     let (asker, questions) = Asker::new();
     let socket = serve::listen(&run.control.socket, asker.clone())?;
     if let Some(address) = run.http_addr {

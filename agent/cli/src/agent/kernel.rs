@@ -11,20 +11,50 @@ use tokio::io::{Interest, unix::AsyncFd};
 pub(crate) struct KernelFlags {
     /// How to follow the mount table.
     #[arg(long, env = "MOUNTWARDEN_MOUNT_EVENTS", default_value = "auto")]
-    pub(crate) mount_events: MountEvents,
+    mount_events: MountEvents,
+    /// Where eBPF meets the mount calls.
+    #[arg(long, env = "MOUNTWARDEN_CALL_PROBES", default_value = "tracepoints")]
+    call_probes: CallProbes,
+    /// The size of the buffer between the kernel and the agent.
+    #[arg(long, env = "MOUNTWARDEN_RING_KIB", value_name = "KIB", default_value_t = 1024)]
+    #[arg(value_parser = clap::value_parser!(u32).range(4..=65_536))]
+    ring_kib: u32,
     /// Enter the mount namespace of this process, or of this file, and look up every path there.
     #[arg(long, env = "MOUNTWARDEN_MOUNT_NAMESPACE", value_name = "PID|FILE")]
     pub(crate) mount_namespace: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum MountEvents {
+enum MountEvents {
     /// eBPF if it can be had, and else mountinfo.
     Auto,
     /// eBPF, or fail.
     Ebpf,
     /// Read mountinfo again whenever the kernel says that it has changed.
     Mountinfo,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum CallProbes {
+    /// At their tracepoints, which adds a little to every system call on the node.
+    Tracepoints,
+    /// At their own functions, which adds nothing to other calls. Not every kernel allows it.
+    Fentry,
+}
+
+impl KernelFlags {
+    pub(crate) fn options(&self) -> Options {
+        let source = match self.mount_events {
+            MountEvents::Auto => Source::Auto,
+            MountEvents::Ebpf => Source::Ebpf,
+            MountEvents::Mountinfo => Source::Mountinfo,
+        };
+        let calls = match self.call_probes {
+            CallProbes::Tracepoints => mountwarden_mounts::CallProbes::Tracepoints,
+            CallProbes::Fentry => mountwarden_mounts::CallProbes::Fentry,
+        };
+        Options { source, calls, ring_bytes: self.ring_kib << 10, ..Options::default() }
+    }
 }
 
 /// What one catch-up has met.
@@ -36,14 +66,8 @@ pub(crate) struct Changes {
 pub(crate) struct Kernel(AsyncFd<Watcher>);
 
 impl Kernel {
-    pub(crate) fn open(events: MountEvents) -> Result<Self> {
-        let source = match events {
-            MountEvents::Auto => Source::Auto,
-            MountEvents::Ebpf => Source::Ebpf,
-            MountEvents::Mountinfo => Source::Mountinfo,
-        };
-        let watcher = Watcher::open(Options { source, ..Options::default() })
-            .context("can't follow the mount table")?;
+    pub(crate) fn open(options: Options) -> Result<Self> {
+        let watcher = Watcher::open(options).context("can't follow the mount table")?;
         tracing::info!("following {} mounts through {}", watcher.table().len(), watcher.source());
         #[allow(unsafe_code, reason = "tokio has no safe way to wait on a descriptor")]
         // SAFETY: the watcher owns its descriptor and never replaces it, and is itself never replaced.

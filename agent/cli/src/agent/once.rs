@@ -11,7 +11,6 @@ use tokio::time::{Instant, timeout};
 use super::{
     Agent, Guard, Kernel,
     boot::{Parts, assemble, named_origin, node_name},
-    kernel::MountEvents,
 };
 use crate::{args::NodeArgs, serve::Asker};
 
@@ -42,7 +41,8 @@ pub(crate) async fn look(args: &NodeArgs) -> Result<Agent> {
     };
     let guard = Guard::start(&source.0, &node, false, 0).await?;
     // One look needs no events, and loading the programs would change the kernel.
-    let kernel = Kernel::open(MountEvents::Mountinfo)?;
+    let quiet = mountwarden_mounts::Source::Mountinfo;
+    let kernel = Kernel::open(mountwarden_mounts::Options { source: quiet, ..Default::default() })?;
     let disk = Disk::open(&args.root_dir, &args.state_dir, &node, Access::ReadOnly)?;
     let (_, questions) = Asker::new();
     let parts = Parts { args, run: None, node, config, source, guard, kernel, disk, questions };

@@ -13,6 +13,7 @@ pub(crate) fn status(agent: &Agent) -> control::Status {
     let mount_events_reason = match watcher.source() {
         ActiveSource::Mountinfo { why } => Some(why.to_string()),
         ActiveSource::Tracepoints { why, .. } => Some(format!("tracepoints only: {why}")),
+        ActiveSource::Fanotify { why } => Some(format!("with fanotify in place of hooks: {why}")),
         _ => None,
     };
     let mut pods: Vec<_> = reconciler.pods().map(|report| pod(agent, report)).collect();

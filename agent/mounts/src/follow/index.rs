@@ -56,6 +56,10 @@ impl Index {
         self.known.keys().copied()
     }
 
+    pub(super) fn parent_of(&self, unique: Unique) -> Option<Unique> {
+        self.known.get(&unique).map(|known| known.parent)
+    }
+
     /// The mount that has this id of mountinfo's.
     pub(super) fn holder_of(&self, id: u64) -> Option<Unique> {
         self.by_id.get(&id).copied()

@@ -18,6 +18,9 @@ pub(super) struct Sweep<'a> {
     seen: HashSet<Unique>,
     /// Who removed what. The first event that names a mount may be somebody else's.
     removers: HashMap<Unique, Cause>,
+    /// Those that are known to have left, and so need no look.
+    gone: HashSet<Unique>,
+    thread_checked: bool,
 }
 
 impl<'a> Sweep<'a> {
@@ -27,11 +30,22 @@ impl<'a> Sweep<'a> {
         cache: &'a mut Cache,
         removers: HashMap<Unique, Cause>,
     ) -> Self {
-        Self { statmount, index, cache, seen: HashSet::new(), removers }
+        let (seen, gone) = Default::default();
+        Self { statmount, index, cache, seen, removers, gone, thread_checked: false }
     }
 
     pub(super) fn index(&self) -> &Index {
         self.index
+    }
+
+    /// All that the table's owner has yet to be handed.
+    pub(super) fn updates(&self) -> &[Update] {
+        &self.cache.updates
+    }
+
+    /// Takes it on the kernel's word that these have left the namespace. No mount comes back.
+    pub(super) fn take_as_gone(&mut self, mounts: impl Iterator<Item = Unique>) {
+        self.gone.extend(mounts);
     }
 
     /// Whether any mount was looked at.
@@ -54,19 +68,26 @@ impl<'a> Sweep<'a> {
         mounts: Vec<Unique>,
         cause: Option<&Cause>,
     ) -> Result<(), Error> {
-        if !self.looked() {
-            self.statmount.check_thread()?;
-        }
         let mut queue = VecDeque::from(mounts);
         while let Some(unique) = queue.pop_front() {
             if self.seen.insert(unique) {
-                match self.statmount.stat(unique)? {
+                match self.stat(unique)? {
                     Some(stat) => self.store(unique, stat, cause, &mut queue),
                     None => self.forget(unique, &mut queue),
                 }
             }
         }
         Ok(())
+    }
+
+    fn stat(&mut self, unique: Unique) -> Result<Option<Stat>, Error> {
+        if self.gone.contains(&unique) {
+            return Ok(None);
+        }
+        if !std::mem::replace(&mut self.thread_checked, true) {
+            self.statmount.check_thread()?;
+        }
+        self.statmount.stat(unique)
     }
 
     fn store(
@@ -77,6 +98,11 @@ impl<'a> Sweep<'a> {
         queue: &mut VecDeque<Unique>,
     ) {
         let Stat { mount, parent, .. } = stat;
+        if self.index.parent_of(unique) == Some(parent)
+            && self.cache.table.get(mount.id) == Some(&mount)
+        {
+            return;
+        }
         let before = self.index.remove(unique);
         // The kernel gave the id to this mount, so its earlier holder is gone.
         if let Some(earlier) = self.index.holder_of(mount.id) {

@@ -9,11 +9,11 @@ use std::path::Path;
 use mountwarden_ebpf_events::{Flight, kind};
 
 use super::Progress;
+use super::calls::{collect, hand_over};
 use super::index::Index;
 use super::sweep::Sweep;
 use crate::cache::Cache;
-use crate::counters::Reason;
-use crate::probes::{Probes, Record, Returned, cause};
+use crate::probes::{Probes, Returned, cause};
 use crate::statmount::Statmount;
 use crate::{Cause, Change, Error, PendingCall, Update};
 
@@ -63,51 +63,35 @@ pub(super) fn catch_up(
         // A call that returns as its path is being read is in the second round.
         for _ in 0..2 {
             more = collect(probes, cache, &mut calls)?;
-            for update in updates.iter_mut().filter(|update| update.cause.is_none()) {
-                update.cause = suspect(&update.change, &calls, &flights);
-            }
+            blame(&mut updates, &calls, &flights);
         }
         cache.updates.extend(updates);
         cache.unscanned = calls.split_off(scanned);
         more |= !cache.unscanned.is_empty();
     }
-    for call in calls {
-        if call.wire.flight.actor.inside != 0 || call.wire.errno != 0 || call.wire.overlapped != 0 {
-            cache.keep_call(call.into());
-        }
-    }
+    hand_over(calls, cache);
     Ok(if more || cache.doubt.is_some() { Progress::Behind } else { Progress::Settled })
 }
 
-/// Takes the calls so far, and returns whether there are more.
-fn collect(
-    probes: &mut Probes,
-    cache: &mut Cache,
-    calls: &mut Vec<Returned>,
-) -> Result<bool, Error> {
-    let batch = probes.drain()?;
-    if batch.gap {
-        cache.distrust(Reason::Overflow);
+/// Gives each update that has no cause the call that must have made it, if that can be told.
+pub(super) fn blame(updates: &mut [Update], calls: &[Returned], flights: &[Flight]) {
+    let mut by_path: HashMap<&Path, Vec<&Flight>> = HashMap::new();
+    for call in calls.iter().rev().filter(|call| call.wire.errno == 0) {
+        by_path.entry(&call.path).or_default().push(&call.wire.flight);
     }
-    for record in batch.records {
-        let Record::Call(call) = record else { continue };
-        if may_change_silently(&call) {
-            cache.distrust(Reason::Refresh);
-        }
-        calls.push(call);
+    for update in updates.iter_mut().filter(|update| update.cause.is_none()) {
+        let named = by_path.get(&*update.change.mount().target).map(Vec::as_slice);
+        update.cause = suspect(&update.change, named.unwrap_or_default(), calls, flights);
     }
-    Ok(batch.more)
 }
 
-/// Whether a call may have changed the table without the wake-up on mountinfo.
-fn may_change_silently(call: &Returned) -> bool {
-    let flight = &call.wire.flight;
-    let woke = call.wire.overlapped != 0
-        && matches!(flight.expected_hooks(), kind::ATTACHED | kind::REMOVED);
-    call.wire.errno == 0 && (flight.reconfigures() || (flight.actor.inside != 0 && !woke))
-}
-
-fn suspect(change: &Change, calls: &[Returned], flights: &[Flight]) -> Option<Cause> {
+/// `named` are the calls that named the mount's own path, newest first.
+fn suspect(
+    change: &Change,
+    named: &[&Flight],
+    calls: &[Returned],
+    flights: &[Flight],
+) -> Option<Cause> {
     let able = |flight: &&Flight| {
         flight.expected_hooks()
             & match change {
@@ -120,8 +104,7 @@ fn suspect(change: &Change, calls: &[Returned], flights: &[Flight]) -> Option<Ca
     };
     let succeeded = || calls.iter().filter(|call| call.wire.errno == 0);
     let target: &Path = &change.mount().target;
-    let by_path = succeeded().rev().filter(|call| call.path == target);
-    if let Some(flight) = by_path.map(|call| &call.wire.flight).find(able) {
+    if let Some(flight) = named.iter().copied().find(able) {
         return Some(cause(&flight.actor));
     }
     sole(succeeded().map(|call| &call.wire.flight).chain(flights).filter(able)).or_else(|| {

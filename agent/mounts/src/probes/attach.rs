@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use aya::programs::{Program, ProgramError, TracePoint};
 use aya::{Btf, Ebpf};
+use aya_obj::btf::BtfKind;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
@@ -21,6 +22,9 @@ const SYSCALLS: [Syscall; 6] = [
     Syscall::Fsconfig,
     Syscall::PivotRoot,
 ];
+
+/// What starts the name of a system call's function.
+const CALL_PREFIX: &str = if cfg!(target_arch = "aarch64") { "__arm64_sys_" } else { "__x64_sys_" };
 
 /// What starts a hook's name, before that of its kernel function.
 const HOOK_PREFIX: &str = "on_";
@@ -76,22 +80,43 @@ fn tracepoint_id(events: &OwnedFd, name: &str) -> io::Result<u64> {
     io::read_to_string(File::from(file))?.trim().parse().map_err(io::Error::other)
 }
 
+/// The kernel's types, as aya needs them to find a function.
+pub(super) fn types(btf: &[u8]) -> Result<Btf, EbpfError> {
+    Btf::parse(btf, aya::Endianness::default()).map_err(|error| EbpfError::Btf(error.to_string()))
+}
+
+/// As [`tracepoints`], at each call's own function.
+pub(super) fn call_functions(ebpf: &mut Ebpf, btf: &Btf) -> Result<(), EbpfError> {
+    for call in SYSCALLS {
+        let function = format!("{CALL_PREFIX}{call}");
+        let exists = btf.id_by_type_name_kind(&function, BtfKind::Func).is_ok();
+        for edge in ["after", "before"].iter().filter(|_| exists || call != Syscall::MountSetattr) {
+            let program = ebpf.program_mut(&format!("{edge}_{call}"));
+            let program = program.ok_or(ProgramError::UnexpectedProgramType);
+            program.and_then(|it| hook(it, &function, btf)).map_err(not_hooked(&function))?;
+        }
+    }
+    Ok(())
+}
+
+/// The maps have been made by now, so a denial is not for lack of privilege.
+fn not_hooked(function: &str) -> impl FnOnce(ProgramError) -> EbpfError {
+    move |error| match refused(format!("hook {function}"))(error) {
+        EbpfError::Denied(action) => {
+            EbpfError::Refused { action, cause: "the kernel does not permit it".into() }
+        }
+        other => other,
+    }
+}
+
 /// Attaches every hook, or none.
-pub(super) fn hooks(ebpf: &mut Ebpf, btf: &[u8]) -> Result<(), EbpfError> {
-    let btf = Btf::parse(btf, aya::Endianness::default());
-    let btf = btf.map_err(|error| EbpfError::Btf(error.to_string()))?;
+pub(super) fn hooks(ebpf: &mut Ebpf, btf: &Btf) -> Result<(), EbpfError> {
     let attached = all_hooks(ebpf).try_for_each(|(function, program)| {
-        let hooked = hook(program, function, &btf).or_else(|error| match stand_in(function) {
-            Some(other) => hook(program, other, &btf).map_err(|_| error),
+        let hooked = hook(program, function, btf).or_else(|error| match stand_in(function) {
+            Some(other) => hook(program, other, btf).map_err(|_| error),
             None => Err(error),
         });
-        // The tracepoints are attached, so a denial here is not for lack of privilege.
-        hooked.map_err(refused(format!("hook {function}"))).map_err(|error| match error {
-            EbpfError::Denied(action) => {
-                EbpfError::Refused { action, cause: "the kernel does not permit it".into() }
-            }
-            other => other,
-        })
+        hooked.map_err(not_hooked(function))
     });
     if attached.is_err() {
         unhook(ebpf, |_| true);

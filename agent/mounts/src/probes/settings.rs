@@ -54,5 +54,16 @@ fn layout(btf: &Btf<'_>, for_hooks: bool) -> Result<Layout, EbpfError> {
         fs_context_root: hooks_at("fs_context.root")?,
         dentry_sb: hooks_at("dentry.d_sb")?,
         sb_dev: hooks_at("super_block.s_dev")?,
+        regs_arguments: arguments(btf),
     })
+}
+
+/// Where a system call's registers are saved. Only the programs on the calls' own functions read
+/// these, and on another architecture those find no function.
+fn arguments(btf: &Btf<'_>) -> [u32; 5] {
+    match btf.offset("pt_regs.regs") {
+        Some(arm64) => [0, 1, 2, 3, 4].map(|index| arm64 + 8 * index),
+        None => ["di", "si", "dx", "r10", "r8"]
+            .map(|x86| btf.offset(&format!("pt_regs.{x86}")).unwrap_or_default()),
+    }
 }

@@ -2,14 +2,14 @@
 
 use std::{fs, process};
 
-use mountwarden_mounts::{Cause, Syscall, Watcher};
+use mountwarden_mounts::{CallProbes, Cause, Options, Syscall, Watcher};
 use mountwarden_test_rig::isolate;
 use nix::errno::Errno;
 use nix::mount::{MntFlags, umount, umount2};
 use nix::sched::{CloneFlags, unshare};
 
 use crate::mounting::{self, tmpfs};
-use crate::support::{Peer, ebpf, hooked, is_rerun, rerun, tracepoints};
+use crate::support::{Peer, ebpf, fanotify, hooked, is_rerun, rerun, tracepoints};
 
 fn only_cause(watcher: &mut Watcher) -> Cause {
     let [update] = watcher.catch_up().unwrap().try_into().unwrap();
@@ -27,7 +27,7 @@ fn assert_ours(cause: &Cause, syscall: Option<Syscall>) {
 fn a_change_from_another_namespace_names_the_process_and_not_its_thread() {
     let Some(scratch) = isolate() else { return };
     let peer = Peer::new();
-    for options in [ebpf(), tracepoints()] {
+    for options in [ebpf(), fanotify(), tracepoints()] {
         let mut watcher = Watcher::open(options).unwrap();
         let target = scratch.path().join("volume");
         let target = peer.run(|| tmpfs(target));
@@ -54,6 +54,25 @@ fn each_mount_of_a_lazily_unmounted_tree_has_the_cause() {
     updates
         .iter()
         .for_each(|update| assert_ours(update.cause.as_ref().unwrap(), Some(Syscall::Umount)));
+}
+
+#[test]
+fn a_call_s_own_function_tells_all_that_its_tracepoints_do() {
+    let Some(scratch) = isolate() else { return };
+    // A kernel that takes the hooks takes these too.
+    let Some(mut usual) = hooked(ebpf()) else { return };
+    let mut other = Watcher::open(Options { calls: CallProbes::Fentry, ..ebpf() }).unwrap();
+    let target = tmpfs(scratch.path().join("volume"));
+    mounting::move_mount(&mounting::fsmount().unwrap(), &target, false).unwrap();
+    umount2(&target, MntFlags::MNT_DETACH).unwrap();
+    umount(&target.join("absent")).unwrap_err();
+
+    let [usual, other] = [&mut usual, &mut other].map(|watcher| {
+        assert_ours(&only_cause(watcher), Some(Syscall::Mount));
+        let calls = watcher.take_calls().into_iter();
+        Vec::from_iter(calls.map(|call| (call.cause.syscall, call.path, call.flags, call.errno)))
+    });
+    assert_eq!((usual.len(), usual), (4, other));
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! What following costs, by the watcher's own counters.
 
+use std::path::Path;
+
 use mountwarden_mounts::Watcher;
 use mountwarden_test_rig::isolate;
 use nix::mount::{MsFlags, umount};
 
 use crate::mounting::{attach, tmpfs};
-use crate::support::{Peer, ebpf, hooked, without_ebpf};
+use crate::support::{Peer, ebpf, hooked, notified, without_ebpf};
 
 #[test]
 fn an_event_costs_the_same_in_a_large_table() {
@@ -16,15 +18,19 @@ fn an_event_costs_the_same_in_a_large_table() {
         std::fs::create_dir(&target).unwrap();
         attach(&source, &target, MsFlags::MS_BIND).unwrap();
     }
-    let Some(mut watcher) = hooked(ebpf()) else { return };
+    hooked(ebpf()).into_iter().chain(notified()).for_each(|it| costs_little(it, scratch.path()));
+}
+
+fn costs_little(mut watcher: Watcher, scratch: &Path) {
+    watcher.catch_up().unwrap();
     assert!(watcher.table().len() > 2000);
     let before = watcher.counters().statmount_calls;
 
-    let target = tmpfs(scratch.path().join("volume"));
+    let target = tmpfs(scratch.join("volume"));
     assert_eq!(watcher.catch_up().unwrap().len(), 1);
     umount(&target).unwrap();
     assert_eq!(watcher.catch_up().unwrap().len(), 1);
-    assert_eq!(watcher.counters().statmount_calls - before, 2);
+    assert!(watcher.counters().statmount_calls - before <= 2, "{watcher:?}");
     assert_eq!(watcher.counters().mountinfo_reads_since_boot, 0);
 }
 

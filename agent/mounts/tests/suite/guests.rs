@@ -6,7 +6,7 @@ use mountwarden_test_rig::guest::{Guest, Kernel};
 
 const HOOKS: &str = "followed through eBPF hooks and statmount";
 const NO_STATMOUNT: &str =
-    "followed through eBPF tracepoints and mountinfo (no hooks: the kernel has no statmount";
+    "followed through eBPF and mountinfo (no hooks: the kernel has no statmount";
 
 /// Emulation is slow, so this runs only the tests that `filters` name, and fewer operations.
 fn passes_on(kernel: Kernel, filters: &str, path: &str) {
@@ -28,8 +28,7 @@ fn passes_on(kernel: Kernel, filters: &str, path: &str) {
 
 const RANDOM: &str = "random::ebpf_keeps_the_table_and";
 /// The beginnings of the names of the tests that run on a kernel that takes the hooks.
-pub(crate) const WITH_HOOKS: &str =
-    "random::ebpf cost::an_event cost::idling causes::each_mount causes::removing table::a_slave";
+pub(crate) const WITH_HOOKS: &str = "random::ebpf cost::an_event cost::idling causes::a_call_s causes::each_mount causes::removing table::a_slave";
 
 #[test]
 fn linux_5_10_is_followed_through_tracepoints() {

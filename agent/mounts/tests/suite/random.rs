@@ -20,7 +20,9 @@ fn setting(name: &str, default: u64) -> u64 {
 fn announced(source: &ActiveSource, mut mounts: Mounts) -> Mounts {
     for mount in mounts.values_mut() {
         match source {
-            ActiveSource::Tracepoints { .. } => mount.propagation.master = None,
+            ActiveSource::Fanotify { .. } | ActiveSource::Tracepoints { .. } => {
+                mount.propagation.master = None
+            }
             ActiveSource::Mountinfo { .. } => {
                 mount.propagation = Propagation::default();
                 mount.super_options.clear();
@@ -105,6 +107,20 @@ fn ebpf_keeps_the_table_when_the_ring_overflows() {
     let tiny = Options { ring_bytes: 4096, ..support::ebpf() };
     let Some((_, counters)) = run(&tiny, 1, 150, &[]) else { return };
     assert!(counters.dropped_events > 0 && counters.resyncs.overflow > 0, "{counters:?}");
+}
+
+#[test]
+fn fanotify_keeps_the_table() {
+    run(&support::fanotify(), 2, 20, &[]);
+}
+
+#[test]
+fn fanotify_needs_no_resync_for_mounts_that_come_go_and_move() {
+    let in_place = ["remount", "bind remount", "propagation", "mount_setattr", "fspick"];
+    let Some((source, counters)) = run(&support::fanotify(), 0, 20, &in_place) else { return };
+    if matches!(source, ActiveSource::Fanotify { .. }) {
+        assert_eq!(counters.resyncs.refresh, 0, "{counters:?}");
+    }
 }
 
 #[test]

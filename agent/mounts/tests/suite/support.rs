@@ -21,8 +21,12 @@ pub(crate) fn ebpf() -> Options {
     Options { source: Source::Ebpf, ..Options::default() }
 }
 
-pub(crate) fn tracepoints() -> Options {
+pub(crate) fn fanotify() -> Options {
     Options { hooks: false, ..ebpf() }
+}
+
+pub(crate) fn tracepoints() -> Options {
+    Options { fanotify: false, ..fanotify() }
 }
 
 pub(crate) fn without_ebpf() -> Options {
@@ -31,7 +35,7 @@ pub(crate) fn without_ebpf() -> Options {
 
 /// A watcher of each kind.
 pub(crate) fn each_watcher() -> impl Iterator<Item = Watcher> {
-    [ebpf(), tracepoints(), without_ebpf()]
+    [ebpf(), fanotify(), tracepoints(), without_ebpf()]
         .into_iter()
         .map(|options| Watcher::open(options).unwrap())
 }
@@ -49,6 +53,16 @@ pub(crate) fn hooked(options: Options) -> Option<Watcher> {
         return None;
     }
     Some(watcher)
+}
+
+/// A watcher that uses fanotify. Before Linux 6.15 there is none, which only a guest may be.
+pub(crate) fn notified() -> Option<Watcher> {
+    let watcher = Watcher::open(fanotify()).unwrap();
+    let is_notified = matches!(watcher.source(), ActiveSource::Fanotify { .. });
+    if !is_notified && env::var_os("MOUNTWARDEN_OLD_KERNEL").is_none() {
+        mountwarden_test_rig::lacks("fanotify's mount events, from Linux 6.15");
+    }
+    is_notified.then_some(watcher)
 }
 
 /// The calling thread's mountinfo.

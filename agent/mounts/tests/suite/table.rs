@@ -56,7 +56,7 @@ fn a_mount_that_takes_another_s_place_is_a_removal_and_an_addition() {
     let Some(scratch) = isolate() else { return };
     let (first, second) = (tmpfs(scratch.path().join("1")), tmpfs(scratch.path().join("2")));
     let target = tmpfs(scratch.path().join("target"));
-    for (mut watcher, source) in each_watcher().zip([&first, &second, &first]) {
+    for (mut watcher, source) in each_watcher().zip([&first, &second].repeat(2)) {
         umount(&target).unwrap();
         attach(source, &target, MsFlags::MS_BIND).unwrap();
         let changes = changes(&mut watcher);

@@ -17,7 +17,7 @@ use crate::agent::{
 const TICK: Duration = Duration::from_secs(1);
 
 pub(super) async fn follow(args: &TraceArgs, printer: &mut Printer) -> Result<()> {
-    let mut kernel = Kernel::open(args.kernel.mount_events)?;
+    let mut kernel = Kernel::open(args.kernel.options())?;
     let layout =
         Layout::new(&args.root_dir, args.root_dir.canonicalize().unwrap_or(args.root_dir.clone()));
     let names = Names { layout: &layout, reconciler: None };

@@ -1,0 +1,115 @@
+//! fanotify's notices of the mounts that come, go and move, from Linux 6.15.
+
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use mountwarden_ebpf_events::kind;
+use nix::errno::Errno;
+use nix::sys::fanotify::{self, EventFFlags, InitFlags, MarkFlags, MaskFlags};
+
+use crate::Error;
+use crate::statmount::Unique;
+
+const FAN_REPORT_MNT: u32 = 0x4000;
+const FAN_MARK_MNTNS: u32 = 0x110;
+const FAN_MNT_ATTACH: u64 = 0x0100_0000;
+const FAN_MNT_DETACH: u64 = 0x0200_0000;
+const FAN_EVENT_INFO_TYPE_MNT: u8 = 7;
+
+/// The kernel queues 16,384 notices by default. Past twice that, the rest is newer than the reading.
+const MOST: usize = 32_768;
+
+/// One mount's coming, going or moving.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Notice {
+    pub(crate) mount: Unique,
+    /// [`kind::ADDED`], [`kind::REMOVED`], or for a move [`kind::ATTACHED`].
+    pub(crate) kind: u32,
+    /// Who did it, as the watcher's PID namespace numbers threads, or 0.
+    pub(crate) thread: u32,
+}
+
+/// What one reading has met.
+#[derive(Default)]
+pub(crate) struct Notices {
+    pub(crate) list: Vec<Notice>,
+    /// Whether the kernel dropped some, or one was not understood.
+    pub(crate) gap: bool,
+    /// Whether more keep coming.
+    pub(crate) more: bool,
+}
+
+/// A mark on one mount namespace. It holds no mount.
+pub(crate) struct Fanotify {
+    group: fanotify::Fanotify,
+    buffer: Vec<u8>,
+}
+
+impl Fanotify {
+    /// Marks the calling thread's namespace, if the kernel can and CAP_SYS_ADMIN allows it.
+    pub(crate) fn open() -> Option<Self> {
+        let flags = InitFlags::FAN_CLOEXEC | InitFlags::FAN_NONBLOCK | InitFlags::FAN_REPORT_TID;
+        let flags = flags | InitFlags::from_bits_retain(FAN_REPORT_MNT);
+        let group = fanotify::Fanotify::init(flags, EventFFlags::O_RDONLY).ok()?;
+        let namespace = File::open("/proc/thread-self/ns/mnt").ok()?;
+        let how = MarkFlags::FAN_MARK_ADD | MarkFlags::from_bits_retain(FAN_MARK_MNTNS);
+        let what = MaskFlags::from_bits_retain(FAN_MNT_ATTACH | FAN_MNT_DETACH);
+        group.mark(how, what, namespace, None::<&str>).ok()?;
+        Some(Self { group, buffer: vec![0; 1 << 14] })
+    }
+
+    /// Takes at least every notice of an operation that finished before this call.
+    pub(crate) fn read(&mut self) -> Result<Notices, Error> {
+        let mut notices = Notices { more: true, ..Notices::default() };
+        while notices.more && notices.list.len() < MOST {
+            let length = match nix::unistd::read(&self.group, &mut self.buffer) {
+                Err(Errno::EAGAIN) => 0,
+                read => read.map_err(Error::io("read fanotify's notices"))?,
+            };
+            let mut rest = &self.buffer[..length];
+            while let Some((event, after)) = split(rest) {
+                let notice = decode(event);
+                notices.gap |= notice.is_none();
+                notices.list.extend(notice);
+                rest = after;
+            }
+            notices.gap |= !rest.is_empty();
+            // The kernel fills the buffer for as long as it has events, and they are small.
+            notices.more = length > self.buffer.len() / 2;
+        }
+        Ok(notices)
+    }
+}
+
+impl AsFd for Fanotify {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.group.as_fd()
+    }
+}
+
+fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+    bytes.get(at..)?.first_chunk().copied()
+}
+
+/// The first event, which begins with its own length, and the rest.
+fn split(events: &[u8]) -> Option<(&[u8], &[u8])> {
+    let length = u32::from_ne_bytes(field(events, 0)?) as usize;
+    events.split_at_checked(length).filter(|_| length > 0)
+}
+
+/// Reads a `fanotify_event_metadata`, and the `fanotify_event_info_mnt` after it. An overflow has none.
+fn decode(event: &[u8]) -> Option<Notice> {
+    let info = event.get(u16::from_ne_bytes(field(event, 6)?).into()..)?;
+    info.first().filter(|&&kind| kind == FAN_EVENT_INFO_TYPE_MNT)?;
+    let kind = match u64::from_ne_bytes(field(event, 8)?) {
+        FAN_MNT_ATTACH => kind::ADDED,
+        FAN_MNT_DETACH => kind::REMOVED,
+        _ => kind::ATTACHED,
+    };
+    let (mount, thread) = (field(info, 8)?, field(event, 20)?);
+    Some(Notice {
+        mount: Unique(u64::from_ne_bytes(mount)),
+        kind,
+        thread: u32::from_ne_bytes(thread),
+    })
+}
