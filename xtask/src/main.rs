@@ -1,5 +1,6 @@
 //! Builds, tests and runs mountwarden: `cargo xtask --help`.
 
+mod bench;
 mod demo;
 mod deploy;
 mod dist;
@@ -7,6 +8,7 @@ mod e2e;
 mod ebpf;
 mod fuzz;
 mod gate;
+mod kubelet;
 mod mutants;
 mod run;
 mod shell;
@@ -45,6 +47,8 @@ enum Task {
         #[arg(last = true)]
         args: Vec<OsString>,
     },
+    /// Measure the agent beside its peers
+    Bench(bench::Options),
     /// Rebuild the eBPF object from its sources
     Ebpf,
     /// Run the simulator, built for release
@@ -82,6 +86,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Dist(options) => dist::run(&options),
         Task::Deploy => deploy::run(),
         Task::E2e { args } => e2e::run(&args),
+        Task::Bench(options) => bench::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Sim { args } => run::simulator(&args),
         Task::Mutants => mutants::run(),

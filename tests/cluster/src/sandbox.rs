@@ -97,6 +97,20 @@ impl Sandbox {
 
     /// Writes a kubeconfig that leads through the proxy.
     pub fn kubeconfig(&self, identity: &Identity) -> PathBuf {
+        self.write_kubeconfig(&json!({"server": self.proxy.url()}), identity)
+    }
+
+    /// Writes one that leads straight to the server, over TLS.
+    pub fn direct_kubeconfig(&self, identity: &Identity) -> PathBuf {
+        let (server, authority) =
+            (format!("https://127.0.0.1:{}", self.cluster.port()), self.cluster.certificate());
+        self.write_kubeconfig(
+            &json!({"server": server, "certificate-authority": authority}),
+            identity,
+        )
+    }
+
+    fn write_kubeconfig(&self, server: &Value, identity: &Identity) -> PathBuf {
         let admin = &self.cluster.0.token;
         let user = match identity {
             Identity::Admin => json!({"token": admin}),
@@ -108,7 +122,7 @@ impl Sandbox {
             Identity::TokenFile(file) => json!({"tokenFile": file}),
         };
         let path = self.cluster.0.dir.join(format!("{}.kubeconfig", serial()));
-        write_kubeconfig(&path, &json!({"server": self.proxy.url()}), &user);
+        write_kubeconfig(&path, server, &user);
         path
     }
 

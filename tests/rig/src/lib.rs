@@ -6,6 +6,7 @@ pub mod guest;
 mod mountinfo;
 mod namespace;
 mod process;
+pub mod seccomp;
 pub mod tools;
 mod wait;
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use mountwarden_mounts::Watcher;
-use mountwarden_test_rig::isolate;
+use mountwarden_test_rig::{eventually, isolate};
 use nix::mount::{MsFlags, umount};
 
 use crate::mounting::{attach, tmpfs};
@@ -22,15 +22,18 @@ fn an_event_costs_the_same_in_a_large_table() {
 }
 
 fn costs_little(mut watcher: Watcher, scratch: &Path) {
-    watcher.catch_up().unwrap();
     assert!(watcher.table().len() > 2000);
-    let before = watcher.counters().statmount_calls;
-
-    let target = tmpfs(scratch.join("volume"));
-    assert_eq!(watcher.catch_up().unwrap().len(), 1);
-    umount(&target).unwrap();
-    assert_eq!(watcher.catch_up().unwrap().len(), 1);
-    assert!(watcher.counters().statmount_calls - before <= 2, "{watcher:?}");
+    let calls = eventually("a round in which no other test remounts a filesystem", || {
+        watcher.catch_up().unwrap();
+        let before = watcher.counters();
+        let target = tmpfs(scratch.join("volume"));
+        assert_eq!(watcher.catch_up().unwrap().len(), 1);
+        umount(&target).unwrap();
+        assert_eq!(watcher.catch_up().unwrap().len(), 1);
+        let after = watcher.counters();
+        (after.resyncs == before.resyncs).then(|| after.statmount_calls - before.statmount_calls)
+    });
+    assert!(calls <= 2, "{watcher:?}");
     assert_eq!(watcher.counters().mountinfo_reads_since_boot, 0);
 }
 

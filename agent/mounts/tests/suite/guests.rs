@@ -19,7 +19,7 @@ fn passes_on(kernel: Kernel, filters: &str, path: &str) {
     let operations = env::var("MOUNTWARDEN_OPERATIONS").unwrap_or_else(|_| "600".into());
     let needs = if path == HOOKS { "MOUNTWARDEN_NEEDS_HOOKS=1" } else { "" };
     let script = format!(
-        "uname -r; {needs} MOUNTWARDEN_OPERATIONS={operations} {name} --nocapture --test-threads 1 --skip guests:: {filters}"
+        "uname -r; {needs} MOUNTWARDEN_IN_GUEST=1 MOUNTWARDEN_OPERATIONS={operations} {name} --nocapture --test-threads 1 --skip guests:: {filters}"
     );
     let mut guest = Guest::new(kernel).binary(&suite).boot(&script).unwrap();
     assert_eq!(guest.wait().unwrap(), 0);
@@ -28,7 +28,7 @@ fn passes_on(kernel: Kernel, filters: &str, path: &str) {
 
 const RANDOM: &str = "random::ebpf_keeps_the_table_and";
 /// The beginnings of the names of the tests that run on a kernel that takes the hooks.
-pub(crate) const WITH_HOOKS: &str = "random::ebpf cost::an_event cost::idling causes::a_call_s causes::each_mount causes::removing table::a_slave";
+pub(crate) const WITH_HOOKS: &str = "random::ebpf random::fanotify_needs cost::an_event cost::idling causes::a_call_s causes::each_mount causes::removing table::a_slave";
 
 #[test]
 fn linux_5_10_is_followed_through_tracepoints() {

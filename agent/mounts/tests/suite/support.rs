@@ -59,10 +59,15 @@ pub(crate) fn hooked(options: Options) -> Option<Watcher> {
 pub(crate) fn notified() -> Option<Watcher> {
     let watcher = Watcher::open(fanotify()).unwrap();
     let is_notified = matches!(watcher.source(), ActiveSource::Fanotify { .. });
-    if !is_notified && env::var_os("MOUNTWARDEN_OLD_KERNEL").is_none() {
+    if !is_notified && !is_in_guest() {
         mountwarden_test_rig::lacks("fanotify's mount events, from Linux 6.15");
     }
     is_notified.then_some(watcher)
+}
+
+/// Whether `guests.rs` runs this test, and so no other runs beside it.
+pub(crate) fn is_in_guest() -> bool {
+    env::var_os("MOUNTWARDEN_IN_GUEST").is_some()
 }
 
 /// The calling thread's mountinfo.

@@ -1,0 +1,94 @@
+//! Measures the agent beside its peers. `cargo xtask bench` builds what this needs, and runs it.
+//!
+//! Each part prints its figures, their ratios to the peers' of the same run, and whether each target
+//! holds. `docs/performance.md` has the methods. Like a test, this panics when a part can't be run.
+
+#![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
+
+mod agent;
+mod kernel;
+mod meter;
+mod node;
+mod report;
+
+use std::{path::PathBuf, thread, time::Duration};
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+struct Options {
+    /// Run only these parts [default: all but `churn`]
+    parts: Vec<Part>,
+    /// Divide every size and time by this, for a quick look
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=250))]
+    shrink: u16,
+    /// Where Debian's containerd and runc are unpacked. Without it, kubelet is left out
+    #[arg(long, requires = "image")]
+    runtime: Option<PathBuf>,
+    /// The image of kubelet's pods
+    #[arg(long)]
+    image: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Part {
+    /// A mount event's delay and CPU
+    Events,
+    /// The same, with statmount denied
+    NoStatmount,
+    /// What the probes add to mounts, other system calls and a server
+    Probes,
+    /// Mounts from every core at once
+    Storm,
+    /// Pods' set-up and teardown, boot and idling
+    Pods,
+    /// The same at ten times the size
+    Scale,
+    /// Requests to the API server
+    Requests,
+    /// What takes a guest: the hooks, fentry on the calls, and 32,768 stacked mounts
+    Guest,
+    /// An hour of pods coming and going
+    Churn,
+    #[value(hide = true)]
+    InGuest,
+}
+
+impl Options {
+    /// A size, as `--shrink` leaves it.
+    fn count(&self, full: usize) -> usize {
+        full.div_ceil(self.shrink.into())
+    }
+
+    fn seconds(&self, full: u64) -> Duration {
+        Duration::from_secs(full) / u32::from(self.shrink)
+    }
+
+    fn run(&self, part: Part) {
+        match part {
+            Part::Events => kernel::events::run(self, 500),
+            Part::NoStatmount => kernel::events::run_without_statmount(self),
+            Part::Probes => kernel::tax::run(self),
+            Part::Storm => kernel::storm::run(self),
+            Part::Pods => node::pods::run(self),
+            Part::Scale => node::scale::run(self),
+            Part::Requests => node::requests::run(self),
+            Part::Guest => kernel::guest::run(self),
+            Part::InGuest => kernel::guest::run_inside(self),
+            Part::Churn => node::churn::run(self),
+        }
+    }
+}
+
+fn main() {
+    let options = Options::parse();
+    let usual = Part::value_variants().iter().take_while(|&&part| part != Part::Churn);
+    let parts =
+        if options.parts.is_empty() { usual.copied().collect() } else { options.parts.clone() };
+    println!("{}", meter::machine());
+    for part in parts {
+        println!("\n==> {part:?}");
+        // Each part has a thread of its own, since it changes that thread's namespaces.
+        thread::scope(|scope| _ = scope.spawn(|| options.run(part)));
+    }
+}

@@ -1,0 +1,12 @@
+//! The parts that need pods: a real API server, the dev driver, and a root on the machine's disk.
+
+mod api;
+mod calls;
+pub(crate) mod churn;
+mod floor;
+mod kubelet;
+pub(crate) mod pods;
+pub(crate) mod requests;
+pub(crate) mod scale;
+mod stand;
+mod trials;

@@ -1,0 +1,28 @@
+//! Takes system calls away from a thread, as an older kernel or a container's profile does.
+
+use nix::{errno::Errno, libc};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+/// The number of statmount, on every architecture.
+pub const STATMOUNT: i64 = 457;
+/// The same for listmount.
+pub const LISTMOUNT: i64 = 458;
+
+/// From now on these calls don't exist for the calling thread, and for all that it starts.
+pub fn remove(calls: &[libc::c_long]) {
+    refuse(calls, Errno::ENOSYS);
+}
+
+/// As [`remove`], but each call fails with `errno`.
+pub fn refuse(calls: &[libc::c_long], errno: Errno) {
+    let rules = calls.iter().map(|&call| (call, Vec::new())).collect();
+    let machine = std::env::consts::ARCH.try_into().expect("seccomp knows this architecture");
+    let filter = SeccompFilter::new(
+        rules,
+        SeccompAction::Allow,
+        SeccompAction::Errno(errno as u32),
+        machine,
+    );
+    let program = filter.and_then(BpfProgram::try_from).expect("the filter is sound");
+    seccompiler::apply_filter(&program).expect("a thread may filter its own calls");
+}

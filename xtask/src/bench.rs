@@ -1,0 +1,32 @@
+//! `cargo xtask bench`: builds the agent and its peers for release, and hands over to `tests/bench`.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+
+use crate::{kubelet, run::binary, shell, tools};
+
+const PACKAGES: [&str; 3] = ["mountwarden", "mountwarden-bench", "mountwarden-test-driver"];
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Also time a real kubelet. It runs on this machine, in namespaces and cgroups of its own
+    #[arg(long)]
+    kubelet: bool,
+    /// Arguments for mountwarden-bench, such as `events`, `--shrink 10` or `--help`
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    args: Vec<OsString>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    crate::gate::install()?;
+    tools::need_conda(&[("redis-server", "redis-server=8.8.0")])?;
+    let packages = PACKAGES.iter().flat_map(|package| ["--package", package]);
+    shell::run(shell::cargo().args(["build", "--release"]).args(packages))?;
+    let mut bench = shell::sudo(binary("../release/mountwarden-bench")?)?;
+    if options.kubelet {
+        let (runtime, image) = kubelet::install()?;
+        bench.arg("--runtime").arg(runtime).arg("--image").arg(image);
+    }
+    shell::run(bench.args(&options.args))
+}
