@@ -11,9 +11,9 @@ use mountwarden_disk::MountPoint;
 use mountwarden_mounts::{Change, Mount, Update};
 
 use crate::{
-    Facts, MountedVolume, Spot,
+    Facts, MountedVolume, Plugin, Spot,
     devices::Devices,
-    globals, pod, stacks,
+    globals, pod, server_of, stacks,
     view::{Index, View},
 };
 
@@ -175,6 +175,26 @@ impl Auditor {
         let storage = |spot: &Spot| spot.plugin().is_some_and(|plugin| plugin.is_storage());
         let slots = view.slots("").into_iter().filter(|slot| storage(&slot.spot));
         slots.filter_map(|slot| Some(view.volume(slot.spot, slot.mount?))).collect()
+    }
+
+    /// Those of them that depend on a server or a daemon.
+    pub fn remote_volumes(&self, facts: Facts<'_>) -> Vec<MountedVolume> {
+        self.volumes_where(facts, |mount| server_of(mount).is_some())
+    }
+
+    /// Those that are on a block device, or are one.
+    pub fn volumes_on_devices(&self, facts: Facts<'_>) -> Vec<MountedVolume> {
+        self.volumes_where(facts, |mount| mount.device.0 != 0 || mount.fstype == "devtmpfs")
+    }
+
+    fn volumes_where(&self, facts: Facts<'_>, wanted: fn(&Mount) -> bool) -> Vec<MountedVolume> {
+        let view = self.view(facts);
+        let paths = facts.table.iter().filter(|mount| wanted(mount)).map(|mount| &mount.target);
+        let volume = |path: &PathBuf| {
+            let spot = view.spot(path).filter(|it| it.plugin().is_some_and(Plugin::is_storage))?;
+            Some(view.volume(spot, view.top(path).filter(|mount| wanted(mount))?))
+        };
+        BTreeSet::from_iter(paths).into_iter().filter_map(volume).collect()
     }
 
     pub(crate) fn view<'a>(&'a self, facts: Facts<'a>) -> View<'a> {

@@ -74,7 +74,7 @@ pub(crate) struct RunArgs {
     #[arg(long, env = "MOUNTWARDEN_REPUBLISH_INTERVAL", value_name = "DURATION")]
     #[arg(default_value = "1m", value_parser = period)]
     pub(crate) republish_interval: Duration,
-    /// About how often to ask the API server whether a volume in use has grown.
+    /// About how often to ask the API server whether a volume in use has grown. At most 60 are asked about in this time.
     #[arg(long, env = "MOUNTWARDEN_RESIZE_INTERVAL", value_name = "DURATION")]
     #[arg(default_value = "5m", value_parser = period)]
     pub(crate) resize_interval: Duration,

@@ -24,6 +24,7 @@ use crate::{
 const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
+    agent::heap::configure();
     let other_role = agent::health::run_as_worker().map(Ok).or_else(kubectl::run_as_plugin);
     other_role.unwrap_or_else(|| run(Cli::parse().command)).unwrap_or_else(|error| complain(&error))
 }

@@ -1,12 +1,12 @@
 //! The proof that none of a pod's processes lives: its cgroup is absent or empty in the host's view.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use mountwarden_core::PodUid;
@@ -41,21 +41,48 @@ pub struct Cgroups {
     last_walk: Arc<Mutex<Option<Arc<Walk>>>>,
 }
 
-/// The cgroups whose names speak of pods, at one moment.
+/// How long a report trusts the last walk to know where kubelet makes pods' cgroups.
+const LAYOUT_LASTS: Duration = Duration::from_secs(300);
+
+/// The pods' cgroups at one moment.
 #[derive(Debug)]
 struct Walk {
     began: Instant,
-    found: Vec<PathBuf>,
+    /// By the UID in their names, with each `-` as `_`.
+    pods: BTreeMap<String, Vec<PathBuf>>,
+    /// The cgroup of each class of service. A kubelet that makes these gives each pod one too.
+    classes: Vec<PathBuf>,
 }
 
 impl Walk {
-    fn of<'a>(&'a self, pod: &'a PodUid) -> impl Iterator<Item = &'a PathBuf> {
-        self.found.iter().filter(|dir| name(dir).is_some_and(|name| is_pods(name, pod)))
+    fn new(began: Instant, found: Vec<PathBuf>) -> Self {
+        let mut walk = Self { began, pods: BTreeMap::new(), classes: Vec::new() };
+        for dir in &found {
+            let name = name(dir).unwrap_or_default();
+            for uid in uids_in(name) {
+                walk.pods.entry(uid).or_default().push(dir.clone());
+            }
+            if let Some(above) = dir.parent().filter(|_| is_best_effort(name)) {
+                let burstable = above.join(name.replace("besteffort", "burstable"));
+                walk.classes.extend([above.into(), burstable, dir.clone()]);
+            }
+        }
+        walk
     }
 
-    /// A kubelet that makes this one gives each pod a cgroup too.
-    fn has_qos_class(&self) -> bool {
-        self.found.iter().filter_map(|dir| name(dir)).any(is_qos_class)
+    fn of(&self, pod: &PodUid) -> &[PathBuf] {
+        self.pods.get(&pod.as_str().replace('-', "_")).map_or(&[], Vec::as_slice)
+    }
+
+    /// Where kubelet has made a pod's cgroups, even since this walk.
+    fn expected(&self, pod: &PodUid) -> impl Iterator<Item = PathBuf> {
+        let place = move |class: &PathBuf| match name(class)
+            .and_then(|it| it.strip_suffix(".slice"))
+        {
+            Some(stem) => class.join(format!("{stem}-pod{}.slice", pod.as_str().replace('-', "_"))),
+            None => class.join(format!("pod{pod}")),
+        };
+        self.classes.iter().map(place).filter(|dir| dir.exists())
     }
 }
 
@@ -82,38 +109,23 @@ impl Cgroups {
 
     /// As [`Self::census`], for a question that was asked at `asked`.
     pub fn census_since(&self, pod: &PodUid, asked: Instant) -> Result<(), CensusError> {
-        let (mut proven, mut doubtful) = (false, None);
-        for cgroup in self.walk(Some(asked))?.of(pod).cloned() {
-            match count(&cgroup)? {
-                Count::Occupied => return Err(CensusError::Occupied(cgroup)),
-                Count::Empty => proven = true,
-                Count::NoneInSight => doubtful = Some(cgroup),
-            }
-        }
-        match doubtful {
-            Some(path) if !proven => Err(CensusError::CannotLook {
-                path,
-                reason: "this cgroup hides those of other PID namespaces; run the agent in the \
-                         host's (hostPID), or let it see the pids controller"
-                    .into(),
-            }),
-            _ => Ok(()),
-        }
+        all_empty(self.walk(Some(asked))?.of(pod).iter().cloned())
     }
 
-    /// Whether a pod has a process, if the cgroups tell. It is for reports, and no proof.
+    /// Whether a pod has a process, if the cgroups tell. It is for reports, and no proof: so it looks
+    /// only where kubelet puts a pod, once it knows where that is.
     pub fn has_processes(&self, pod: &PodUid) -> Option<bool> {
-        let occupied =
-            |walk: &Walk| walk.of(pod).any(|dir| matches!(count(dir), Ok(Count::Occupied)));
-        if occupied(&*self.walk(None).ok()?) {
-            return Some(true);
+        let now = Instant::now();
+        let mut walk = self.walk(now.checked_sub(LAYOUT_LASTS)).ok()?;
+        let look = |walk: &Walk| all_empty(walk.of(pod).iter().cloned().chain(walk.expected(pod)));
+        let mut seen = look(&walk);
+        if walk.classes.is_empty() && !matches!(seen, Err(CensusError::Occupied(_))) {
+            walk = self.walk(Some(now)).ok()?;
+            seen = look(&walk);
         }
-        let asked = Instant::now();
-        match (self.census_since(pod, asked), self.walk(Some(asked)).ok()?) {
-            (Ok(()), walk) => {
-                (walk.has_qos_class() || walk.of(pod).next().is_some()).then_some(false)
-            }
-            (Err(error), _) => matches!(error, CensusError::Occupied(_)).then_some(true),
+        match seen {
+            Ok(()) => (!walk.classes.is_empty() || !walk.of(pod).is_empty()).then_some(false),
+            Err(error) => matches!(error, CensusError::Occupied(_)).then_some(true),
         }
     }
 
@@ -146,8 +158,8 @@ impl Cgroups {
             Some(root) => fs::read_dir(root).map(|_| vec![root.clone()]).map_err(failed(root))?,
             None => self.hierarchies()?,
         };
-        let found = search(tops, |name| name.contains("pod") || is_qos_class(name))?;
-        Ok(last.insert(Arc::new(Walk { began, found })).clone())
+        let found = search(tops, |name| name.contains("pod") || is_best_effort(name))?;
+        Ok(last.insert(Arc::new(Walk::new(began, found))).clone())
     }
 }
 
@@ -155,7 +167,28 @@ fn name(dir: &Path) -> Option<&str> {
     dir.file_name()?.to_str()
 }
 
-fn is_qos_class(name: &str) -> bool {
+/// Succeeds only if none of one pod's cgroups has a process.
+fn all_empty(cgroups: impl Iterator<Item = PathBuf>) -> Result<(), CensusError> {
+    let (mut proven, mut doubtful) = (false, None);
+    for cgroup in cgroups {
+        match count(&cgroup)? {
+            Count::Occupied => return Err(CensusError::Occupied(cgroup)),
+            Count::Empty => proven = true,
+            Count::NoneInSight => doubtful = Some(cgroup),
+        }
+    }
+    match doubtful {
+        Some(path) if !proven => Err(CensusError::CannotLook {
+            path,
+            reason: "this cgroup hides those of other PID namespaces; run the agent in the host's \
+                     (hostPID), or let it see the pids controller"
+                .into(),
+        }),
+        _ => Ok(()),
+    }
+}
+
+fn is_best_effort(name: &str) -> bool {
     name == "besteffort" || name.ends_with("-besteffort.slice")
 }
 
@@ -187,13 +220,14 @@ fn is_top(dir: &Path) -> Option<bool> {
     }
 }
 
-/// Whether a name is `pod<uid>`, or systemd's `<parents>-pod<u_i_d>.slice`, to which a runtime may
-/// have appended its own.
-fn is_pods(name: &str, pod: &PodUid) -> bool {
-    name.strip_prefix("pod") == Some(pod.as_str())
-        || (name.contains(".slice")
-            && format!("-{name}")
-                .contains(&format!("-pod{}.slice", pod.as_str().replace('-', "_"))))
+/// The UIDs that a name may hold, with each `-` as `_`. It is `pod<uid>`, or systemd's
+/// `<parents>-pod<u_i_d>.slice`, to which a runtime may have appended its own.
+fn uids_in(name: &str) -> BTreeSet<String> {
+    let whole = name.strip_prefix("pod").map(|uid| uid.replace('-', "_"));
+    let slices = name.split('-').filter_map(|part| part.strip_prefix("pod"));
+    let sliced =
+        slices.flat_map(|rest| rest.match_indices(".slice").map(|(end, _)| rest[..end].into()));
+    whole.into_iter().chain(sliced).collect()
 }
 
 /// The directories below `tops` whose names are `wanted`.

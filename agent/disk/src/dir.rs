@@ -157,12 +157,15 @@ impl Dir {
     /// Opens a directory some levels down, if there is one.
     pub(crate) fn descend(&self, path: impl AsRef<Path>) -> Result<Option<Self>> {
         let mut names = path.as_ref().iter();
-        let mut dir = self.child(names.next().unwrap_or(OsStr::new(".")))?;
-        for name in names {
-            let Some(parent) = dir else { break };
-            dir = parent.child(name)?;
-        }
-        Ok(dir)
+        let first = self.child(names.next().unwrap_or(OsStr::new(".")))?;
+        let (Some(top), false) = (&first, names.as_path().as_os_str().is_empty()) else {
+            return Ok(first);
+        };
+        // One lookup is enough unless it fails. Then single steps find the name to blame.
+        top.child(names.as_path()).or_else(|_| {
+            let second = top.child(names.next().unwrap_or_default())?;
+            names.try_fold(second, |dir, name| dir.map_or(Ok(None), |dir| dir.child(name)))
+        })
     }
 
     /// Opens a subdirectory through any mounts on the way. This touches those volumes.
@@ -230,7 +233,7 @@ impl Dir {
             Some(Kind::Mount) => return Err(Error::Mounted(self.path.join(name))),
             Some(_) => return Ok(Small::NotAFile),
         }
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(512);
         let mut content = self.open_file(name)?.take(limit as u64 + 1);
         content.read_to_end(&mut bytes).doing("read", &self.path.join(name))?;
         Ok(if bytes.len() > limit { Small::TooLarge } else { Small::Content(bytes) })
@@ -253,19 +256,39 @@ impl Dir {
     /// Opens a directory some levels down, making what is missing. All of the way is then durable,
     /// even what an earlier run made and did not live to sync.
     pub(crate) fn create(&self, path: impl AsRef<Path>, mode: Mode) -> Result<Self> {
+        self.create_and(path, mode, |_| Ok(()))
+    }
+
+    /// As [`Self::create`], and has `furnish` work in the directory before the way is synced. So a
+    /// journal commits all of it at once.
+    pub(crate) fn create_and(
+        &self,
+        path: impl AsRef<Path>,
+        mode: Mode,
+        furnish: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<Self> {
         let mut names = path.as_ref().iter();
-        let first = self.create_child(names.next().unwrap_or(OsStr::new(".")), mode)?;
-        names.try_fold(first, |dir, name| dir.create_child(name, mode))
+        let (mut last, mut way) =
+            (self.create_child(names.next().unwrap_or(OsStr::new(".")), mode)?, Vec::new());
+        for name in names {
+            let child = last.create_child(name, mode)?;
+            way.push(std::mem::replace(&mut last, child));
+        }
+        furnish(&last)?;
+        way.iter().rev().chain([self]).try_for_each(Self::sync)?;
+        Ok(last)
     }
 
     fn create_child(&self, name: &OsStr, mode: Mode) -> Result<Self> {
+        if let Some(child) = self.child(name)? {
+            return Ok(child);
+        }
         let new = self.make_dir(name, mode)?;
         let child = self.child(name)?.ok_or_else(|| self.missing(name))?;
         if new {
             // The umask has no say.
             fs::fchmod(&child, mode).doing("set the mode of", &child.path)?;
         }
-        self.sync()?;
         Ok(child)
     }
 

@@ -58,10 +58,14 @@ impl Notes {
         Self { dir: state_dir.join("calls"), root, late_writes: AtomicU32::new(0) }
     }
 
+    /// Their directory, if there is one.
+    pub(crate) fn open(&self) -> Option<Dir> {
+        Dir::top(&self.dir).ok()?
+    }
+
     /// What is noted of a site. A pending call comes before a late one.
-    pub(crate) fn of(&self, site: &Site) -> Option<Note> {
-        let dir = Dir::top(&self.dir).ok()??;
-        let read = |kind| self.read(&dir, &file_name(site, kind));
+    pub(crate) fn of(&self, dir: &Dir, site: &Site) -> Option<Note> {
+        let read = |kind| self.read(dir, &file_name(site, kind));
         read(PENDING).or_else(|| read(LATE)).map(|(_, note)| note)
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use mountwarden_core::{Record, Site, Target, VolumeMode};
+use mountwarden_core::{Record, Site, Stage, Target, VolumeMode};
 
 use crate::{
     Disk, Error, RECORD_LIMIT, Result,
@@ -12,6 +12,12 @@ use crate::{
     rescue::Rescue,
     scan::block_users,
 };
+
+/// A record's file, and what that reads back as.
+struct Rendered {
+    bytes: Vec<u8>,
+    wanted: Record,
+}
 
 impl Disk {
     /// Makes the site's directories and record durable. An equal record is not written again.
@@ -23,18 +29,20 @@ impl Disk {
             return self.establish(site, record);
         }
         let (root, _shared) = (self.managed_root()?, self.lock_shared(site)?);
-        self.write_record(&root, site, record, |path| {
-            root.descend(&path)?.ok_or_else(|| root.missing(path))
-        })
+        let (path, content) = self.render(site, record)?;
+        let dir = root.descend(&path)?.ok_or_else(|| root.missing(path))?;
+        self.write_record(&root, &dir, site, &content)
     }
 
     fn establish(&self, site: &Site, record: &Record) -> Result<()> {
         let root = self.managed_root()?;
         let _shared = self.lock_shared(site)?;
+        let (path, content) = self.render(site, record)?;
         despite_removals(|| {
             // The record comes first, so that whatever a crash leaves has an identity.
-            self.write_record(&root, site, record, |path| root.create(path, DIR_MODE))?;
-            create_places(&root, site)
+            let dir = root
+                .create_and(&path, DIR_MODE, |dir| self.write_record(&root, dir, site, &content))?;
+            create_places(&root, &dir, site)
         })
     }
 
@@ -69,32 +77,31 @@ impl Disk {
         self.notes.drop_pending(site);
     }
 
-    fn write_record(
-        &self,
-        root: &Dir,
-        site: &Site,
-        record: &Record,
-        open: impl Fn(PathBuf) -> Result<Dir>,
-    ) -> Result<()> {
+    /// The directory of a site's record, and a content that is sure to read back.
+    fn render(&self, site: &Site, record: &Record) -> Result<(PathBuf, Rendered)> {
         let refuse = |reason| Error::refused("write", &self.layout.record_path(site), reason);
         let path = layout::record_dir(site).ok_or_else(|| refuse("a pod has no record"))?;
-        let content = render_record(site, record, &self.node);
-        let (wanted, _) = parse_record(site, &content).map_err(|_| {
+        let bytes = render_record(site, record, &self.node);
+        let (wanted, _) = parse_record(site, &bytes).map_err(|_| {
             refuse("the record is too large, or is of another volume than this one")
         })?;
+        Ok((path, Rendered { bytes, wanted }))
+    }
 
-        let dir = open(path)?;
+    fn write_record(&self, root: &Dir, dir: &Dir, site: &Site, content: &Rendered) -> Result<()> {
+        let refuse = |reason| Error::refused("write", &self.layout.record_path(site), reason);
+        let Rendered { bytes, wanted } = content;
         match dir.read(RECORD, RECORD_LIMIT)? {
             Small::Absent => {}
             Small::NotAFile | Small::TooLarge if self.repairs() => {
                 return Err(refuse("something that is no record lies there; move it away"));
             }
             Small::NotAFile | Small::TooLarge => {
-                Rescue::new(root, site).take(&dir, RECORD.as_ref())?;
+                Rescue::new(root, site).take(dir, RECORD.as_ref())?;
             }
             Small::Content(old) => match parse_record(site, &old) {
                 // Its writer may have died before syncing it, and kubelet never does.
-                Ok((old, _)) if old == wanted => return dir.sync_file(RECORD),
+                Ok((old, _)) if old == *wanted => return dir.sync_file(RECORD),
                 Ok((old, _)) if old.volume != wanted.volume && is_shared(root, site)? => {
                     return Err(refuse("another block volume of that name is still set up here"));
                 }
@@ -102,7 +109,7 @@ impl Disk {
                 _ => {}
             },
         }
-        dir.replace(RECORD, &content)
+        dir.replace(RECORD, bytes)
     }
 }
 
@@ -112,16 +119,15 @@ fn is_shared(root: &Dir, site: &Site) -> Result<bool> {
     Ok(block_users(root, volume)?.iter().any(|user| user != site))
 }
 
-fn create_places(root: &Dir, site: &Site) -> Result<()> {
+fn create_places(root: &Dir, record_dir: &Dir, site: &Site) -> Result<()> {
     let place = Place::of(site);
+    let create_in = |dir: &Dir| match dir.create(place.name, DIR_MODE) {
+        Ok(_) | Err(Error::Mounted(_)) => Ok(()),
+        Err(error) => Err(error),
+    };
     match site {
-        Site::Stage(_) => {
-            let dir = root.create(&place.dir, DIR_MODE)?;
-            match dir.create(place.name, DIR_MODE) {
-                Ok(_) | Err(Error::Mounted(_)) => Ok(()),
-                Err(error) => Err(error),
-            }
-        }
+        Site::Stage(Stage::Block(_)) => create_in(&root.create(&place.dir, DIR_MODE)?),
+        Site::Stage(_) => create_in(record_dir),
         Site::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
             create_map_file(root, target)?;
             root.create(&place.dir, DIR_MODE).map(drop)

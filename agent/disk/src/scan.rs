@@ -5,7 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mountwarden_core::{DirName, Found, PodUid, RecordFault, Site, Stage, Target, VolumeMode};
+use mountwarden_core::{
+    DirName, Found, Note, PodUid, RecordFault, Site, Stage, Target, VolumeMode,
+};
 
 use crate::{
     Disk, Error, Result,
@@ -31,42 +33,56 @@ impl Disk {
     /// Finds every site.
     pub fn scan(&self) -> Scan {
         let mut search = Search::default();
-        match self.root() {
-            Ok(Some(root)) => search.root(&root),
-            Ok(None) => {}
-            Err(error) => search.problems.push(error),
-        }
+        let root = search.note(self.root()).flatten();
+        root.iter().for_each(|root| search.root(root));
         match self.notes.pending() {
             Ok(pending) => search.sites.extend(pending),
             Err(error) => search.problems.push(error),
         }
         let (sites, problems) = search.finish();
-        let found = |site| self.inspect(&site).map(|found| (site, found));
+        let notes =
+            self.notes.open().filter(|dir| !dir.names().is_ok_and(|names| names.is_empty()));
+        let found = |site| {
+            let reading = root
+                .as_ref()
+                .map_or_else(|| self.read_anew(&site), |root| self.read_site(root, &site));
+            found(reading, notes.as_ref().and_then(|dir| self.notes.of(dir, &site)))
+                .map(|found| (site, found))
+        };
         Scan { sites: sites.into_iter().filter_map(found).collect(), problems }
     }
 
     /// What the disk holds for one site: `None` if it is not there and nothing is noted of it.
     pub fn inspect(&self, site: &Site) -> Option<Found> {
-        let reading = self
-            .read_site(site)
-            .unwrap_or_else(|error| Some(Err(RecordFault::Unreadable(error.to_string()))));
-        let note = self.notes.of(site);
-        let reading = reading.or_else(|| note.is_some().then_some(Err(RecordFault::Missing)))?;
-        Some(match reading {
-            Ok((record, node)) => Found { record: Ok(record), node, note },
-            Err(fault) => Found { record: Err(fault), node: None, note },
-        })
+        let reading = self.read_anew(site);
+        found(reading, self.notes.open().and_then(|dir| self.notes.of(&dir, site)))
     }
 
-    fn read_site(&self, site: &Site) -> Result<Option<Reading>> {
-        let Some(root) = self.root()? else { return Ok(None) };
+    fn read_anew(&self, site: &Site) -> Result<Option<Reading>> {
+        self.root()?.map_or(Ok(None), |root| self.read_site(&root, site))
+    }
+
+    fn read_site(&self, root: &Dir, site: &Site) -> Result<Option<Reading>> {
         let _shared = self.lock_shared(site)?;
-        if !is_on_disk(&root, site)? {
+        // A filesystem's site is on disk exactly if its record's directory is.
+        let by_dir = site.mode() == Some(VolumeMode::Filesystem);
+        if !by_dir && !is_on_disk(root, site)? {
             return Ok(None);
         }
         let dir = layout::record_dir(site).map_or(Ok(None), |dir| root.descend(dir))?;
-        Ok(Some(dir.map_or(Err(RecordFault::Missing), |dir| record::read(&dir, site))))
+        Ok(dir
+            .map(|dir| record::read(&dir, site))
+            .or((!by_dir).then_some(Err(RecordFault::Missing))))
     }
+}
+
+fn found(reading: Result<Option<Reading>>, note: Option<Note>) -> Option<Found> {
+    let reading =
+        reading.unwrap_or_else(|error| Some(Err(RecordFault::Unreadable(error.to_string()))));
+    Some(match reading.or_else(|| note.is_some().then_some(Err(RecordFault::Missing)))? {
+        Ok((record, node)) => Found { record: Ok(record), node, note },
+        Err(fault) => Found { record: Err(fault), node: None, note },
+    })
 }
 
 fn is_on_disk(root: &Dir, site: &Site) -> Result<bool> {

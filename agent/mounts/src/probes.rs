@@ -45,8 +45,6 @@ pub(crate) struct Probes {
 
 /// What the programs reported since they were last asked.
 pub(crate) struct Batch {
-    /// How many mounts the namespace had, just before the records were taken.
-    pub(crate) census: u64,
     /// Whether records were dropped.
     pub(crate) gap: bool,
     pub(crate) records: Vec<Record>,
@@ -124,12 +122,16 @@ impl Probes {
         [self.ring.as_fd(), self.log.as_fd()]
     }
 
+    /// How many mounts the namespace has, by the hooks' count.
+    pub(crate) fn census(&self) -> Result<u64, Error> {
+        Ok(self.watched.get(&0, 0).map_err(unreadable)?.0.mounts)
+    }
+
     /// Takes at least every record that was sent before this call.
     pub(crate) fn drain(&mut self) -> Result<Batch, Error> {
         self.log.flush();
-        let census = self.watched.get(&0, 0).map_err(unreadable)?.0.mounts;
         let gap = self.count_losses()?;
-        let mut batch = Batch { census, gap, records: Vec::new(), more: true };
+        let mut batch = Batch { gap, records: Vec::new(), more: true };
         // Once a whole ring's worth is taken, the rest is newer than this call.
         let mut taken = 0;
         while batch.more && taken <= self.ring_bytes {

@@ -76,7 +76,7 @@ impl Statmount {
         Some(Self { namespace: witness.namespace, ..this })
     }
 
-    /// To a thread in another namespace the kernel gives paths from another root than mountinfo's.
+    /// To a thread in another namespace, every mount seems to be gone.
     pub(crate) fn check_thread(&self) -> Result<(), Error> {
         if procfs::namespace()? == self.inode { Ok(()) } else { Err(Error::ForeignThread) }
     }
@@ -104,7 +104,7 @@ impl Statmount {
     pub(crate) fn stat(&mut self, id: Unique) -> Result<Option<Stat>, Error> {
         loop {
             self.calls += 1;
-            match sys::stat_mount(self.namespace, id.0, EVERYTHING, &mut self.buffer) {
+            match sys::stat_mount(id.0, EVERYTHING, &mut self.buffer) {
                 Ok(()) => return Ok(decode(&self.buffer)),
                 Err(Errno::ENOENT) => return Ok(None),
                 Err(Errno::EOVERFLOW) if self.buffer.len() < 1 << 26 => {

@@ -29,6 +29,10 @@ impl Mask {
     /// Encodes any of the core's types, wherever in it the confidential parts lie.
     pub(crate) fn encode(&self, value: &impl Serialize) -> Result<Vec<u8>, TapeError> {
         let plain = encode(value)?;
+        if !CONFIDENTIAL.iter().any(|name| memchr::memmem::find(&plain, name.as_bytes()).is_some())
+        {
+            return Ok(plain);
+        }
         let failed = |error: &dyn std::error::Error| TapeError::Encode(error.to_string());
         let mut tree = rmpv::decode::read_value(&mut &plain[..]).map_err(|e| failed(&e))?;
         self.cover(&mut tree, false);

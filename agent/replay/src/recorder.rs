@@ -17,6 +17,9 @@ use crate::{Entry, Event, Tape, TapeError, reel::Reel, tape::findings};
 /// How many inputs and actions may wait for the thread. Past that, the tape starts afresh.
 const BACKLOG: usize = 50_000;
 
+/// So many are gathered before the thread is woken.
+const BATCH: usize = 256;
+
 type Reply = Box<dyn FnOnce(Result<Tape, TapeError>) + Send>;
 
 enum Order {
@@ -30,8 +33,9 @@ enum Order {
 pub struct Recorder {
     orders: Sender<Order>,
     backlog: Arc<AtomicUsize>,
-    /// This turn's entries, which wake the thread once.
-    turn: Vec<Entry>,
+    /// The entries that the thread has not been sent, and how many actions they hold.
+    gathered: Vec<Entry>,
+    actions: usize,
     /// Entries have been dropped, so those after them are of no use without a new checkpoint.
     torn: bool,
 }
@@ -42,14 +46,14 @@ impl Recorder {
         let (reel, backlog) = (Reel::new(reconciler.clone(), size), Arc::<AtomicUsize>::default());
         let ((orders, inbox), waiting) = (mpsc::channel(), backlog.clone());
         thread::Builder::new().name("tape".into()).spawn(move || wind(reel, &inbox, &waiting))?;
-        Ok(Self { orders, backlog, turn: Vec::new(), torn: false })
+        Ok(Self { orders, backlog, gathered: Vec::new(), actions: 0, torn: false })
     }
 
     /// The reconciler is about to hear this.
     pub fn input(&mut self, now: Time, input: &Input) {
-        self.torn |= self.backlog.load(Relaxed) + self.turn.len() > BACKLOG;
+        self.torn |= self.backlog.load(Relaxed) + self.gathered.len() > BACKLOG;
         if !self.torn {
-            self.turn.push(Entry(now, Event::Input(Box::new(input.clone()))));
+            self.gathered.push(Entry(now, Event::Input(Box::new(input.clone()))));
         }
     }
 
@@ -58,8 +62,9 @@ impl Recorder {
         let backlog = self.backlog.load(Relaxed);
         self.torn |= backlog > BACKLOG;
         if !self.torn {
-            self.turn.push(Entry(now, Event::Poll(actions.to_vec())));
-            self.flush(actions.len());
+            self.gathered.push(Entry(now, Event::Poll(actions.to_vec())));
+            self.actions += actions.len();
+            (self.gathered.len() + self.actions >= BATCH).then(|| self.flush());
         } else if backlog == 0 {
             self.restart(reconciler);
         }
@@ -76,20 +81,20 @@ impl Recorder {
         if self.torn {
             self.restart(reconciler);
         }
-        self.flush(0);
+        self.flush();
         let last = Entry(now, Event::Findings(findings(reconciler, now)));
         let _ = self.orders.send(Order::Cut(last, Box::new(reply)));
     }
 
-    fn flush(&mut self, actions: usize) {
-        let weight = self.turn.len() + actions;
+    fn flush(&mut self) {
+        let weight = self.gathered.len() + mem::take(&mut self.actions);
         self.backlog.fetch_add(weight, Relaxed);
-        let _ = self.orders.send(Order::Append(mem::take(&mut self.turn), weight));
+        let _ = self.orders.send(Order::Append(mem::take(&mut self.gathered), weight));
     }
 
     /// The one step whose cost grows with the node. It comes once in [`BACKLOG`] events at most.
     fn restart(&mut self, reconciler: &Reconciler) {
-        (self.turn, self.torn) = (Vec::new(), false);
+        (self.gathered, self.actions, self.torn) = Default::default();
         let _ = self.orders.send(Order::Restart(Box::new(reconciler.clone())));
     }
 }

@@ -25,7 +25,7 @@ pub(crate) struct Reel {
 impl Reel {
     /// `checkpoint` must not have heard of a pod or an attachment, since it is not masked.
     pub(crate) fn new(checkpoint: Reconciler, size: usize) -> Self {
-        let (entries, lengths) = (VecDeque::new(), VecDeque::new());
+        let (entries, lengths) = (VecDeque::with_capacity(size), VecDeque::new());
         Self { checkpoint, entries, lengths, size, mask: Mask::new() }
     }
 

@@ -4,10 +4,19 @@ use std::io::{self, Write};
 
 use crate::{Event, text::is_active};
 
+/// JSON itself escapes all that a terminal would act on below this.
+const DELETE: u8 = 0x7f;
+
 impl Event {
     /// Writes it as one line of JSON, with the line's end.
     pub fn write_json(&self, mut out: impl Write) -> io::Result<()> {
-        writeln!(out, "{}", inert_json(&serde_json::to_string(self)?))
+        let mut line = Vec::with_capacity(1024);
+        serde_json::to_writer(&mut line, self)?;
+        if !line.is_ascii() || line.contains(&DELETE) {
+            line = inert_json(&String::from_utf8_lossy(&line)).into();
+        }
+        line.push(b'\n');
+        out.write_all(&line)
     }
 }
 

@@ -1,7 +1,11 @@
 //! Whose a mount call's process is. It is often gone before its event is read, so this goes by what
 //! the kernel said of it too.
 
-use std::{collections::BTreeMap, fs};
+use std::{
+    collections::BTreeMap,
+    fs,
+    time::{Duration, Instant},
+};
 
 use mountwarden_disk::Cgroups;
 use mountwarden_host::{Owner, Process};
@@ -13,7 +17,15 @@ pub(crate) struct Callers {
     /// The unified hierarchy's paths, by id. One that was looked for in vain is empty.
     paths: BTreeMap<u64, String>,
     users: BTreeMap<u32, String>,
+    /// What `/proc` has said of each caller since that moment: its owner, and its parent's name.
+    recent: (Instant, BTreeMap<Caller, (Owner, Option<String>)>),
 }
+
+/// A process, its parent and its cgroup.
+type Caller = (Option<u32>, Option<u32>, u64);
+
+/// How long a look at a caller stands for its further calls.
+const FRESH: Duration = Duration::from_millis(500);
 
 impl Callers {
     pub(crate) fn new(cgroups: Cgroups) -> Self {
@@ -26,14 +38,26 @@ impl Callers {
             Some((fields.nth(1)?.parse().ok()?, name))
         };
         let users = passwd.lines().rev().filter_map(user).chain([(0, "root".into())]).collect();
-        Self { cgroups, paths: BTreeMap::new(), users }
+        Self { cgroups, paths: BTreeMap::new(), users, recent: (Instant::now(), BTreeMap::new()) }
     }
 
     /// Its pod and container: by its cgroup at the time, else by its own or its parent's now.
     pub(crate) fn owner(&mut self, cause: &Cause) -> Owner {
-        let by_pid = [cause.pid, cause.parent].into_iter().flatten().filter_map(Owner::of_pid);
+        self.look(cause).0
+    }
+
+    fn look(&mut self, cause: &Cause) -> (Owner, Option<String>) {
+        let caller = (cause.pid, cause.parent, cause.cgroup);
+        if self.recent.0.elapsed() > FRESH {
+            self.recent = (Instant::now(), BTreeMap::new());
+        } else if let Some(known) = self.recent.1.get(&caller) {
+            return known.clone();
+        }
+        let parent = cause.parent.and_then(Process::of).map(|it| (it.owner, it.comm)).unzip();
+        let by_pid = cause.pid.into_iter().filter_map(Owner::of_pid).chain(parent.0);
         let mut owners = self.cgroup(cause).map(Owner::of_cgroup).into_iter().chain(by_pid);
-        owners.find(|owner| *owner != Owner::default()).unwrap_or_default()
+        let owner = owners.find(|owner| *owner != Owner::default()).unwrap_or_default();
+        self.recent.1.entry(caller).or_insert((owner, parent.1)).clone()
     }
 
     /// `None` at the top, which is where all processes are on a host that uses version 1 alone.
@@ -46,7 +70,8 @@ impl Callers {
     }
 
     pub(crate) fn describe(&mut self, cause: &Cause) -> trace::Process {
-        let (Owner { pod, container }, (comm, comm_hex)) = (self.owner(cause), name(&cause.comm));
+        let ((Owner { pod, container }, parent_comm), (comm, comm_hex)) =
+            (self.look(cause), name(&cause.comm));
         trace::Process {
             pid: cause.pid,
             comm,
@@ -54,7 +79,7 @@ impl Callers {
             uid: Some(cause.uid),
             user: self.users.get(&cause.uid).cloned(),
             parent_pid: cause.parent,
-            parent_comm: cause.parent.and_then(Process::of).map(|parent| parent.comm),
+            parent_comm,
             cgroup: self.cgroup(cause).map(Into::into),
             container,
             pod: pod.map(|uid| trace::Pod { uid: uid.to_string(), ..trace::Pod::default() }),

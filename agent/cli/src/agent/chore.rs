@@ -2,6 +2,7 @@
 
 use std::{panic, time::Duration};
 
+use nix::time::ClockId;
 use tokio::{
     task::{JoinSet, spawn_blocking},
     time::{Instant, sleep_until},
@@ -69,6 +70,40 @@ impl<T: Send + 'static> Chore<T> {
             (None, None) => std::future::pending().await,
         }
     }
+}
+
+/// Holds work that news can ask for without end to a hundredth of the time, and lets a burst through.
+pub(super) struct Allowance {
+    /// When all that has been spent will have been earned.
+    even: Instant,
+}
+
+impl Allowance {
+    const SHARE: u32 = 100;
+    const BURST: Duration = Duration::from_secs(30);
+    const LONGEST_WAIT: Duration = Duration::from_secs(15);
+
+    pub(super) fn new() -> Self {
+        Self { even: Instant::now() }
+    }
+
+    pub(super) fn spend(&mut self, took: Duration) {
+        let now = Instant::now();
+        self.even =
+            (self.even.max(now) + took * Self::SHARE).min(now + Self::BURST + Self::LONGEST_WAIT);
+    }
+
+    /// How long the next run must wait.
+    pub(super) fn delay(&self) -> Duration {
+        self.even.saturating_duration_since(Instant::now() + Self::BURST)
+    }
+}
+
+/// The CPU time that `work` takes on this thread, which a busy machine does not stretch.
+pub(super) fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let now = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default();
+    let (began, result) = (now(), work());
+    (result, now().saturating_sub(began))
 }
 
 /// The delays between looks at something that is expected to pass. They double.

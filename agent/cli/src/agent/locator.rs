@@ -1,7 +1,7 @@
 //! Says what each mount of the table is to the reconciler: one at a site, or somebody else's.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     iter,
     path::{Path, PathBuf},
 };
@@ -11,6 +11,9 @@ use mountwarden_disk::Layout;
 use mountwarden_mounts::{Change, Mount, Table, Update};
 
 use super::{Scene, journal};
+
+/// Whether each mount is hidden, for one state of the table. So a pile is walked once.
+type Hidden = HashMap<u64, bool>;
 
 pub(super) struct Locator {
     layout: Layout,
@@ -27,25 +30,31 @@ impl Locator {
     pub(super) fn survey(&mut self, table: &Table) -> Vec<Input> {
         let covers = table.iter().filter(|mount| self.may_cover(mount));
         self.covers = covers.map(|m| (m.id, (m.parent_id, m.target.clone()))).collect();
-        table.iter().map(|mount| self.input(table, mount)).collect()
+        let mut known = Hidden::new();
+        table.iter().map(|mount| self.input(table, mount, &mut known)).collect()
     }
 
     /// What some changes to the table mean to the reconciler.
     pub(super) fn translate(&mut self, scene: &Scene, updates: &[Update]) -> Vec<Input> {
         let table = scene.kernel.watcher().table();
-        let (mut inputs, mut covers_changed) = (Vec::new(), false);
+        let (mut inputs, mut covers_changed, mut known) = (Vec::new(), false, Hidden::new());
+        let mut told = None;
         for Update { change, cause, .. } in updates {
             let (verb, old, new) = match change {
                 Change::Added(new) => ("mounted", None, Some(new)),
                 Change::Removed(old) => ("unmounted", Some(old), None),
                 Change::Changed { old, new } => ("changed", Some(old), Some(new)),
             };
-            if let Some(located) = new.into_iter().chain(old).find_map(|m| self.locate(m)) {
+            let located = new.into_iter().chain(old).find_map(|m| self.locate(m));
+            // One line stands for all the mounts that a call has piled on one path.
+            if let Some(located) =
+                located.filter(|it| told.replace((verb, it.path.clone())) != told)
+            {
                 journal::mount(verb, &located, cause.as_ref(), &scene.reconciler);
             }
             covers_changed |= old.into_iter().chain(new).any(|mount| self.may_cover(mount));
             let gone = Input::Unmounted(change.mount().id);
-            inputs.push(new.map_or(gone, |new| self.input(table, new)));
+            inputs.push(new.map_or(gone, |new| self.input(table, new, &mut known)));
         }
         if covers_changed {
             inputs.extend(self.survey(table));
@@ -68,10 +77,10 @@ impl Locator {
     }
 
     /// What to tell the reconciler of a mount that is new or has changed.
-    fn input(&self, table: &Table, mount: &Mount) -> Input {
+    fn input(&self, table: &Table, mount: &Mount, known: &mut Hidden) -> Input {
         match self.locate(mount) {
             Some(mut located) => {
-                if located.position != Position::SubPath && self.is_hidden(table, mount) {
+                if located.position != Position::SubPath && self.is_hidden(table, mount, known) {
                     located.position = Position::Hidden;
                 }
                 Input::Mounted(located)
@@ -101,13 +110,19 @@ impl Locator {
     }
 
     /// A mount is hidden if it, or one that it hangs from, has a sibling on a directory above it.
-    fn is_hidden(&self, table: &Table, mount: &Mount) -> bool {
+    fn is_hidden(&self, table: &Table, mount: &Mount, known: &mut Hidden) -> bool {
         let parent = |child: &&Mount| table.get(child.parent_id).filter(|up| up.id != child.id);
-        iter::successors(Some(mount), parent).take(table.len()).any(|link| {
-            self.covers.values().any(|(parent, path)| {
+        let links = iter::successors(Some(mount), parent).take(table.len());
+        let chain = Vec::from_iter(links.take_while(|link| !known.contains_key(&link.id)));
+        let beyond = chain.last().map_or(mount.id, |link| link.parent_id);
+        let mut hidden = known.get(&beyond) == Some(&true);
+        for link in chain.into_iter().rev() {
+            hidden |= self.covers.values().any(|(parent, path)| {
                 *parent == link.parent_id && *path != link.target && link.target.starts_with(path)
-            })
-        })
+            });
+            known.insert(link.id, hidden);
+        }
+        hidden
     }
 }
 
@@ -116,5 +131,5 @@ fn content(mount: &Mount) -> Content {
 }
 
 fn is_in_staging_tree(path: &Path) -> bool {
-    path.ancestors().any(|dir| dir.ends_with("kubernetes.io/csi"))
+    path.iter().zip(path.iter().skip(1)).any(|(dir, name)| dir == "kubernetes.io" && name == "csi")
 }

@@ -9,6 +9,7 @@ mod clock;
 mod executor;
 mod guard;
 pub(crate) mod health;
+pub(crate) mod heap;
 mod journal;
 mod keepsake;
 pub(crate) mod kernel;
@@ -78,6 +79,7 @@ pub(crate) async fn run(args: RunArgs) -> Result<()> {
     let life = async {
         // The socket goes last, since a successor takes that as the end of this agent.
         let (_services, mut agent, mut inbox) = boot::boot(&args).await?;
+        heap::trim();
         loop {
             agent.decide(&mut inbox);
             agent.listen(&mut inbox).await?;
@@ -155,6 +157,7 @@ impl Agent {
 
     /// Looks for all that no event tells of.
     fn round(&mut self) -> Result<()> {
+        heap::trim();
         let changes = self.scene.kernel.resync()?;
         self.follow(&changes);
         self.tracer.iter_mut().for_each(|tracer| tracer.note_in_flight(&self.scene));

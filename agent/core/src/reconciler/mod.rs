@@ -136,3 +136,6 @@ impl Reconciler {
         self.timers.first().map(|(due, _)| *due).into_iter().chain(self.docket.next_review).min()
     }
 }
+
+#[cfg(test)]
+mod tests;

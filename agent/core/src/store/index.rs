@@ -1,13 +1,14 @@
 //! An ordered map from one key to many values.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// Holds no key without a value, so that equal contents compare equal.
+/// Holds no key without a value, so that equal contents compare equal. Most keys have one value, for
+/// which a tree would take room for eleven, so each has a sorted list.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(bound(deserialize = "K: Ord + Deserialize<'de>, V: Ord + Deserialize<'de>"))]
-pub(super) struct Index<K, V>(BTreeMap<K, BTreeSet<V>>);
+#[serde(bound(deserialize = "K: Ord + Deserialize<'de>, V: Deserialize<'de>"))]
+pub(super) struct Index<K, V>(BTreeMap<K, Vec<V>>);
 
 impl<K, V> Default for Index<K, V> {
     fn default() -> Self {
@@ -19,9 +20,14 @@ impl<K: Ord, V: Ord> Index<K, V> {
     /// Adds the pair, or takes it out.
     pub(super) fn set(&mut self, key: K, value: V, present: bool) {
         if present {
-            self.0.entry(key).or_default().insert(value);
-        } else if let Some(values) = self.0.get_mut(&key) {
-            values.remove(&value);
+            let values = self.0.entry(key).or_insert_with(|| Vec::with_capacity(1));
+            if let Err(place) = values.binary_search(&value) {
+                values.insert(place, value);
+            }
+        } else if let Some(values) = self.0.get_mut(&key)
+            && let Ok(place) = values.binary_search(&value)
+        {
+            values.remove(place);
             if values.is_empty() {
                 self.0.remove(&key);
             }

@@ -8,12 +8,33 @@ use super::index::Index;
 use crate::{Content, Mount, OtherMount, Position, Site};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "Stored")]
 pub(crate) struct Mounted {
     by_id: BTreeMap<u64, Mount>,
-    by_place: Index<(Site, Position), u64>,
-    by_content: Index<Content, u64>,
     others: BTreeMap<u64, OtherMount>,
+    #[serde(skip)]
+    by_place: Index<(Site, Position), u64>,
+    /// By site, so that a pile of any height is one entry. SubPath binds are left out.
+    #[serde(skip)]
+    by_content: BTreeMap<Content, Vec<(Site, usize)>>,
+    #[serde(skip)]
     others_by_content: Index<Content, u64>,
+}
+
+/// What a checkpoint holds. The indexes follow from it.
+#[derive(Deserialize)]
+struct Stored {
+    by_id: BTreeMap<u64, Mount>,
+    others: BTreeMap<u64, OtherMount>,
+}
+
+impl From<Stored> for Mounted {
+    fn from(Stored { by_id, others }: Stored) -> Self {
+        let mut mounted = Self::default();
+        by_id.into_values().for_each(|mount| mounted.insert(mount));
+        others.into_values().for_each(|mount| mounted.insert_other(mount));
+        mounted
+    }
 }
 
 impl Mounted {
@@ -58,7 +79,20 @@ impl Mounted {
 
     fn index(&mut self, mount: &Mount, present: bool) {
         self.by_place.set((mount.site.clone(), mount.position), mount.id, present);
-        self.by_content.set(mount.content.clone(), mount.id, present);
+        if mount.position == Position::SubPath {
+            return;
+        }
+        let sites =
+            self.by_content.entry(mount.content.clone()).or_insert_with(|| Vec::with_capacity(2));
+        match sites.binary_search_by(|(site, _)| site.cmp(&mount.site)) {
+            Err(place) => sites.insert(place, (mount.site.clone(), 1)),
+            Ok(place) if present => sites[place].1 += 1,
+            Ok(place) if sites[place].1 > 1 => sites[place].1 -= 1,
+            Ok(place) => drop(sites.remove(place)),
+        }
+        if sites.is_empty() {
+            self.by_content.remove(&mount.content);
+        }
     }
 
     pub(crate) fn at<'a>(
@@ -116,8 +150,7 @@ impl Mounted {
         &'a self,
         content: &Content,
     ) -> impl Iterator<Item = &'a Site> + use<'a> {
-        let mounts = self.by_content.get(content).filter_map(|id| self.by_id.get(id));
-        mounts.filter(|mount| mount.position != Position::SubPath).map(|mount| &mount.site)
+        self.by_content.get(content).into_iter().flatten().map(|(site, _)| site)
     }
 
     /// Each mount at the site's path that sits on another there, with the one beneath it. The

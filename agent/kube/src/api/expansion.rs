@@ -18,6 +18,8 @@ use crate::{
 const RESIZE_CONDITIONS: [&str; 4] =
     ["Resizing", "FileSystemResizePending", "ControllerResizeError", "NodeResizeError"];
 const CONFLICT_RETRIES: u32 = 3;
+/// With more volumes than this each is checked less often, so an idle node's requests have a bound.
+const CHECKS_PER_PERIOD: u32 = 60;
 
 /// A claim, and the volume that it is bound to.
 pub(super) type Binding = (ObjectRef, DirName);
@@ -29,6 +31,9 @@ pub(super) async fn check(lookups: Arc<Lookups>, period: Duration, binding: Bind
     let mut shown = shown;
     loop {
         tokio::time::sleep(jittered(period)).await;
+        let turn = lookups.checking.lock().await;
+        tokio::time::sleep(period / CHECKS_PER_PERIOD).await;
+        drop(turn);
         let volume = lookups.read::<PersistentVolume, Volume>(&volume_path).await;
         let Ok(Read::Found(Volume { capacity: Some(size), .. })) = volume else { continue };
         if size <= shown {

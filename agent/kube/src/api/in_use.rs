@@ -16,7 +16,7 @@ use crate::{Error, problems::Problems, task::Task};
 
 const PREFIX: &str = "kubernetes.io/csi/";
 const TOPIC: &str = "volumesInUse";
-/// How long changes gather before they are written.
+/// How long changes gather after a write. The first after a quiet time goes at once.
 const BATCH: Duration = Duration::from_millis(20);
 /// How long a step waits for its volume to be listed.
 const LISTED_WITHIN: Duration = Duration::from_secs(10);
@@ -83,8 +83,8 @@ impl Writer {
             if written.is_some() {
                 self.succeeded(&wanted);
                 backoff = Backoff::default();
-                self.await_changes().await;
                 tokio::time::sleep(BATCH).await;
+                self.await_changes().await;
             }
             self.take_changes(&mut wanted);
             if written.as_ref() == Some(&wanted) {

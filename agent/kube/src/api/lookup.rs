@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    pin::pin,
     sync::{Arc, Mutex, Weak},
     time::Duration,
 };
@@ -36,11 +35,16 @@ const LAST_TRIES: u32 = 3;
 /// The Node authorizer learns of a new pod a moment after the node does, and refuses until then.
 const QUIET_FAILURES: u32 = 4;
 
+/// The pauses before such a refusal counts as a failure at all.
+const AUTHORIZER_LAGS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(15)];
+
 /// What the lookups share.
 pub(super) struct Lookups {
     pub(super) drivers: Drivers,
     pub(super) resolver: Resolver,
     pub(super) news: mpsc::Sender<News>,
+    /// The checks for expansion take turns.
+    pub(super) checking: tokio::sync::Mutex<()>,
     client: Client,
     events: Option<Events>,
     brisk: Semaphore,
@@ -61,6 +65,7 @@ impl Lookups {
             drivers,
             resolver,
             news: news.clone(),
+            checking: Default::default(),
             client: client.clone(),
             events,
             brisk: Semaphore::new(BRISK_READS),
@@ -74,11 +79,12 @@ impl Lookups {
         let mut backoff = Backoff::default();
         let tries = if pod.life == Life::Terminating { LAST_TRIES } else { u32::MAX };
         for attempt in 1..=tries {
-            let (facts, complaint, error) = match self.attempt(&pod, &request).await {
-                Ok((facts, Resolution::Blocked(why))) => (Ok(facts), Some(why), None),
-                Ok((facts, _)) => (Ok(facts), None, None),
-                Err(error) => (Err(error.to_string()), Some(error.to_string()), Some(error)),
-            };
+            let (facts, complaint, error) =
+                match self.attempt_patiently(&pod, &request, attempt == 1).await {
+                    Ok((facts, Resolution::Blocked(why))) => (Ok(facts), Some(why), None),
+                    Ok((facts, _)) => (Ok(facts), None, None),
+                    Err(error) => (Err(error.to_string()), Some(error.to_string()), Some(error)),
+                };
             let news = News::Looked(pod.info.uid.clone(), request.name.clone(), Box::new(facts));
             let (Ok(()), Some(complaint)) = (self.news.send(news).await, complaint) else { return };
             let lasting = error.is_none() || attempt > QUIET_FAILURES;
@@ -90,6 +96,22 @@ impl Lookups {
             }
             backoff.wait(error.as_ref()).await;
         }
+    }
+
+    /// For a `new` pod, a refusal mostly means that the Node authorizer has yet to hear of it.
+    async fn attempt_patiently(
+        &self,
+        pod: &PodRequest,
+        request: &VolumeRequest,
+        new: bool,
+    ) -> Result<(Facts, Resolution), ApiError> {
+        for pause in AUTHORIZER_LAGS.into_iter().filter(|_| new) {
+            match self.attempt(pod, request).await {
+                Err(error) if error.code == Some(403) => tokio::time::sleep(pause).await,
+                outcome => return outcome,
+            }
+        }
+        self.attempt(pod, request).await
     }
 
     async fn attempt(
@@ -130,7 +152,8 @@ impl Lookups {
         let _turn = turn.lock().await;
         let _slot = self.all.acquire().await;
         let brisk = self.brisk.acquire().await;
-        let mut request = pin!(self.client.find::<K>(path));
+        // Boxed, since each volume's task would otherwise keep room for a request for all its life.
+        let mut request = Box::pin(self.client.find::<K>(path));
         let early = tokio::time::timeout(SLOW_AFTER, &mut request).await;
         drop(brisk);
         let object = match early {

@@ -55,6 +55,8 @@ pub(super) struct Populator {
     complete: bool,
     /// One check for each claim, held by the pods that use it.
     checks: BTreeMap<Binding, Weak<Task>>,
+    /// How many pods have gone since the checks that nobody holds were swept out.
+    removals: usize,
 }
 
 struct Entry {
@@ -83,6 +85,7 @@ impl Populator {
             unlisted: BTreeSet::new(),
             complete: false,
             checks: BTreeMap::new(),
+            removals: 0,
         }
     }
 
@@ -164,7 +167,12 @@ impl Populator {
 
     async fn remove(&mut self, uid: PodUid) -> Sent {
         self.pods.remove(&uid);
-        self.checks.retain(|_, check| check.strong_count() > 0);
+        // A sweep takes as long as there are checks, so it waits for many pods to go.
+        self.removals += 1;
+        if self.removals * 8 > self.checks.len() {
+            self.checks.retain(|_, check| check.strong_count() > 0);
+            self.removals = 0;
+        }
         self.tokens.forget(&uid);
         self.updates.send(Update::PodGone(uid)).await
     }
@@ -181,6 +189,9 @@ impl Populator {
             Ok(facts) => {
                 progress.facts = facts;
                 progress.resolve(&self.lookups, pod, request);
+                if progress.settled() {
+                    progress.lookup = None;
+                }
             }
             Err(why) => {
                 (progress.facts, progress.resolution) =

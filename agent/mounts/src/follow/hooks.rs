@@ -59,7 +59,7 @@ impl Hooks {
 
     fn round(&mut self, probes: &mut Probes, cache: &mut Cache) -> Result<Progress, Error> {
         let woken = cache.mountinfo.take_notice()?;
-        let batch = probes.drain()?;
+        let (census, batch) = (probes.census()?, probes.drain()?);
         if batch.gap {
             cache.distrust(Reason::Overflow);
         }
@@ -75,7 +75,7 @@ impl Hooks {
             cache.distrust(Reason::Unexplained);
         }
         if !self.had_events && cache.doubt.is_none() {
-            self.audit(batch.census, cache);
+            self.audit(census, cache);
         }
         if cache.doubt.is_some() {
             self.resync(cache)?;

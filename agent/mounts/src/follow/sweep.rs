@@ -84,10 +84,11 @@ impl<'a> Sweep<'a> {
         if self.gone.contains(&unique) {
             return Ok(None);
         }
-        if !std::mem::replace(&mut self.thread_checked, true) {
+        let stat = self.statmount.stat(unique)?;
+        if stat.is_none() && !std::mem::replace(&mut self.thread_checked, true) {
             self.statmount.check_thread()?;
         }
-        self.statmount.stat(unique)
+        Ok(stat)
     }
 
     fn store(

@@ -27,7 +27,7 @@ pub(super) struct Archive {
     /// The newest file, until it is synced. One that stayed open would keep its disk writable.
     current: Option<File>,
     unsynced_since: Option<Instant>,
-    line: Vec<u8>,
+    lines: Vec<u8>,
 }
 
 impl Archive {
@@ -47,16 +47,27 @@ impl Archive {
             files,
             current: None,
             unsynced_since: None,
-            line: vec![],
+            lines: vec![],
         })
     }
 
-    /// Writes one line, or nothing. The oldest files go first, so the limit always holds.
-    pub(super) fn append(&mut self, event: &Event) -> io::Result<()> {
-        self.line.clear();
-        event.write_json(&mut self.line)?;
-        let length = self.line.len() as u64;
-        let fits = self.files.back().is_some_and(|(_, size)| size + length <= self.limit / SHARES);
+    /// Writes the first of these events that fit one file, or nothing, and returns how many. The oldest
+    /// files go first, so the limit always holds.
+    pub(super) fn append(&mut self, events: &[Event]) -> io::Result<usize> {
+        let (share, mut count) = (self.limit / SHARES, 0);
+        let left = self.files.back().map_or(0, |(_, size)| share.saturating_sub(*size));
+        self.lines.clear();
+        for event in events {
+            let before = self.lines.len();
+            event.write_json(&mut self.lines)?;
+            if count > 0 && self.lines.len() as u64 > left {
+                self.lines.truncate(before);
+                break;
+            }
+            count += 1;
+        }
+        let (Some(event), length) = (events.first(), self.lines.len() as u64) else { return Ok(0) };
+        let fits = length <= left;
         let mut file = match self.current.take().or_else(|| self.reopen()) {
             // Somebody may have deleted it, to make room.
             Some(file) if fits && self.files.back().is_some_and(|(path, _)| path.exists()) => file,
@@ -66,7 +77,7 @@ impl Archive {
             self.files.pop_front().map_or(Ok(()), |(oldest, _)| remove(&oldest))?;
         }
         if let Some((path, size)) = self.files.back_mut() {
-            if let Err(error) = file.write_all(&self.line) {
+            if let Err(error) = file.write_all(&self.lines) {
                 let _ = if *size == 0 { remove(path) } else { file.set_len(*size) };
                 return Err(error);
             }
@@ -74,7 +85,7 @@ impl Archive {
         }
         self.current = Some(file);
         self.unsynced_since.get_or_insert_with(Instant::now);
-        Ok(())
+        Ok(count)
     }
 
     /// How long until the oldest unsynced write is `period` old.

@@ -25,6 +25,9 @@ const DISK_PATIENCE: Duration = Duration::from_secs(2);
 /// How often a disk that failed is tried again, and the longest that a write stays unsynced.
 const PERIOD: Duration = Duration::from_secs(1);
 
+/// The rest after a write, so that the events of a burst share the next one, and its wake-up.
+const GATHER: Duration = Duration::from_millis(20);
+
 /// Keeps events in a directory, and in memory while that can't be written.
 #[derive(Debug)]
 pub struct Recorder(History);
@@ -89,10 +92,15 @@ fn copy(queue: &Queue, dir: &Path, limit: u64) -> io::Result<()> {
     let mut archive = Archive::open(dir, limit)?;
     let mut saved = queue.follow_on(archive::last_seq(dir)?);
     while let Some(events) = queue.after(saved, archive.sync_due(PERIOD)) {
-        for event in events {
-            archive.append(&event)?;
-            saved = event.seq;
+        let mut rest = &events[..];
+        while !rest.is_empty() {
+            let written;
+            (written, rest) = rest.split_at(archive.append(rest)?);
+            saved = written.last().map_or(saved, |event| event.seq);
             queue.saved(saved);
+        }
+        if (1..queue::BATCH).contains(&events.len()) {
+            thread::sleep(GATHER);
         }
         if archive.sync_due(PERIOD) == Some(Duration::ZERO) {
             archive.sync()?;

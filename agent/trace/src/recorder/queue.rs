@@ -13,7 +13,7 @@ const UNSAVED: usize = 16_384;
 /// How many are kept once they are on disk, which spares followers a read of it.
 const SAVED: usize = 256;
 /// How many are handed out at a time.
-const BATCH: usize = 256;
+pub(super) const BATCH: usize = 256;
 
 #[derive(Debug, Default)]
 pub(super) struct Queue {
@@ -33,6 +33,8 @@ struct State {
     anchored: bool,
     problem: Option<String>,
     closed: bool,
+    /// How many threads wait for a change. Waking none would still take a system call.
+    waiting: usize,
 }
 
 impl State {
@@ -126,8 +128,12 @@ impl Queue {
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut self.lock());
-        self.changed.notify_all();
+        let mut state = self.lock();
+        let (result, waiting) = (change(&mut state), state.waiting);
+        drop(state);
+        if waiting > 0 {
+            self.changed.notify_all();
+        }
         result
     }
 
@@ -136,9 +142,12 @@ impl Queue {
         limit: Option<Duration>,
         done: impl Fn(&State) -> bool,
     ) -> MutexGuard<'_, State> {
-        let limit = limit.unwrap_or(Duration::MAX);
-        let woken = self.changed.wait_timeout_while(self.lock(), limit, |state| !done(state));
-        woken.unwrap_or_else(PoisonError::into_inner).0
+        let (limit, mut state) = (limit.unwrap_or(Duration::MAX), self.lock());
+        state.waiting += 1;
+        let woken = self.changed.wait_timeout_while(state, limit, |state| !done(state));
+        let mut state = woken.unwrap_or_else(PoisonError::into_inner).0;
+        state.waiting -= 1;
+        state
     }
 }
 

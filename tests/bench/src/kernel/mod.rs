@@ -12,12 +12,16 @@ use std::{
 };
 
 use mountwarden_test_node::mount;
-use mountwarden_test_rig::mounts;
+use mountwarden_test_rig::{is_mounted, mounts};
 use nix::mount::MsFlags;
 
-/// Adds mounts under `dir` until the table has `size`. Their paths are as long as a runtime's.
+/// Adds mounts under `<dir>/others` until the table has `size`. Their paths are as long as a runtime's.
 pub(crate) fn fill(dir: &Path, size: usize) {
-    let source = dir.join("filler");
+    // The kernel's own unmount takes longer the more siblings a mount has, so these get another parent.
+    let (dir, source) = (dir.join("others"), dir.join("others/sources"));
+    if !is_mounted(&dir) {
+        mount::tmpfs(&dir);
+    }
     for index in mounts().len()..size {
         let name = format!("{index:064x}");
         mount::bind(&source.join(&name), &dir.join(format!("run/containerd/k8s.io/{name}/rootfs")));

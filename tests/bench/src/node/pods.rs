@@ -2,7 +2,6 @@
 
 use std::thread::sleep;
 
-use mountwarden_test_node::mount;
 use mountwarden_test_rig::mounts;
 use nix::mount::{MntFlags, umount2};
 
@@ -74,11 +73,9 @@ fn at_once<M>(stand: &Stand, pods: usize, _manager: M) -> [f64; 2] {
 
 /// Runs `work` with the table filled up to 10,000 mounts.
 fn in_full_table<T>(options: &Options, stand: &Stand, work: impl FnOnce() -> T) -> T {
-    let others = stand.dir().join("others");
-    mount::tmpfs(&others);
-    kernel::fill(&others, options.count(10_000));
+    kernel::fill(stand.dir(), options.count(10_000));
     let result = work();
-    umount2(&others, MntFlags::MNT_DETACH).unwrap();
+    umount2(&stand.dir().join("others"), MntFlags::MNT_DETACH).unwrap();
     result
 }
 

@@ -15,6 +15,7 @@ use std::{
 use clap::{Args, builder::BoolishValueParser};
 use mountwarden_core::{Action, Finding, FindingKind, Input, Place, Time};
 use mountwarden_kube::NodeCondition;
+use mountwarden_mounts::Change;
 use mountwarden_proto::control::{self, FindingCause};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
@@ -94,7 +95,8 @@ impl Announcer {
     pub(super) fn kernel(&mut self, scene: &Scene, changes: &Changes) {
         for update in &changes.updates {
             self.causes.note(scene, update);
-            if let Some((site, _)) = scene.layout.locate(&update.change.mount().target)
+            if !matches!(update.change, Change::Added(_))
+                && let Some((site, _)) = scene.layout.locate(&update.change.mount().target)
                 && let Some(volume) = scene.reconciler.volume_at(&site)
                 && scene.reconciler.is_wanted(volume)
             {

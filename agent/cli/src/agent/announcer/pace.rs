@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// The rest before a sweep: so many times the last one's cost, and at most so long.
+/// The rest before a sweep: so many times the last one's cost, within these bounds.
 #[derive(Clone, Copy)]
-struct Rest(u32, Duration);
+struct Rest(u32, Duration, Duration);
 
-const ROUTINE: Rest = Rest(200, Duration::from_secs(5));
-const URGENT: Rest = Rest(5, Duration::from_millis(200));
+const ROUTINE: Rest = Rest(200, Duration::from_millis(50), Duration::from_secs(5));
+const URGENT: Rest = Rest(5, Duration::ZERO, Duration::from_millis(200));
 
 #[derive(Default)]
 pub(super) struct Pace {
@@ -42,7 +42,7 @@ impl Pace {
     /// When the next sweep is due. `None` means never, unless there is news.
     pub(super) fn due(&self) -> Option<Instant> {
         let (ended, cost) = self.last?;
-        let after = |Rest(times, longest)| ended + (cost * times).min(longest);
+        let after = |Rest(times, least, most)| ended + (cost * times).clamp(least, most);
         let ripe = self.ripens.map(|ripens| ripens.max(after(ROUTINE)));
         self.stirred.map(after).into_iter().chain(ripe).min()
     }

@@ -14,7 +14,7 @@ use super::stages::StageMemory;
 use crate::{
     agent::{
         Scene,
-        chore::{Chore, FollowUp},
+        chore::{Allowance, Chore, FollowUp, timed},
     },
     args::NodeArgs,
 };
@@ -23,6 +23,10 @@ use crate::{
 const AFTER_NEWS: Duration = Duration::from_millis(500);
 /// How often it is listed while a running pod lacks a mount, and so may be writing to the disk.
 const WHILE_BARE: Duration = Duration::from_secs(2);
+
+/// For each so many sites, one more health round passes without a listing, up to the longest cycle.
+const SITES_PER_ROUND: usize = 250;
+const LONGEST_CYCLE: usize = 8;
 
 struct Listed {
     sites: BTreeMap<Site, Found>,
@@ -33,7 +37,10 @@ pub(super) struct Listing {
     /// `None` for a manager, which is the only writer of its root.
     memory: Option<Arc<StageMemory>>,
     recalled: Vec<Stage>,
-    chore: Chore<Listed>,
+    chore: Chore<(Listed, Duration)>,
+    allowance: Allowance,
+    /// How many more rounds pass without a listing.
+    rounds_off: usize,
     follow_up: FollowUp,
 }
 
@@ -43,15 +50,25 @@ impl Listing {
             || StageMemory::open(&args.state_dir, scene.layout.resolved_root(), scene.lasting);
         let memory = (scene.mode != Mode::Manage).then(open).map(Arc::new);
         let recalled = memory.iter().flat_map(|memory| memory.stages()).collect();
-        Self { memory, recalled, chore: Chore::new(), follow_up: FollowUp::default() }
+        Self {
+            memory,
+            recalled,
+            chore: Chore::new(),
+            allowance: Allowance::new(),
+            rounds_off: 0,
+            follow_up: FollowUp::default(),
+        }
     }
 
     pub(super) fn round(&mut self) {
-        self.memory.iter().for_each(|_| self.chore.ask(Duration::ZERO));
+        match self.rounds_off.checked_sub(1) {
+            Some(fewer) => self.rounds_off = fewer,
+            None => self.memory.iter().for_each(|_| self.chore.ask(Duration::ZERO)),
+        }
     }
 
     pub(super) fn stir(&mut self) {
-        self.memory.iter().for_each(|_| self.chore.ask(AFTER_NEWS));
+        self.memory.iter().for_each(|_| self.chore.ask(AFTER_NEWS + self.allowance.delay()));
     }
 
     pub(super) async fn wake(&mut self) {
@@ -64,7 +81,13 @@ impl Listing {
 
     pub(super) fn poll(&mut self, scene: &Scene, auditor: &mut Auditor) -> Vec<Input> {
         let mut inputs = Vec::from_iter(self.recalled.drain(..).map(Input::StageMounted));
-        if let Some(Listed { sites, points }) = self.chore.take() {
+        if let Some((Listed { sites, points }, took)) = self.chore.take() {
+            self.allowance.spend(took);
+            self.rounds_off = if scene.lasting {
+                (sites.len() / SITES_PER_ROUND).min(LONGEST_CYCLE - 1)
+            } else {
+                0
+            };
             let suspects = suspects(scene, &sites);
             if suspects.iter().any(|site| sites.contains_key(site)) {
                 // It may be a teardown in progress, of which nothing must be left to outlast the grace.
@@ -79,9 +102,11 @@ impl Listing {
         if let Some(memory) = self.memory.clone().filter(|_| self.chore.is_due()) {
             let (disk, mounted) = (scene.disk.clone(), mounted_stages(scene));
             self.chore.start_blocking(move || {
-                let sites = BTreeMap::from_iter(disk.scan().sites);
-                memory.update(mounted, |stage| sites.contains_key(&stage.clone().into()));
-                Listed { sites, points: disk.mount_points() }
+                timed(|| {
+                    let sites = BTreeMap::from_iter(disk.scan().sites);
+                    memory.update(mounted, |stage| sites.contains_key(&stage.clone().into()));
+                    Listed { sites, points: disk.mount_points() }
+                })
             });
         }
         inputs

@@ -16,7 +16,7 @@ use self::probes::Probes;
 pub(crate) use self::worker::run_as_worker;
 use super::{
     Scene,
-    chore::{Chore, FollowUp},
+    chore::{Allowance, Chore, FollowUp, timed},
 };
 use crate::args::{NodeArgs, period};
 
@@ -28,13 +28,17 @@ pub(crate) struct HealthFlags {
     probe_timeout: Duration,
 }
 
+/// How long after news the other namespaces are looked at, at the least.
+const GATHER: Duration = Duration::from_millis(250);
+
 pub(crate) struct Health {
     probes: Probes,
     /// The first round is still to come, once the pods are known.
     first_round: bool,
     devices: Chore<Vec<Observation>>,
     lost_devices: bool,
-    outside: Chore<Sighting>,
+    outside: Chore<(Sighting, Duration)>,
+    allowance: Allowance,
     follow_up: FollowUp,
     /// The last look outside saw something, which may pass with no event.
     unsettled: bool,
@@ -52,13 +56,14 @@ impl Health {
             devices: Chore::new(),
             lost_devices: false,
             outside: Chore::new(),
+            allowance: Allowance::new(),
             follow_up: FollowUp::default(),
             unsettled: false,
             overtaken: Some(BTreeSet::new()),
             looking: false,
             blindness: None,
         };
-        health.look();
+        health.look_soon();
         health
     }
 
@@ -75,7 +80,7 @@ impl Health {
             self.overtaken.get_or_insert_default().extend(pods);
             self.probes.verdicts.mounts_changed(scene, updates);
             self.lost_devices.then(|| self.devices.ask(Duration::ZERO));
-            self.look();
+            self.look_soon();
         }
     }
 
@@ -86,14 +91,24 @@ impl Health {
                 if pod.running
                     && pod.volumes.iter().any(|it| it.claim.is_some() || it.spec().is_some()) =>
             {
-                self.look()
+                self.look_soon()
             }
             Input::Desired(Update::Complete) if mem::take(&mut self.first_round) => self.round(),
             _ => {}
         }
     }
 
-    /// Has the other namespaces looked at soon.
+    /// A look costs in proportion to the node, so the news of many pods shares one.
+    fn look_soon(&mut self) {
+        self.follow_up.restart();
+        self.outside.ask(if self.unsettled {
+            Duration::ZERO
+        } else {
+            GATHER + self.allowance.delay()
+        });
+    }
+
+    /// Has the other namespaces looked at now.
     pub(super) fn look(&mut self) {
         self.follow_up.restart();
         self.outside.ask(Duration::ZERO);
@@ -115,17 +130,19 @@ impl Health {
             accounts.push(("devices", seen));
         }
         if self.devices.is_due() {
-            let volumes = auditor.volumes(scene.facts());
+            let volumes = auditor.volumes_on_devices(scene.facts());
             self.devices.start_blocking(move || lost_devices(&volumes));
         }
-        if let Some(sighting) = self.outside.take() {
+        if let Some((sighting, took)) = self.outside.take() {
+            self.allowance.spend(took);
             accounts.push(("namespaces", self.conclude(scene, auditor, sighting)));
         }
         if self.outside.is_due() {
             let calls = scene.kernel.watcher().pending_calls();
-            let brief = auditor.brief(scene.facts(), scene.clock.now(), calls);
+            let (brief, took) = timed(|| auditor.brief(scene.facts(), scene.clock.now(), calls));
+            self.allowance.spend(took);
             (self.overtaken, self.looking) = (None, true);
-            self.outside.start_blocking(move || brief.look());
+            self.outside.start_blocking(move || timed(|| brief.look()));
         }
         let account =
             |(field, observations): (&str, _)| Account { field: field.into(), observations };
@@ -185,5 +202,17 @@ fn lost_devices(volumes: &[MountedVolume]) -> Vec<Observation> {
     let told = |it: &&MountedVolume| {
         it.spot.pod().is_some() || !in_pods.contains(&(it.mount.device, &it.mount.root))
     };
-    volumes.iter().filter(told).filter_map(MountedVolume::lost_device).collect()
+    let mut sound = BTreeSet::new();
+    let lost = |volume: &MountedVolume| {
+        // Each raw volume is its own device's node, though all those lie on one filesystem.
+        let key = Some(volume.mount.device).filter(|(major, _)| *major != 0);
+        if key.is_some_and(|device| sound.contains(&device)) {
+            return None;
+        }
+        volume.lost_device().or_else(|| {
+            sound.extend(key);
+            None
+        })
+    };
+    volumes.iter().filter(told).filter_map(lost).collect()
 }

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use mountwarden_audit::{Auditor, MountedVolume, server_of};
+use mountwarden_audit::{Auditor, MountedVolume};
 use mountwarden_core::{Content, Life, Observation, PodUid};
 use mountwarden_host::{Owner, content};
 use nix::errno::Errno;
@@ -125,7 +125,7 @@ impl Probes {
         let seen = self
             .verdicts
             .changed
-            .then(|| auditor.volumes(scene.facts()).iter().filter_map(observe).collect());
+            .then(|| auditor.remote_volumes(scene.facts()).iter().filter_map(observe).collect());
         self.verdicts.changed = false;
         seen
     }
@@ -192,11 +192,11 @@ async fn run(
 /// One probe for each directory of each remote filesystem that a pod has.
 fn due(scene: &Scene, auditor: &Auditor) -> impl Iterator<Item = Probe> + use<> {
     let probe = |MountedVolume { spot, mount, .. }| {
-        server_of(&mount)?;
         let pod = spot.pod().filter(|uid| may_probe(scene, uid))?.clone();
         Some((content(&mount), Probe { pod, content: content(&mount), path: mount.target }))
     };
-    BTreeMap::from_iter(auditor.volumes(scene.facts()).into_iter().filter_map(probe)).into_values()
+    BTreeMap::from_iter(auditor.remote_volumes(scene.facts()).into_iter().filter_map(probe))
+        .into_values()
 }
 
 /// A probe holds its mount, and would make the unmount of a pod that is ending fail.

@@ -1,0 +1,20 @@
+//! Gives freed memory back to the node. glibc would keep all that boot, or the busiest minute, took.
+
+#![cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no crate wraps these two calls"))]
+
+/// Call it before there is a second thread. Each would get an arena, and keep what it frees there.
+pub(crate) fn configure() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes two integers, and no other thread allocates yet.
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
+    }
+}
+
+pub(super) fn trim() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes an integer, and touches only memory that is free.
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
+}

@@ -1,0 +1,84 @@
+//! What a decision costs, by the sites that it plans.
+
+use std::sync::Arc;
+
+use super::*;
+use crate::*;
+
+fn spec(number: u64) -> VolumeSpec {
+    let (driver, name) = (DriverName::new("driver").unwrap(), format!("volume-{number}"));
+    VolumeSpec::new(
+        VolumeId { driver, handle: VolumeHandle::new(&name).unwrap() },
+        DirName::new(&name).unwrap(),
+    )
+}
+
+fn uid(number: u64) -> PodUid {
+    PodUid::new(&format!("pod-{number}")).unwrap()
+}
+
+fn pod(number: u64) -> Input {
+    let name = ObjectRef { namespace: "default".into(), name: uid(number).to_string() };
+    let resolution = Resolution::Csi(spec(number).into());
+    Input::Desired(Update::Pod(Pod {
+        info: Arc::new(PodInfo { uid: uid(number), name, service_account: String::new() }),
+        life: Life::Active,
+        running: true,
+        volumes: vec![PodVolume {
+            name: "data".into(),
+            claim: Some(format!("claim-{number}")),
+            resolution,
+        }],
+        details: Arc::default(),
+    }))
+}
+
+/// A node of so many pods, each with its volume staged and published.
+fn node_at_rest(pods: u64) -> Reconciler {
+    let (mut node, now) = (Reconciler::new(Config::new(Mode::Manage)), Time::default());
+    let can = Capabilities { stage: true, ..Capabilities::default() };
+    node.handle(now, Input::DriverUp(spec(0).id.driver, can));
+    for number in 0..pods {
+        let spec = spec(number);
+        for (id, site) in
+            (2 * number..).zip([Stage::of(&spec).into(), Site::from(spec.target(&uid(number)))])
+        {
+            let found = Found { record: Ok(Record::from(&spec)), node: None, note: None };
+            node.handle(now, Input::Found(site.clone(), found));
+            let (path, content) =
+                (site.to_string().into(), Content { device: (8, number as u32), root: "/".into() });
+            let mount = Mount {
+                id,
+                parent: u64::MAX,
+                site,
+                position: Position::At,
+                path,
+                content,
+                bare_stage: None,
+            };
+            node.handle(now, Input::Mounted(mount));
+        }
+        node.handle(now, pod(number));
+    }
+    node.handle(now, Input::Desired(Update::Complete));
+    assert_eq!(node.poll(now), []);
+    node
+}
+
+#[test]
+fn one_event_plans_its_own_stage_and_target_however_large_the_node() {
+    let node = node_at_rest(2_500);
+    let gone = Input::Desired(Update::PodGone(uid(7)));
+    for input in [
+        pod(2_500),
+        gone,
+        Input::Unmounted(14),
+        Input::Unmounted(15),
+        Input::Processes(uid(7), false),
+    ] {
+        let mut node = node.clone();
+        node.handle(Time::default(), input.clone());
+        node.learn(Time::default());
+        assert!((1..=2).contains(&node.changed.sites.len()), "{input:?}: {:?}", node.changed);
+    }
+}
