@@ -43,6 +43,11 @@ pub(crate) fn lint() -> Result<()> {
     shell::run(cargo("clippy", &toolchain).args(["--", "-D", "warnings"]))
 }
 
+/// The standard library's source, which is installed if it is missing.
+pub(crate) fn rust_source() -> Result<PathBuf> {
+    Ok(Toolchain::install()?.source)
+}
+
 fn dir() -> PathBuf {
     shell::root().join("ebpf")
 }

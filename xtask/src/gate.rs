@@ -1,10 +1,12 @@
 //! `cargo xtask test`: every check that a change must pass.
 
-use std::{env, ffi::OsString, process::Command, thread, time::Instant};
+use std::{env, ffi::OsString, thread, time::Instant};
 
 use anyhow::Result;
 
-use crate::{deploy, ebpf, fuzz, run::binary, shell, tools};
+use mountwarden_test_rig::guest::{Guest, Kernel};
+
+use crate::{deploy, ebpf, fuzz, lint, shell, tools, vm};
 
 const FROM_APT: [(&str, &str); 6] = [
     ("chromium", "chromium"),
@@ -27,13 +29,22 @@ pub(crate) fn run(filters: &[OsString]) -> Result<()> {
     phase("tools", install)?;
     phase("rustfmt", || cargo("fmt --all --check").and_then(|()| fuzz::lint()))?;
     phase("deploy", || optional(deploy::check()))?;
+    phase("licences, scripts and workflows", || {
+        lint::install().map_or_else(|error| optional(Err(error)), |()| lint::run())
+    })?;
     phase("eBPF lints", ebpf::lint)?;
     phase("eBPF build", ebpf::build)?;
     phase("clippy", || cargo("clippy --workspace --all-targets -- -D warnings"))?;
     // Tests start other crates' binaries. Built along with them, those share their dependencies.
     phase("build", || cargo("build --workspace --bins --tests"))?;
     phase("guest kernels", fetch_kernels)?;
-    phase("tests", || test(filters))
+    phase("tests", || test(filters))?;
+    if filters.is_empty() {
+        phase("the agent on Linux 5.10", || {
+            if Guest::is_available() { vm::run_oldest() } else { Ok(()) }
+        })?;
+    }
+    Ok(())
 }
 
 fn phase(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -52,7 +63,7 @@ pub(crate) fn install() -> Result<()> {
 
 /// A test would fetch its kernel itself, but as root, into the user's `target`.
 fn fetch_kernels() -> Result<()> {
-    optional(shell::run(&mut Command::new(binary("fetch-kernels")?)))
+    optional([Kernel::V5_10, Kernel::Latest].into_iter().try_for_each(Kernel::install))
 }
 
 /// Outside CI, what can't be installed costs only the tests that need it.

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use anyhow::{Context, Result};
 
 use crate::{
-    dist::{self, Archive, Image},
+    dist::{self, Arch, Archive, Image},
     gate, tools,
 };
 
@@ -24,7 +24,12 @@ pub(crate) fn install() -> Result<(PathBuf, PathBuf)> {
     for name in ["sh", "sleep", "umount"] {
         files.link(&format!("bin/{name}"), "busybox")?;
     }
-    let image = Image { name: "localhost/busybox:e2e", command: &["sleep", "1000d"], labels: &[] };
+    let image = Image {
+        name: "localhost/busybox:e2e",
+        arch: Arch::Amd64,
+        command: &["sleep", "1000d"],
+        labels: &[],
+    };
     let busybox = tools::dir().join("busybox.oci.tar");
     fs::write(&busybox, image.pack(files)?).context("can't write the test image")?;
     Ok((runtime, busybox))

@@ -9,10 +9,12 @@ mod ebpf;
 mod fuzz;
 mod gate;
 mod kubelet;
+mod lint;
 mod mutants;
 mod run;
 mod shell;
 mod tools;
+mod vm;
 
 use std::{ffi::OsString, process::ExitCode};
 
@@ -37,7 +39,7 @@ enum Task {
     },
     /// Build the release binary, target/release/mountwarden
     Build,
-    /// Build the static binary and its OCI image, in target/dist
+    /// Build the static binary, its OCI image and their SBOM, in target/dist
     Dist(dist::Options),
     /// Render deploy's plain manifests from its chart
     Deploy,
@@ -47,6 +49,8 @@ enum Task {
         #[arg(last = true)]
         args: Vec<OsString>,
     },
+    /// Run the kernel suites on five kernels, in QEMU guests
+    Vm(vm::Options),
     /// Measure the agent beside its peers
     Bench(bench::Options),
     /// Rebuild the eBPF object from its sources
@@ -86,6 +90,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Dist(options) => dist::run(&options),
         Task::Deploy => deploy::run(),
         Task::E2e { args } => e2e::run(&args),
+        Task::Vm(options) => vm::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Sim { args } => run::simulator(&args),

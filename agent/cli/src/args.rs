@@ -10,7 +10,7 @@ use mountwarden_core::{DriverName, ObjectRef};
 
 use crate::{
     agent::{announcer, health, kernel, repairs, tape, tracer},
-    commands::{bundle, check, explain, repair, replay, trace, wait},
+    commands::{bundle, check, doctor, explain, manual, repair, replay, trace, wait},
 };
 
 /// Longer than anyone means, and short enough to add to any clock.
@@ -36,6 +36,8 @@ pub(crate) enum Command {
     Mounts(ShowArgs),
     /// Audit the node once, with no agent running. Exits 1 if a finding is above `notice`.
     Check(Box<check::CheckArgs>),
+    /// Say whether this machine has what the agent needs, and what to do if not. Exits 1 if it does not.
+    Doctor(Box<doctor::DoctorArgs>),
     /// Run the repair of one finding. Exits 1 if it is refused or fails.
     Repair(repair::RepairArgs),
     /// Say how a pod, claim, volume or path stands, how it got there, and what to do.
@@ -46,6 +48,10 @@ pub(crate) enum Command {
     Bundle(bundle::BundleArgs),
     /// Read a bundle, and run its inputs through the reconciler. It needs no root.
     Replay(replay::ReplayArgs),
+    /// Print the script that completes commands and flags in a shell.
+    Completions(manual::CompletionsArgs),
+    /// Write a manual page for each command.
+    Man(manual::ManArgs),
 }
 
 #[derive(Args)]
@@ -74,7 +80,7 @@ pub(crate) struct RunArgs {
     #[arg(long, env = "MOUNTWARDEN_REPUBLISH_INTERVAL", value_name = "DURATION")]
     #[arg(default_value = "1m", value_parser = period)]
     pub(crate) republish_interval: Duration,
-    /// About how often to ask the API server whether a volume in use has grown. At most 60 are asked about in this time.
+    /// About how often to ask the API server whether a volume in use has grown. At most 150 are asked about in this time.
     #[arg(long, env = "MOUNTWARDEN_RESIZE_INTERVAL", value_name = "DURATION")]
     #[arg(default_value = "5m", value_parser = period)]
     pub(crate) resize_interval: Duration,
@@ -100,7 +106,7 @@ pub(crate) struct RunArgs {
     pub(crate) tape: tape::TapeFlags,
 }
 
-/// The flags that describe the node, which `run` and `check` share.
+/// The flags that describe the node, which `run`, `check` and `doctor` share.
 #[derive(Args)]
 pub(crate) struct NodeArgs {
     /// The directory in kubelet's layout. `manage` creates it.

@@ -38,6 +38,7 @@ fn run(command: Command) -> Result<ExitCode> {
     let kernel = match &command {
         Command::Run(args) => Some(&args.node.kernel),
         Command::Check(args) => Some(&args.node.kernel),
+        Command::Doctor(args) => Some(&args.node.kernel),
         Command::Trace(args) if args.standalone => Some(&args.kernel),
         _ => None,
     };
@@ -51,6 +52,9 @@ fn run(command: Command) -> Result<ExitCode> {
             Command::Wait(args) => commands::wait::wait(&args).await,
             Command::Mounts(args) => commands::mounts::mounts(&args).await,
             Command::Check(args) => commands::check::check(*args).await,
+            Command::Doctor(args) => commands::doctor::doctor(*args).await,
+            Command::Completions(args) => commands::manual::completions(&args),
+            Command::Man(args) => commands::manual::man(&args),
             Command::Repair(args) => commands::repair::repair(args).await,
             Command::Explain(args) => commands::explain::explain(args).await,
             Command::Trace(args) => commands::trace::trace(*args).await,

@@ -10,9 +10,10 @@ use rustix::{
 
 use crate::{
     Disk, Error, Result,
-    dir::{DIR_MODE, Dir, Inode, Kind, despite_removals, proc_path},
+    dir::{DIR_MODE, Dir, Inode, Kind, despite_removals},
     error::Doing,
     layout::{self, Place},
+    lookup::proc_path,
     loopdev,
     restore::create_map_file,
     unmount::unmount_in,

@@ -1,14 +1,14 @@
 //! A directory handle from which no lookup follows a symlink or enters a mount.
 //!
-//! The kernel enforces that in each lookup, so no race can get around it. It turns a lookup back at
-//! a mount point without a word to the filesystem there, so a hung volume hangs nothing here.
+//! That is enforced in each [`lookup`], so no race can get around it, and a hung volume hangs nothing
+//! here.
 
 use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io::{Read, Write},
     os::{
-        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
     path::{Path, PathBuf},
@@ -20,7 +20,7 @@ use rustix::{
     mount::{OpenTreeFlags, open_tree},
 };
 
-use crate::{Error, Result, error::Doing};
+use crate::{Error, Result, error::Doing, lookup};
 
 /// The mode of kubelet's directories.
 pub(crate) const DIR_MODE: Mode = Mode::from_raw_mode(0o750);
@@ -71,11 +71,6 @@ impl Inode {
     }
 }
 
-/// A path that leads to whatever `fd` refers to, for system calls that take no handle.
-pub(crate) fn proc_path(fd: impl AsFd) -> PathBuf {
-    format!("/proc/thread-self/fd/{}", fd.as_fd().as_raw_fd()).into()
-}
-
 /// What a file that should be small turned out to be.
 #[derive(Debug)]
 pub(crate) enum Small {
@@ -122,7 +117,7 @@ impl Dir {
     }
 
     fn lookup(&self, name: &Path, flags: OFlags, how: ResolveFlags) -> rustix::io::Result<OwnedFd> {
-        fs::openat2(self, name, flags | OFlags::CLOEXEC, Mode::empty(), how)
+        lookup::open(self.as_fd(), name, flags, how)
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -136,11 +131,7 @@ impl Dir {
 
     /// Whether it is the top directory of a mount.
     pub(crate) fn is_mount_root(&self) -> Result<bool> {
-        let status = fs::statx(self, "", AtFlags::EMPTY_PATH, fs::StatxFlags::empty());
-        Ok(status
-            .doing("examine", &self.path)?
-            .stx_attributes
-            .contains(fs::StatxAttributes::MOUNT_ROOT))
+        lookup::is_mount_root(self.as_fd()).doing("examine", &self.path)
     }
 
     pub(crate) fn is_read_only(&self) -> Result<bool> {
@@ -301,7 +292,8 @@ impl Dir {
     pub(crate) fn create_file(&self, name: &str) -> Result<File> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let path = self.path.join(name);
-        let fd = fs::openat2(self, name, flags, FILE_MODE, CONFINED).doing("create", &path)?;
+        // With `EXCL`, a symlink or a mount at the name is an error.
+        let fd = fs::openat(self, name, flags, FILE_MODE).doing("create", &path)?;
         fs::fchmod(&fd, FILE_MODE).doing("set the mode of", &path)?;
         Ok(fd.into())
     }

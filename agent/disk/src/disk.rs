@@ -1,6 +1,7 @@
 //! One root, opened for reading or for managing.
 
 use std::{
+    collections::HashMap,
     hash::{BuildHasher, RandomState},
     path::{self, Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
@@ -15,6 +16,7 @@ use crate::{
     kubelet,
     layout::{self, Place},
     notes::Notes,
+    restore::Stamp,
 };
 
 /// How many block volumes can have their shared files changed at once.
@@ -47,6 +49,8 @@ pub struct Disk {
     claim: Option<Dir>,
     block_locks: [Mutex<()>; BLOCK_LOCKS],
     hasher: RandomState,
+    /// The records that this run has synced, with all the way to them.
+    durable: Mutex<HashMap<Site, Stamp>>,
 }
 
 impl Disk {
@@ -78,6 +82,7 @@ impl Disk {
             claim,
             block_locks: Default::default(),
             hasher: RandomState::new(),
+            durable: Mutex::default(),
         })
     }
 
@@ -95,6 +100,10 @@ impl Disk {
     /// the root onto itself, which is where drivers would then mount.
     pub(crate) fn root(&self) -> Result<Option<Dir>> {
         Dir::top(self.layout.resolved_root())
+    }
+
+    pub(crate) fn durable(&self) -> MutexGuard<'_, HashMap<Site, Stamp>> {
+        self.durable.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn repairs(&self) -> bool {

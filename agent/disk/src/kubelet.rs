@@ -8,12 +8,15 @@ use std::{
 };
 
 use rustix::{
-    fs::{Mode, OFlags, ResolveFlags, fstat, open, openat2},
+    fs::{Mode, OFlags, ResolveFlags, fstat, open, openat, openat2},
     io::Errno,
     net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType},
 };
 
-use crate::dir::{Dir, Identity, proc_path};
+use crate::{
+    dir::{Dir, Identity},
+    lookup::proc_path,
+};
 
 const SOCKET: &str = "pod-resources/kubelet.sock";
 const DEFAULT_ROOT: &[u8] = b"/var/lib/kubelet";
@@ -80,7 +83,13 @@ fn kubelet_root(pid: u32) -> Option<Identity> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let view = open(process.join("root"), flags, Mode::empty());
     let view = view.or_else(|_| open("/", flags, Mode::empty())).ok()?;
-    let stat = fstat(openat2(view, dir, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?).ok()?;
+    let root = match openat2(&view, &dir, flags, Mode::empty(), ResolveFlags::IN_ROOT) {
+        Err(Errno::NOSYS) => {
+            openat(view, dir.strip_prefix("/").unwrap_or(&dir), flags, Mode::empty())
+        }
+        opened => opened,
+    };
+    let stat = fstat(root.ok()?).ok()?;
     Some((stat.st_dev, stat.st_ino))
 }
 

@@ -15,6 +15,7 @@ mod disk;
 mod error;
 mod kubelet;
 mod layout;
+mod lookup;
 mod loopdev;
 mod notes;
 mod own;

@@ -5,7 +5,8 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, DirBuilder},
+    fs::{self, DirBuilder, File},
+    io::Write,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU32, Ordering},
@@ -96,11 +97,12 @@ impl Notes {
         warn(Dir::top(&self.dir).and_then(|dir| dir.map_or(Ok(()), unlink)));
     }
 
-    /// Drops late notes, and drafts that a crash left, once they are a day old.
+    /// Drops late notes, and drafts and empty files that a crash left, once they are a day old.
     pub(crate) fn prune(&self) {
         for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
             let path = entry.path();
-            let expires = matches!(path.extension().and_then(OsStr::to_str), Some(LATE | "new"));
+            let expires = matches!(path.extension().and_then(OsStr::to_str), Some(LATE | "new"))
+                || entry.metadata().is_ok_and(|file| file.len() == 0);
             let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
             if expires && age().is_some_and(|age| age > LATE_LIFE) {
                 warn(fs::remove_file(&path).doing("remove", &path));
@@ -118,12 +120,13 @@ impl Notes {
         let name = file_name(site, kind_of(&note));
         let (path, draft) = (self.dir.join(&name), self.dir.join(draft(&name)));
         let stored = Stored { version: VERSION, root: self.root.clone(), site: site.clone(), note };
-        let written = DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.dir)
-            .and_then(|()| fs::write(&draft, serde_json::to_vec(&stored)?))
-            .and_then(|()| fs::rename(&draft, &path));
+        let content = serde_json::to_vec(&stored).doing("write", &path)?;
+        // A first note needs no draft: until it is whole, the call that it is for has not been made.
+        let first = File::create_new(&path).and_then(|mut file| file.write_all(&content));
+        let written = first.or_else(|_| {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
+            fs::write(&draft, &content).and_then(|()| fs::rename(&draft, &path))
+        });
         if written.is_err() {
             let _ = fs::remove_file(&draft);
         }

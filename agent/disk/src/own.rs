@@ -8,8 +8,9 @@ use rustix::{
 
 use crate::{
     Disk, Error, Result,
-    dir::{Dir, Inode, Kind, proc_path},
+    dir::{Dir, Inode, Kind},
     layout::Place,
+    lookup::proc_path,
     walk::walk,
 };
 

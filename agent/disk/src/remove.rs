@@ -26,6 +26,7 @@ impl Disk {
     pub fn remove(&self, site: &Site, removal: &Removal) -> Result<Option<PathBuf>> {
         let root = self.managed_root()?;
         let _shared = self.lock_shared(site)?;
+        self.durable().remove(site);
         let mut remover = Remover { root: &root, site, known: false, rescue: None };
         if let Removal::Everything { late } = removal {
             remover.known = true;

@@ -1,17 +1,20 @@
 //! Writing ahead: what must be on disk before a driver is called.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use mountwarden_core::{Record, Site, Stage, Target, VolumeMode};
 
 use crate::{
     Disk, Error, RECORD_LIMIT, Result,
-    dir::{DIR_MODE, Dir, Small, despite_removals},
+    dir::{DIR_MODE, Dir, Kind, Small, despite_removals},
     layout::{self, Place, RECORD},
     parse_record, render_record,
     rescue::Rescue,
     scan::block_users,
 };
+
+/// A record's inode, and when that last changed.
+pub(crate) type Stamp = (u64, i64, u64);
 
 /// A record's file, and what that reads back as.
 struct Rendered {
@@ -38,12 +41,40 @@ impl Disk {
         let root = self.managed_root()?;
         let _shared = self.lock_shared(site)?;
         let (path, content) = self.render(site, record)?;
+        if self.is_still_durable(&root, site, &path, &content) {
+            return Ok(());
+        }
+        self.durable().remove(site);
         despite_removals(|| {
             // The record comes first, so that whatever a crash leaves has an identity.
             let dir = root
                 .create_and(&path, DIR_MODE, |dir| self.write_record(&root, dir, site, &content))?;
             create_places(&root, &dir, site)
-        })
+        })?;
+        self.durable().extend(self.stamp(&root, site, &path).map(|stamp| (site.clone(), stamp)));
+        Ok(())
+    }
+
+    /// Whether all is as this run made it and synced it, as it mostly is at teardown.
+    fn is_still_durable(&self, root: &Dir, site: &Site, path: &Path, content: &Rendered) -> bool {
+        let known = self.durable().get(site).copied();
+        let reads = |dir: Dir| matches!(dir.read(RECORD, RECORD_LIMIT), Ok(Small::Content(it)) if it == content.bytes);
+        known.is_some()
+            && known == self.stamp(root, site, path)
+            && root.descend(path).ok().flatten().is_some_and(reads)
+    }
+
+    /// `None` unless the site is a filesystem's, has all its places, and is this agent's alone to write.
+    fn stamp(&self, root: &Dir, site: &Site, path: &Path) -> Option<Stamp> {
+        site.mode().filter(|&mode| mode == VolumeMode::Filesystem && !self.repairs())?;
+        let dir = root.descend(path).ok()??;
+        if matches!(site, Site::Stage(_)) {
+            dir.kind(Place::of(site).name)
+                .ok()?
+                .filter(|it| matches!(it, Kind::Directory | Kind::Mount))?;
+        }
+        let stat = dir.inode(RECORD).ok()??.stat;
+        Some((stat.st_ino, stat.st_ctime, stat.st_ctime_nsec))
     }
 
     /// Gets ready for a call: restores the record, and notes that a call is pending.

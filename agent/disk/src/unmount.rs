@@ -12,8 +12,9 @@ use rustix::{
 
 use crate::{
     Disk, Error, Result,
-    dir::{Dir, Kind, proc_path},
+    dir::{Dir, Kind},
     error::Doing,
+    lookup::proc_path,
 };
 
 impl Disk {

@@ -6,7 +6,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use rmpv::Value;
+use rmp::{Marker, decode};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
@@ -26,36 +26,50 @@ impl Mask {
         Self(Sha256::new_with_prefix(key.concat()))
     }
 
-    /// Encodes any of the core's types, wherever in it the confidential parts lie.
-    pub(crate) fn encode(&self, value: &impl Serialize) -> Result<Vec<u8>, TapeError> {
-        let plain = encode(value)?;
-        if !CONFIDENTIAL.iter().any(|name| memchr::memmem::find(&plain, name.as_bytes()).is_some())
-        {
-            return Ok(plain);
-        }
-        let failed = |error: &dyn std::error::Error| TapeError::Encode(error.to_string());
-        let mut tree = rmpv::decode::read_value(&mut &plain[..]).map_err(|e| failed(&e))?;
-        self.cover(&mut tree, false);
-        let mut masked = Vec::with_capacity(plain.len());
-        rmpv::encode::write_value(&mut masked, &tree).map_err(|e| failed(&e))?;
-        Ok(masked)
+    /// Appends any of the core's types to `out`, wherever in it the confidential parts lie.
+    pub(crate) fn encode(
+        &self,
+        value: &impl Serialize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), TapeError> {
+        let copied = self.copy(&mut &encode(value)?[..], out, false);
+        copied.map(drop).ok_or_else(|| TapeError::Encode("it does not read back".into()))
     }
 
-    fn cover(&self, value: &mut Value, confidential: bool) {
-        match value {
-            Value::String(text) if confidential => {
-                let digest = self.0.clone().chain_update(text.as_bytes()).finalize();
-                *value = format!("masked:{}", hex::encode(&digest[..8])).into();
-            }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.cover(item, confidential)),
-            Value::Map(fields) => {
-                for (name, field) in fields {
-                    let named = name.as_str().is_some_and(|name| CONFIDENTIAL.contains(&name));
-                    self.cover(name, false);
-                    self.cover(field, confidential || named);
+    /// Copies one value. Returns whether it is the name of something confidential.
+    fn copy(&self, input: &mut &[u8], out: &mut Vec<u8>, confidential: bool) -> Option<bool> {
+        let start = *input;
+        let read = |input: &[u8]| &start[..start.len() - input.len()];
+        match Marker::from_u8(*start.first()?) {
+            Marker::FixMap(_) | Marker::Map16 | Marker::Map32 => {
+                let length = decode::read_map_len(input).ok()?;
+                out.extend_from_slice(read(input));
+                for _ in 0..length {
+                    let named = self.copy(input, out, false)?;
+                    self.copy(input, out, confidential || named)?;
                 }
             }
-            _ => {}
+            Marker::FixArray(_) | Marker::Array16 | Marker::Array32 => {
+                let length = decode::read_array_len(input).ok()?;
+                out.extend_from_slice(read(input));
+                (0..length).try_for_each(|_| self.copy(input, out, confidential).map(drop))?;
+            }
+            Marker::FixStr(_) | Marker::Str8 | Marker::Str16 | Marker::Str32 => {
+                let length = decode::read_str_len(input).ok()? as usize;
+                let text = input.split_off(..length)?;
+                if !confidential {
+                    out.extend_from_slice(read(input));
+                    return Some(CONFIDENTIAL.iter().any(|name| name.as_bytes() == text));
+                }
+                let digest = self.0.clone().chain_update(text).finalize();
+                rmp::encode::write_str(out, &format!("masked:{}", hex::encode(&digest[..8])))
+                    .ok()?;
+            }
+            _ => {
+                rmpv::decode::read_value_ref(input).ok()?;
+                out.extend_from_slice(read(input));
+            }
         }
+        Some(false)
     }
 }

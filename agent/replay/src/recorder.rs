@@ -4,7 +4,7 @@ use std::{
     io, mem,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
         mpsc::{self, Receiver, Sender},
     },
     thread,
@@ -25,14 +25,22 @@ type Reply = Box<dyn FnOnce(Result<Tape, TapeError>) + Send>;
 enum Order {
     /// With its share of the backlog.
     Append(Vec<Entry>, usize),
-    Restart(Box<Reconciler>),
+    /// With whether it follows on the entries before it.
+    Checkpoint(Box<Reconciler>, bool),
     Cut(Entry, Reply),
+}
+
+/// What the thread tells the main loop.
+#[derive(Default)]
+struct Gauges {
+    backlog: AtomicUsize,
+    wants_checkpoint: AtomicBool,
 }
 
 /// Keeps a bounded tape of one reconciler. No method waits.
 pub struct Recorder {
     orders: Sender<Order>,
-    backlog: Arc<AtomicUsize>,
+    gauges: Arc<Gauges>,
     /// The entries that the thread has not been sent, and how many actions they hold.
     gathered: Vec<Entry>,
     actions: usize,
@@ -41,17 +49,21 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Keeps the last `size` bytes of entries. `reconciler` must not have heard of a pod yet.
+    /// Keeps about the last `size` bytes of entries.
     pub fn start(reconciler: &Reconciler, size: usize) -> io::Result<Self> {
-        let (reel, backlog) = (Reel::new(reconciler.clone(), size), Arc::<AtomicUsize>::default());
-        let ((orders, inbox), waiting) = (mpsc::channel(), backlog.clone());
-        thread::Builder::new().name("tape".into()).spawn(move || wind(reel, &inbox, &waiting))?;
-        Ok(Self { orders, backlog, gathered: Vec::new(), actions: 0, torn: false })
+        let (gauges, (orders, inbox)) = (Arc::<Gauges>::default(), mpsc::channel());
+        let shared = gauges.clone();
+        thread::Builder::new()
+            .name("tape".into())
+            .spawn(move || wind(Reel::new(size), &inbox, &shared))?;
+        let mut recorder = Self { orders, gauges, gathered: Vec::new(), actions: 0, torn: true };
+        recorder.checkpoint(reconciler);
+        Ok(recorder)
     }
 
     /// The reconciler is about to hear this.
     pub fn input(&mut self, now: Time, input: &Input) {
-        self.torn |= self.backlog.load(Relaxed) + self.gathered.len() > BACKLOG;
+        self.torn |= self.gauges.backlog.load(Relaxed) + self.gathered.len() > BACKLOG;
         if !self.torn {
             self.gathered.push(Entry(now, Event::Input(Box::new(input.clone()))));
         }
@@ -59,14 +71,17 @@ impl Recorder {
 
     /// The reconciler has just been polled.
     pub fn polled(&mut self, now: Time, actions: &[Action], reconciler: &Reconciler) {
-        let backlog = self.backlog.load(Relaxed);
+        let backlog = self.gauges.backlog.load(Relaxed);
         self.torn |= backlog > BACKLOG;
         if !self.torn {
             self.gathered.push(Entry(now, Event::Poll(actions.to_vec())));
             self.actions += actions.len();
             (self.gathered.len() + self.actions >= BATCH).then(|| self.flush());
+            if self.gauges.wants_checkpoint.swap(false, Relaxed) {
+                self.checkpoint(reconciler);
+            }
         } else if backlog == 0 {
-            self.restart(reconciler);
+            self.checkpoint(reconciler);
         }
     }
 
@@ -79,7 +94,7 @@ impl Recorder {
         reply: impl FnOnce(Result<Tape, TapeError>) + Send + 'static,
     ) {
         if self.torn {
-            self.restart(reconciler);
+            self.checkpoint(reconciler);
         }
         self.flush();
         let last = Entry(now, Event::Findings(findings(reconciler, now)));
@@ -88,27 +103,30 @@ impl Recorder {
 
     fn flush(&mut self) {
         let weight = self.gathered.len() + mem::take(&mut self.actions);
-        self.backlog.fetch_add(weight, Relaxed);
+        self.gauges.backlog.fetch_add(weight, Relaxed);
         let _ = self.orders.send(Order::Append(mem::take(&mut self.gathered), weight));
     }
 
-    /// The one step whose cost grows with the node. It comes once in [`BACKLOG`] events at most.
-    fn restart(&mut self, reconciler: &Reconciler) {
-        (self.gathered, self.actions, self.torn) = Default::default();
-        let _ = self.orders.send(Order::Restart(Box::new(reconciler.clone())));
+    /// The one step whose cost grows with the node. It comes the more rarely for that.
+    fn checkpoint(&mut self, reconciler: &Reconciler) {
+        self.flush();
+        let follows = !mem::take(&mut self.torn);
+        let _ = self.orders.send(Order::Checkpoint(Box::new(reconciler.clone()), follows));
     }
 }
 
 /// Runs until the recorder is dropped. After an error, each cut is answered with that.
-fn wind(mut reel: Reel, orders: &Receiver<Order>, backlog: &AtomicUsize) {
+fn wind(mut reel: Reel, orders: &Receiver<Order>, gauges: &Gauges) {
     let mut sound = Ok(());
     for order in orders {
         match order {
             Order::Append(entries, weight) => {
-                sound = sound.and_then(|()| entries.iter().try_for_each(|entry| reel.push(entry)));
-                backlog.fetch_sub(weight, Relaxed);
+                let full = sound.and_then(|()| reel.push(&entries));
+                gauges.wants_checkpoint.fetch_or(full == Ok(true), Relaxed);
+                gauges.backlog.fetch_sub(weight, Relaxed);
+                sound = full.map(drop);
             }
-            Order::Restart(live) => sound = reel.restart(&live),
+            Order::Checkpoint(live, follows) => sound = reel.begin(&live, follows && sound.is_ok()),
             Order::Cut(last, reply) => reply(sound.clone().and_then(|()| reel.cut(&last))),
         }
     }

@@ -1,63 +1,78 @@
-//! The newest entries, up to a size, and the reconciler as it was just before them.
+//! The newest entries, in two stretches that each begin with a checkpoint. All of it is compressed.
 //!
-//! An entry that no longer fits is played into that second reconciler. So the checkpoint moves on
-//! at the cost of one event, and the live reconciler never has to stop and be copied.
-
-use std::collections::VecDeque;
+//! A stretch is no shorter than its checkpoint, so checkpoints cost in proportion to the entries,
+//! however large the node.
 
 use mountwarden_core::Reconciler;
 
-use crate::{
-    Entry, Tape, TapeError,
-    mask::Mask,
-    rerun::play,
-    tape::{decode, encode},
-};
+use crate::{Entry, Tape, TapeError, mask::Mask};
 
 pub(crate) struct Reel {
-    checkpoint: Reconciler,
-    entries: VecDeque<u8>,
-    lengths: VecDeque<usize>,
+    older: Option<Stretch>,
+    newer: Option<Stretch>,
     size: usize,
     mask: Mask,
 }
 
+struct Stretch {
+    checkpoint: Packed,
+    entries: Vec<Packed>,
+    /// How many more bytes of entries make it full.
+    room: usize,
+}
+
+struct Packed(Box<[u8]>);
+
+impl Packed {
+    fn new(bytes: &[u8]) -> Self {
+        Self(lz4_flex::compress_prepend_size(bytes).as_slice().into())
+    }
+
+    fn unpack(&self) -> Result<Vec<u8>, TapeError> {
+        lz4_flex::decompress_size_prepended(&self.0)
+            .map_err(|error| TapeError::Encode(error.to_string()))
+    }
+}
+
 impl Reel {
-    /// `checkpoint` must not have heard of a pod or an attachment, since it is not masked.
-    pub(crate) fn new(checkpoint: Reconciler, size: usize) -> Self {
-        let (entries, lengths) = (VecDeque::with_capacity(size), VecDeque::new());
-        Self { checkpoint, entries, lengths, size, mask: Mask::new() }
+    /// It is to hold between half of `size` bytes of entries and all of that.
+    pub(crate) fn new(size: usize) -> Self {
+        Self { older: None, newer: None, size, mask: Mask::new() }
     }
 
-    /// Starts afresh from a reconciler that may hold secrets.
-    pub(crate) fn restart(&mut self, live: &Reconciler) -> Result<(), TapeError> {
-        self.checkpoint = decode(&mut &self.mask.encode(live)?[..])?;
-        self.entries.clear();
-        self.lengths.clear();
+    /// Begins a stretch. Unless it `follows` on the last with nothing left out, that one is dropped too.
+    pub(crate) fn begin(
+        &mut self,
+        reconciler: &Reconciler,
+        follows: bool,
+    ) -> Result<(), TapeError> {
+        let mut bytes = Vec::new();
+        self.mask.encode(reconciler, &mut bytes)?;
+        let room = bytes.len().max(self.size / 2);
+        let stretch = Stretch { checkpoint: Packed::new(&bytes), entries: Vec::new(), room };
+        self.older = self.newer.replace(stretch).filter(|_| follows);
         Ok(())
     }
 
-    pub(crate) fn push(&mut self, entry: &Entry) -> Result<(), TapeError> {
-        let bytes = self.mask.encode(entry)?;
-        while self.entries.len() + bytes.len() > self.size {
-            let Some(length) = self.lengths.pop_front() else { return self.retire(&bytes) };
-            let oldest = Vec::from_iter(self.entries.drain(..length));
-            self.retire(&oldest)?;
-        }
-        self.lengths.push_back(bytes.len());
-        self.entries.extend(bytes);
-        Ok(())
-    }
-
-    fn retire(&mut self, mut entry: &[u8]) -> Result<(), TapeError> {
-        play(&mut self.checkpoint, &decode(&mut entry)?);
-        Ok(())
+    /// Returns whether these have made the stretch full.
+    pub(crate) fn push(&mut self, entries: &[Entry]) -> Result<bool, TapeError> {
+        let (Some(stretch), mut bytes) = (&mut self.newer, Vec::new()) else { return Ok(false) };
+        entries.iter().try_for_each(|entry| self.mask.encode(entry, &mut bytes))?;
+        stretch.entries.push(Packed::new(&bytes));
+        let before = stretch.room;
+        stretch.room = before.saturating_sub(bytes.len());
+        Ok(before > 0 && stretch.room == 0)
     }
 
     /// A copy of all that it holds, followed by `last`.
     pub(crate) fn cut(&self, last: &Entry) -> Result<Tape, TapeError> {
-        let (older, newer) = self.entries.as_slices();
-        let entries = [older, newer, &self.mask.encode(last)?].concat();
-        Ok(Tape { checkpoint: encode(&self.checkpoint)?, entries })
+        let (stretches, mut tape) = (self.older.iter().chain(&self.newer), Tape::default());
+        if let Some(first) = stretches.clone().next() {
+            tape.checkpoint = first.checkpoint.unpack()?;
+        }
+        for packed in stretches.flat_map(|stretch| &stretch.entries) {
+            tape.entries.extend(packed.unpack()?);
+        }
+        self.mask.encode(last, &mut tape.entries).map(|()| tape)
     }
 }

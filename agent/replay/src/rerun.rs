@@ -53,7 +53,7 @@ impl Tape {
 }
 
 /// Does to `reconciler` what was done to the live one.
-pub(crate) fn play(reconciler: &mut Reconciler, Entry(at, event): &Entry) -> Option<Divergence> {
+fn play(reconciler: &mut Reconciler, Entry(at, event): &Entry) -> Option<Divergence> {
     match event {
         Event::Input(input) => {
             reconciler.handle(*at, (**input).clone());

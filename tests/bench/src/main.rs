@@ -17,7 +17,7 @@ use clap::{Parser, ValueEnum};
 
 #[derive(Parser)]
 struct Options {
-    /// Run only these parts [default: all but `churn`]
+    /// Run only these parts [default: those up to `guest`]
     parts: Vec<Part>,
     /// Divide every size and time by this, for a quick look
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=250))]
@@ -50,6 +50,8 @@ enum Part {
     Guest,
     /// An hour of pods coming and going
     Churn,
+    /// Only the boot and idling of `pods`
+    Idle,
     #[value(hide = true)]
     InGuest,
 }
@@ -71,6 +73,7 @@ impl Options {
             Part::Probes => kernel::tax::run(self),
             Part::Storm => kernel::storm::run(self),
             Part::Pods => node::pods::run(self),
+            Part::Idle => node::pods::run_idle(self),
             Part::Scale => node::scale::run(self),
             Part::Requests => node::requests::run(self),
             Part::Guest => kernel::guest::run(self),

@@ -44,7 +44,12 @@ pub(crate) fn resident(pid: u32) -> f64 {
     status(pid, "VmRSS") / 1024.0
 }
 
-/// The most that this has been.
+/// The part of that which is no file's.
+pub(crate) fn anonymous(pid: u32) -> f64 {
+    status(pid, "RssAnon") / 1024.0
+}
+
+/// The most that has been resident.
 pub(crate) fn peak(pid: u32) -> f64 {
     status(pid, "VmHWM") / 1024.0
 }

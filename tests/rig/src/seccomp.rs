@@ -1,7 +1,12 @@
 //! Takes system calls away from a thread, as an older kernel or a container's profile does.
 
+use std::collections::BTreeMap;
+
 use nix::{errno::Errno, libc};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
 
 /// The number of statmount, on every architecture.
 pub const STATMOUNT: i64 = 457;
@@ -15,7 +20,20 @@ pub fn remove(calls: &[libc::c_long]) {
 
 /// As [`remove`], but each call fails with `errno`.
 pub fn refuse(calls: &[libc::c_long], errno: Errno) {
-    let rules = calls.iter().map(|&call| (call, Vec::new())).collect();
+    apply(calls.iter().map(|&call| (call, Vec::new())).collect(), errno);
+}
+
+/// As [`refuse`], for one call, and only where its first argument is one of these.
+pub fn refuse_commands(call: libc::c_long, commands: &[u64], errno: Errno) {
+    let rule = |&command| {
+        let condition =
+            SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, command);
+        condition.and_then(|it| SeccompRule::new(vec![it])).expect("the rule is sound")
+    };
+    apply([(call, commands.iter().map(rule).collect())].into(), errno);
+}
+
+fn apply(rules: BTreeMap<i64, Vec<SeccompRule>>, errno: Errno) {
     let machine = std::env::consts::ARCH.try_into().expect("seccomp knows this architecture");
     let filter = SeccompFilter::new(
         rules,

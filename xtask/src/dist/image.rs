@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::archive::{Archive, gzip, sha256};
+use super::{
+    Arch,
+    archive::{Archive, gzip, sha256},
+};
 
 const MEDIA: &str = "application/vnd.oci.image";
 
@@ -13,6 +16,7 @@ const MEDIA: &str = "application/vnd.oci.image";
 pub(crate) struct Image<'a> {
     /// `REGISTRY/NAME:TAG`.
     pub(crate) name: &'a str,
+    pub(crate) arch: Arch,
     /// The default command. There is no entry point, so a given command replaces all of it.
     pub(crate) command: &'a [&'a str],
     /// Labels, without their prefix `org.opencontainers.image.`.
@@ -33,7 +37,7 @@ impl Image<'_> {
             "layers": [layer],
         });
         let mut manifest = blob(&mut archive, "manifest.v1+json", &text(&manifest))?;
-        manifest["platform"] = json!({"architecture": "amd64", "os": "linux"});
+        manifest["platform"] = json!({"architecture": self.arch.name(), "os": "linux"});
         manifest["annotations"] = json!({
             "io.containerd.image.name": self.name,
             "org.opencontainers.image.ref.name": self.name.rsplit(':').next(),
@@ -56,7 +60,7 @@ impl Image<'_> {
         let label = |&(key, value)| (format!("org.opencontainers.image.{key}"), value);
         let labels: BTreeMap<_, &str> = self.labels.iter().map(label).collect();
         json!({
-            "architecture": "amd64",
+            "architecture": self.arch.name(),
             "os": "linux",
             "config": {"Cmd": self.command, "Env": ["PATH=/usr/local/bin:/bin"], "Labels": labels},
             "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(files))]},
@@ -92,7 +96,9 @@ mod tests {
     fn sample() -> Vec<u8> {
         let mut files = Archive::default();
         files.program("bin/tool", b"code").unwrap();
-        Image { name: "localhost/tool:1", command: &["tool"], labels: &[] }.pack(files).unwrap()
+        Image { name: "localhost/tool:1", arch: Arch::Amd64, command: &["tool"], labels: &[] }
+            .pack(files)
+            .unwrap()
     }
 
     fn unpack(archive: &[u8]) -> BTreeMap<String, Vec<u8>> {

@@ -1,20 +1,26 @@
-//! `cargo xtask dist`: the static binary, as a tarball and as an OCI image.
+//! `cargo xtask dist`: the static binary, as a tarball and as an OCI image, with their SBOM.
 
 mod archive;
+mod compile;
 mod image;
+mod sbom;
 
 use std::{
-    env, fs,
+    collections::BTreeSet,
+    fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::{Context, Result, ensure};
 
-pub(crate) use self::{archive::Archive, image::Image};
-use crate::shell;
+pub(crate) use self::{
+    archive::Archive,
+    compile::{Arch, compile},
+    image::Image,
+};
+use crate::{run::binary, shell};
 
-/// With `crt-static` this links glibc in, and every toolchain for Linux on x86-64 has it.
-const TARGET: &str = "x86_64-unknown-linux-gnu";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The name that the chart expects by default. No public registry can answer for it.
 const IMAGE: &str = concat!("localhost/mountwarden:", env!("CARGO_PKG_VERSION"));
@@ -24,11 +30,14 @@ pub(crate) struct Options {
     /// The name that the image gets when it is imported
     #[arg(long, default_value = IMAGE, value_name = "REGISTRY/NAME:TAG", value_parser = reference)]
     image: String,
+    /// The machine that it is for
+    #[arg(long, default_value = "amd64")]
+    arch: Arch,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { image: IMAGE.into() }
+        Self { image: IMAGE.into(), arch: Arch::Amd64 }
     }
 }
 
@@ -46,52 +55,77 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 }
 
 pub(crate) fn build(options: &Options) -> Result<Release> {
-    let binary = compile()?;
+    let (arch, binary) = (options.arch, compile(options.arch)?);
     let (program, license) = (read(&binary)?, read(&shell::root().join("LICENSE"))?);
+    let (top, sbom) =
+        (format!("mountwarden-{VERSION}-linux-{}", arch.name()), sbom::describe(arch)?);
 
-    let top = format!("mountwarden-{VERSION}-linux-amd64");
     let mut tarball = Archive::default();
     tarball.program(&format!("{top}/mountwarden"), &program)?;
     tarball.link(&format!("{top}/kubectl-mountwarden"), "mountwarden")?;
     tarball.file(&format!("{top}/LICENSE"), &license)?;
+    let runnable = if arch.is_native() { binary.clone() } else { native()? };
+    for (path, content) in extras(&runnable)? {
+        tarball.file(&format!("{top}/{path}"), &content)?;
+    }
 
     let mut files = Archive::default();
     files.program("usr/local/bin/mountwarden", &program)?;
     files.file("usr/share/licenses/mountwarden/LICENSE", &license)?;
+    files.file("usr/share/sbom/mountwarden.cdx.json", &sbom)?;
     let labels = [("title", "mountwarden"), ("version", VERSION), ("licenses", "Apache-2.0")];
-    let image = Image { name: &options.image, command: &["mountwarden", "run"], labels: &labels };
+    let image =
+        Image { name: &options.image, arch, command: &["mountwarden", "run"], labels: &labels };
 
     let outputs = [
         (format!("{top}.tar.gz"), archive::gzip(&tarball.finish()?)?),
         (format!("{top}.oci.tar"), image.pack(files)?),
+        (format!("{top}.cdx.json"), sbom),
     ];
-    let mut sums = String::new();
-    for (name, content) in &outputs {
-        write(name, content)?;
-        sums += &format!("{}  {name}\n", archive::sha256(content));
-    }
-    write("SHA256SUMS", sums.as_bytes())?;
-    let [tarball, image] = outputs.map(|(name, _)| dir().join(name));
+    outputs.iter().try_for_each(|(name, content)| write(name, content))?;
+    write("SHA256SUMS", checksums()?.as_bytes())?;
+    let [tarball, image, _] = outputs.map(|(name, _)| dir().join(name));
     Ok(Release { binary, tarball, image })
 }
 
-/// Builds a binary that needs no loader, and names no directory of this machine.
-fn compile() -> Result<PathBuf> {
-    let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
-    let cargo_home = cargo_home.or_else(|| Some(env::home_dir()?.join(".cargo")));
-    let cargo_home = cargo_home.context("neither CARGO_HOME nor HOME is set")?;
-    let flags = [
-        "-Ctarget-feature=+crt-static".into(),
-        format!("--remap-path-prefix={}=/cargo", cargo_home.display()),
-        format!("--remap-path-prefix={}=/mountwarden", shell::root().display()),
-    ];
-    let target_dir = shell::root().join("target/static");
-    let mut cargo = shell::cargo();
-    cargo.args(["build", "--release", "--locked", "--package", "mountwarden", "--target", TARGET]);
-    cargo.arg("--target-dir").arg(&target_dir);
-    shell::run(cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
-        .context("a static build needs glibc's libc.a (libc6-dev, or glibc-static)")?;
-    Ok(target_dir.join(TARGET).join("release/mountwarden"))
+/// A binary that runs here.
+fn native() -> Result<PathBuf> {
+    shell::run(shell::cargo().args("build --workspace --examples --bin mountwarden".split(' ')))?;
+    binary("mountwarden")
+}
+
+/// The unit, completions and manual pages, each with its place under a prefix such as `/usr/local`.
+fn extras(program: &Path) -> Result<Vec<(String, Vec<u8>)>> {
+    let unit = read(&shell::root().join("deploy/systemd/mountwarden.service"))?;
+    let mut files = vec![("lib/systemd/system/mountwarden.service".to_owned(), unit)];
+    for (shell, path) in [
+        ("bash", "share/bash-completion/completions/mountwarden"),
+        ("zsh", "share/zsh/site-functions/_mountwarden"),
+        ("fish", "share/fish/vendor_completions.d/mountwarden.fish"),
+    ] {
+        let script = shell::output(Command::new(program).env_clear().args(["completions", shell]))?;
+        files.push((path.into(), (script + "\n").into()));
+    }
+    let pages = shell::root().join("target/static/man");
+    shell::run(Command::new(program).env_clear().arg("man").arg(&pages))?;
+    for name in names(&pages)? {
+        files.push((format!("share/man/man1/{name}"), read(&pages.join(name))?));
+    }
+    Ok(files)
+}
+
+/// Those of each architecture that has been built.
+fn checksums() -> Result<String> {
+    let own = names(&dir())?
+        .into_iter()
+        .filter(|name| name.starts_with(&format!("mountwarden-{VERSION}-")));
+    own.map(|name| Ok(format!("{}  {name}\n", archive::sha256(&read(&dir().join(&name))?))))
+        .collect()
+}
+
+fn names(dir: &Path) -> Result<BTreeSet<String>> {
+    let entries = fs::read_dir(dir).with_context(|| format!("can't list {}", dir.display()))?;
+    entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
 }
 
 fn dir() -> PathBuf {

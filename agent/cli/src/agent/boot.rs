@@ -168,7 +168,7 @@ fn reconstruct(scene: &mut Scene, locator: &mut Locator) -> Vec<String> {
     unreadable
 }
 
-pub(super) fn node_name(args: &NodeArgs) -> Result<String> {
+pub(crate) fn node_name(args: &NodeArgs) -> Result<String> {
     if let Some(name) = &args.node_name {
         return Ok(name.clone());
     }
@@ -200,7 +200,7 @@ fn config(args: &RunArgs, node: &str) -> Result<Config> {
 }
 
 /// The source of pods that the flags name, or else the cluster that this runs in.
-pub(super) fn named_origin(args: &NodeArgs) -> Option<Origin> {
+pub(crate) fn named_origin(args: &NodeArgs) -> Option<Origin> {
     let manifests = args.manifests.clone().map(Origin::Manifests);
     let in_cluster = std::env::var_os("KUBERNETES_SERVICE_HOST")
         .map(|_| namespace::service_account().map_or(Origin::Infer, Origin::ServiceAccount));

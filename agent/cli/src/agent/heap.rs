@@ -5,9 +5,11 @@
 /// Call it before there is a second thread. Each would get an arena, and keep what it frees there.
 pub(crate) fn configure() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it takes two integers, and no other thread allocates yet.
+    // SAFETY: each call takes two integers, and no other thread allocates yet.
     unsafe {
         nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
+        // Left to itself the threshold rises, and large buffers then leave holes in the heap.
+        nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 128 << 10);
     }
 }
 

@@ -2,7 +2,7 @@
 
 pub(crate) mod announcer;
 mod audit;
-mod boot;
+pub(crate) mod boot;
 pub(crate) mod callers;
 mod chore;
 mod clock;

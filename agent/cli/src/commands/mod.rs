@@ -2,7 +2,9 @@
 
 pub(crate) mod bundle;
 pub(crate) mod check;
+pub(crate) mod doctor;
 pub(crate) mod explain;
+pub(crate) mod manual;
 pub(crate) mod mounts;
 pub(crate) mod repair;
 pub(crate) mod replay;

@@ -38,7 +38,7 @@ impl Reconciler {
                 }
                 self.succeeded(now, site, &running.step, outcome);
             }
-            Err(failure) => self.failed(now, site, running, failure),
+            Err(failure) => self.failed(now, site, *running, failure),
         }
     }
 

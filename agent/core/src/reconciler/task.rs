@@ -17,9 +17,9 @@ use crate::{
 /// The work under way at one site. A site at rest has a task only while it is recorded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Task {
-    pub(super) running: Option<Running>,
+    pub(super) running: Option<Box<Running>>,
     pub(super) clearance: Clearance,
-    pub(crate) retry: Option<Retry>,
+    pub(crate) retry: Option<Box<Retry>>,
     pub(crate) waiting: Option<Wait>,
     wake: Option<Time>,
     /// The disk is to be read before anything else is decided.
@@ -203,6 +203,6 @@ impl Reconciler {
             _ => {}
         }
         self.actions.push(Action::Start(site.clone(), step.clone()));
-        task.running = Some(Running { step, volume, grants, first, saw_unmount: false });
+        task.running = Some(Box::new(Running { step, volume, grants, first, saw_unmount: false }));
     }
 }

@@ -19,7 +19,7 @@ const RESIZE_CONDITIONS: [&str; 4] =
     ["Resizing", "FileSystemResizePending", "ControllerResizeError", "NodeResizeError"];
 const CONFLICT_RETRIES: u32 = 3;
 /// With more volumes than this each is checked less often, so an idle node's requests have a bound.
-const CHECKS_PER_PERIOD: u32 = 60;
+const CHECKS_PER_PERIOD: u32 = 150;
 
 /// A claim, and the volume that it is bound to.
 pub(super) type Binding = (ObjectRef, DirName);

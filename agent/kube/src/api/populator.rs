@@ -61,7 +61,8 @@ pub(super) struct Populator {
 
 struct Entry {
     request: Arc<PodRequest>,
-    volumes: BTreeMap<String, Progress>,
+    /// Boxed, since a map takes room for eleven at a time.
+    volumes: BTreeMap<String, Box<Progress>>,
     sent: Option<Pod>,
 }
 
@@ -159,7 +160,7 @@ impl Populator {
             Life::Finished => false,
         };
         for request in &pod.volumes {
-            let begin = || Progress::begin(&self.lookups, &pod, request, may_read);
+            let begin = || Box::new(Progress::begin(&self.lookups, &pod, request, may_read));
             entry.volumes.entry(request.name.clone()).or_insert_with(begin);
         }
         entry.publish(&self.updates).await

@@ -2,10 +2,14 @@
 
 use std::{
     fs, io,
+    os::fd::AsRawFd,
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use rustix::{
+    fs::{AtFlags, CWD, Mode, OFlags, StatxFlags, fstat, makedev, open, statx},
+    io::Errno,
+};
 use serde_json::{Value, json};
 
 const NOTE: &str = "manifests.json";
@@ -28,7 +32,8 @@ struct Place {
     mount: Option<MountId>,
 }
 
-type MountId = (u64, u32, u32);
+/// With its device.
+type MountId = (u64, u64);
 
 impl Footing {
     pub(super) fn new(state_dir: Option<&Path>) -> Self {
@@ -95,6 +100,18 @@ impl Place {
 }
 
 fn mount_id(path: &Path) -> io::Result<MountId> {
-    let found = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID | UNIQUE_ID)?;
-    Ok((found.stx_mnt_id, found.stx_dev_major, found.stx_dev_minor))
+    match statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID | UNIQUE_ID) {
+        Ok(found) if found.stx_mnt_id != 0 => {
+            Ok((found.stx_mnt_id, makedev(found.stx_dev_major, found.stx_dev_minor)))
+        }
+        // Before Linux 5.8.
+        Ok(_) | Err(Errno::NOSYS) => {
+            let dir = open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            let info = fs::read_to_string(format!("/proc/thread-self/fdinfo/{}", dir.as_raw_fd()))?;
+            let id =
+                info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
+            Ok((id.ok_or(Errno::NOSYS)?, fstat(dir)?.st_dev))
+        }
+        Err(errno) => Err(errno.into()),
+    }
 }

@@ -74,6 +74,10 @@ impl Notified {
             let flights = probes.flights_of(origins.iter().map(|notice| notice.thread));
             more = collect(probes, cache, &mut calls)?;
             self.blame(cache.updates[first..].iter_mut().zip(&origins), &calls, &flights);
+            // Threads outside the watcher's PID namespace have no number, so only paths tell.
+            if origins.iter().any(|notice| notice.thread == 0) {
+                super::tracepoints::blame(&mut cache.updates[first..], &calls, &flights);
+            }
         }
         if cache.doubt.is_some() {
             self.resync(cache, &calls)?;

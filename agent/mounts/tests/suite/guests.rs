@@ -1,4 +1,4 @@
-//! This suite again, on Debian's kernels, each of which takes another path.
+//! The heart of this suite again, on the oldest and newest kernels. `cargo xtask vm` runs all of it on five.
 
 use std::env;
 
@@ -33,11 +33,6 @@ pub(crate) const WITH_HOOKS: &str = "random::ebpf random::fanotify_needs cost::a
 #[test]
 fn linux_5_10_is_followed_through_tracepoints() {
     passes_on(Kernel::V5_10, RANDOM, NO_STATMOUNT);
-}
-
-#[test]
-fn linux_6_12_is_followed_through_tracepoints() {
-    passes_on(Kernel::V6_12, RANDOM, NO_STATMOUNT);
 }
 
 #[test]

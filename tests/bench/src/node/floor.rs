@@ -59,7 +59,7 @@ impl Floor {
                 done,
             });
             let pods = format!(
-                "/api/v1/pods?watch=true&fieldSelector=spec.nodeName%3D{}",
+                "/api/v1/pods?watch=true&resourceVersion=0&fieldSelector=spec.nodeName%3D{}",
                 stand.kube.node()
             );
             let api = hands.api.clone();
@@ -83,6 +83,7 @@ fn text(path: &Path) -> String {
 impl Hands {
     async fn serve(self: Arc<Self>, event: Value) {
         let pod = &event["object"];
+        assert_eq!(pod["kind"], "Pod", "the watch has failed: {pod}");
         let dir = self.root.join("pods").join(pod["metadata"]["uid"].as_str().unwrap());
         let names = pod["spec"]["volumes"]
             .as_array()

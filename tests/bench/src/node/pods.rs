@@ -65,6 +65,12 @@ pub(crate) fn run(options: &Options) {
     }
 }
 
+pub(crate) fn run_idle(options: &Options) {
+    let (stand, pods) = (Stand::new(), options.count(250));
+    stand.create_claims(0..4 * pods);
+    full_node(options, &stand, pods);
+}
+
 /// Starts and stops all pods, under a manager that lasts just as long.
 fn at_once<M>(stand: &Stand, pods: usize, _manager: M) -> [f64; 2] {
     let pods = stand.crowd(pods);
@@ -84,7 +90,7 @@ fn full_node(options: &Options, stand: &Stand, pods: usize) -> f64 {
     let (pods, agent) = (stand.crowd(pods), stand.agent(&stand.managing()));
     start_all(stand, &pods);
     let observer = stand.agent("");
-    sleep(options.seconds(20));
+    sleep(options.seconds(40));
     for (cpu, resident) in
         idle([("manage", agent.pid()), ("observe", observer.pid())], options.seconds(120))
     {

@@ -28,7 +28,7 @@ pub(crate) fn run(options: &Options) {
         let (pods, agent) = (stand.crowd(count), stand.agent(&stand.managing()));
         let before = agent.cpu();
         let up = (start_all(&stand, &pods), agent.cpu() - before);
-        sleep(options.seconds(20));
+        sleep(options.seconds(35));
         let (resident, peak) = (meter::resident(agent.pid()), meter::peak(agent.pid()));
         let single =
             one_by_one(&stand, &mut Manager::Agent(&agent), spare.clone()).done[0].median();

@@ -129,7 +129,8 @@ pub(super) fn idle<const N: usize>(
         let (name, pid) = processes[index];
         let (cpu, resident) = (load(meter::cpu(pid) - before[index], period), meter::resident(pid));
         println!(
-            "idle, {name}: {cpu:.3}% of a core, {resident:.1} MiB resident, and at most {:.0} MiB so far",
+            "idle, {name}: {cpu:.3}% of a core, {resident:.1} MiB resident, {:.1} of them its own, and at most {:.0} so far",
+            meter::anonymous(pid),
             meter::peak(pid)
         );
         (cpu, resident)

@@ -6,6 +6,7 @@ mod commands;
 mod drivers;
 mod events;
 mod manifests;
+mod manual;
 mod observing;
 mod privileges;
 mod restarts;

@@ -21,7 +21,7 @@ const MIRROR: &str = "MOUNTWARDEN_DEBIAN_MIRROR";
 /// The packages that newer suites split a kernel into.
 const PARTS: [&str; 3] = ["linux-base-", "linux-binary-", "linux-modules-"];
 
-/// A kernel to boot: the newest that a Debian suite has.
+/// A kernel to boot: the newest of its series that a Debian suite has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernel {
     /// From bullseye. It has no `mount_setattr`.
@@ -30,17 +30,33 @@ pub enum Kernel {
     V6_1,
     /// From trixie. Its statmount does not give a mount's source.
     V6_12,
+    /// From trixie-backports: the first of these with all that the hooks and fanotify need.
+    V6_18,
     /// From trixie-backports.
     Latest,
 }
 
 impl Kernel {
+    /// All of them, oldest first.
+    pub const ALL: [Self; 5] = [Self::V5_10, Self::V6_1, Self::V6_12, Self::V6_18, Self::Latest];
+
     fn suite(self) -> &'static str {
         match self {
             Self::V5_10 => "bullseye",
             Self::V6_1 => "bookworm",
             Self::V6_12 => "trixie",
-            Self::Latest => "trixie-backports",
+            Self::V6_18 | Self::Latest => "trixie-backports",
+        }
+    }
+
+    /// Its version's first two numbers, or `latest`.
+    pub fn series(self) -> &'static str {
+        match self {
+            Self::V5_10 => "5.10",
+            Self::V6_1 => "6.1",
+            Self::V6_12 => "6.12",
+            Self::V6_18 => "6.18",
+            Self::Latest => "latest",
         }
     }
 
@@ -53,13 +69,14 @@ impl Kernel {
     pub(super) fn fetch(self) -> Result<Unpacked> {
         let kernels = crate::tools::dir().join("kernels");
         fs::create_dir_all(&kernels)?;
-        let dir = kernels.join(self.suite());
-        let lock = File::create(dir.with_extension("lock"))?;
+        let dir = kernels.join(self.series());
+        let lock = File::create(dir.with_added_extension("lock"))?;
         lock.lock()?;
         if !dir.is_dir() {
             let work = TempDir::new_in(&kernels)?;
-            let unpacked = download(self.suite(), work.path())
-                .with_context(|| format!("can't fetch the kernel of Debian {}", self.suite()))?;
+            let unpacked = download(self, work.path()).with_context(|| {
+                format!("can't fetch Linux {} from Debian {}", self.series(), self.suite())
+            })?;
             fs::rename(unpacked, &dir)?;
         }
         let mut files = Vec::new();
@@ -68,7 +85,8 @@ impl Kernel {
     }
 }
 
-fn download(suite: &str, work: &Path) -> Result<PathBuf> {
+fn download(kernel: Kernel, work: &Path) -> Result<PathBuf> {
+    let suite = kernel.suite();
     ensure!(Path::new(KEYRING).exists(), "install the package debian-archive-keyring");
     let source = format!("deb [arch=amd64 signed-by={KEYRING}] {} {suite} main\n", mirror()?);
     fs::write(work.join("sources.list"), source)?;
@@ -78,7 +96,9 @@ fn download(suite: &str, work: &Path) -> Result<PathBuf> {
     }
     output(apt("apt-get", work).args(["update", "--error-on=any"]))?;
 
-    let names = text(apt("apt-cache", work).args(["pkgnames", "linux-image-"]))?;
+    let series =
+        if kernel == Kernel::Latest { String::new() } else { format!("{}.", kernel.series()) };
+    let names = text(apt("apt-cache", work).args(["pkgnames", &format!("linux-image-{series}")]))?;
     let image = (names.lines().filter(|name| name.ends_with("-cloud-amd64")))
         .max_by_key(|name| numbers(name))
         .context("it has no cloud kernel")?;

@@ -25,8 +25,8 @@ const AFTER_NEWS: Duration = Duration::from_millis(500);
 const WHILE_BARE: Duration = Duration::from_secs(2);
 
 /// For each so many sites, one more health round passes without a listing, up to the longest cycle.
-const SITES_PER_ROUND: usize = 250;
-const LONGEST_CYCLE: usize = 8;
+const SITES_PER_ROUND: usize = 125;
+const LONGEST_CYCLE: usize = 20;
 
 struct Listed {
     sites: BTreeMap<Site, Found>,

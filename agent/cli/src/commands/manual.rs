@@ -1,0 +1,36 @@
+//! `mountwarden completions` and `mountwarden man`, both made from the command line's own definition.
+
+use std::{fs, path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result};
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use super::print;
+use crate::args::Cli;
+
+#[derive(Args)]
+pub(crate) struct CompletionsArgs {
+    /// The shell.
+    shell: Shell,
+}
+
+#[derive(Args)]
+pub(crate) struct ManArgs {
+    /// Where to write them, as in /usr/local/share/man/man1.
+    dir: PathBuf,
+}
+
+pub(crate) fn completions(args: &CompletionsArgs) -> Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), "mountwarden", &mut script);
+    print(&String::from_utf8(script)?)
+}
+
+pub(crate) fn man(ManArgs { dir }: &ManArgs) -> Result<ExitCode> {
+    let written =
+        fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(Cli::command(), dir));
+    written
+        .map(|()| ExitCode::SUCCESS)
+        .with_context(|| format!("can't write the manual to {dir:?}"))
+}

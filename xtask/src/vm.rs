@@ -1,0 +1,98 @@
+//! `cargo xtask vm`: the kernel suites in QEMU guests, with one binary of the agent for all.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
+use mountwarden_test_rig::guest::{Guest, Kernel};
+use serde_json::Value;
+
+use crate::{dist, gate, run::binary, shell, tools};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The kernels to boot [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(Kernel::ALL.map(Kernel::series)))]
+    kernels: Vec<String>,
+    /// The agent to test [default: the static one of `dist`]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+}
+
+/// A test program, by the end of its source's path, and its arguments in a guest.
+type Suite = (&'static str, &'static str);
+
+const AGENT: Suite = ("node/tests/kernel/main.rs", "");
+const TABLE: Suite = ("mounts/tests/suite/main.rs", "--skip guests:: --skip parser::");
+const SILENT_HOOKS: Suite = ("mounts/src/lib.rs", "watcher::tests --skip in_a_guest");
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    gate::install()?;
+    let agent = options.binary.clone().map_or_else(|| dist::compile(dist::Arch::Amd64), Ok)?;
+    let chosen = |kernel: &Kernel| {
+        options.kernels.is_empty() || options.kernels.iter().any(|it| it == kernel.series())
+    };
+    let (mut rows, mut failed) = (Vec::new(), Vec::new());
+    for kernel in Kernel::ALL.into_iter().filter(chosen) {
+        let suites: &[_] =
+            if has_hooks(kernel) { &[AGENT, TABLE, SILENT_HOOKS] } else { &[AGENT, TABLE] };
+        match test(kernel, &agent, suites) {
+            Ok(row) => rows.push(row),
+            Err(error) => failed.push(format!("{}: {error:#}", kernel.series())),
+        }
+    }
+    println!("{}", rows.join("\n"));
+    ensure!(failed.is_empty(), "{}", failed.join("; "));
+    Ok(())
+}
+
+/// The gate's share: the whole agent on the oldest kernel.
+pub(crate) fn run_oldest() -> Result<()> {
+    test(Kernel::V5_10, &binary("mountwarden")?, &[AGENT]).map(drop)
+}
+
+fn has_hooks(kernel: Kernel) -> bool {
+    matches!(kernel, Kernel::V6_18 | Kernel::Latest)
+}
+
+/// Returns a line on what was run, and the path that the agent took.
+fn test(kernel: Kernel, agent: &Path, suites: &[Suite]) -> Result<String> {
+    let unshare = tools::find("unshare").context("util-linux's unshare is missing")?;
+    let mut guest = Guest::new(kernel).binary(unshare).binary(binary("mountwarden-dev-driver")?);
+    guest = guest.file("/usr/local/bin/mountwarden", dist::read(agent)?);
+    let hooks = if has_hooks(kernel) { "MOUNTWARDEN_NEEDS_HOOKS=1" } else { "" };
+    let mut script = format!(
+        "export CI=1 MOUNTWARDEN_IN_GUEST=1 MOUNTWARDEN_OPERATIONS=400 {hooks}\necho Linux $(uname -r)\n"
+    );
+    for ((_, args), program) in suites.iter().zip(programs(suites)?) {
+        let name = program.file_name().unwrap_or_default().display();
+        script += &format!("{name} --nocapture --test-threads 1 {args}\n");
+        guest = guest.binary(&program);
+    }
+    let mut running = guest.boot(&script)?;
+    ensure!(running.wait()? == 0, "a test failed in the guest");
+    let console = running.console();
+    let after = |mark| console.lines().filter_map(move |line| Some(line.split_once(mark)?.1));
+    let passed: usize = after("test result: ok. ")
+        .filter_map(|rest| rest.split(' ').next()?.parse::<usize>().ok())
+        .sum();
+    let [release, path, fentry] = ["Linux ", "the path: ", "fentry on the calls: "]
+        .map(|mark| after(mark).next().unwrap_or("?"));
+    Ok(format!("{release}: {passed} tests pass; {path}; fentry on the calls {fentry}"))
+}
+
+/// Builds the tests as the gate does, and finds these suites' programs.
+fn programs(suites: &[Suite]) -> Result<Vec<PathBuf>> {
+    let build = "build --quiet --workspace --bins --tests --message-format json-render-diagnostics";
+    let messages = shell::output(shell::cargo().args(build.split(' ')))?;
+    let built: Vec<Value> =
+        messages.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    let find = |(source, _): &Suite| {
+        let is_it = |it: &&Value| {
+            it["target"]["src_path"].as_str().is_some_and(|path| path.ends_with(source))
+        };
+        let program = built.iter().filter(is_it).find_map(|it| it["executable"].as_str());
+        program.map(PathBuf::from).with_context(|| format!("cargo built no tests from {source}"))
+    };
+    suites.iter().map(find).collect()
+}
