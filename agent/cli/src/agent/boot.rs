@@ -11,6 +11,7 @@ use mountwarden_core::{Config, Input, Mode, Reconciler, Update};
 use mountwarden_csi::Registry;
 use mountwarden_disk::{Access, Cgroups, Disk};
 use mountwarden_kube::{Origin, Source};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, mpsc::Receiver};
 use tracing::{info, warn};
 
@@ -55,6 +56,7 @@ pub(super) async fn boot(run: &RunArgs) -> Result<(Services, Agent, Inbox)> {
     let (args, node) = (&run.node, node_name(&run.node)?);
     let config = config(run, &node)?;
     let manages = config.mode == Mode::Manage;
+    allow_descriptors();
     serve::await_predecessor(&run.control.socket).await;
     let source = Source::start(source_options(run, &node, manages)).await?;
     let guard = Guard::start(&source.0, &node, manages, config.jitter.unwrap_or(0)).await?;
@@ -72,6 +74,13 @@ pub(super) async fn boot(run: &RunArgs) -> Result<(Services, Agent, Inbox)> {
     let parts = Parts { args, run, node, config, source, guard, kernel, disk, questions };
     let (registry, agent, inbox) = assemble(parts).await?;
     Ok((Services { _socket: socket, _registry: registry }, agent, inbox))
+}
+
+/// Each CSI call in flight has a connection, and a service starts with room for only 1,024.
+fn allow_descriptors() {
+    let raised = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    raised.unwrap_or_else(|error| warn!("can't raise the limit on open files: {error}"));
 }
 
 pub(super) async fn assemble(parts: Parts<'_>) -> Result<(Registry, Agent, Inbox)> {

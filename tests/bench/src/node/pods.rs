@@ -144,10 +144,18 @@ fn beside_kubelet(
     );
     at_most("percent of a core", own.0, 0.1);
     at_most("MiB", own.1, 30.0);
-    println!("  kubelet takes {:.0} times the CPU, and {:.1} times the memory", theirs.0 / own.0, theirs.1 / own.1);
+    println!(
+        "  kubelet takes {:.0} times the CPU, and {:.1} times the memory",
+        theirs.0 / own.0,
+        theirs.1 / own.1
+    );
     assert_eq!(observer.ask("status")["findings"].to_string(), "[]");
     observer.stop();
 
     let restart = in_full_table(options, stand, || kubelet.restart());
-    println!("kubelet reconstructs in {}: {:.2} times the agent's boot with eBPF", time(restart), restart / boot);
+    println!(
+        "kubelet reconstructs in {}: {:.2} times the agent's boot with eBPF",
+        time(restart),
+        restart / boot
+    );
 }
