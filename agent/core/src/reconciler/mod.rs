@@ -81,7 +81,7 @@ impl Reconciler {
     pub fn handle(&mut self, now: Time, input: Input) {
         self.stir(now);
         match input {
-            Input::Desired(update) => self.desire(update),
+            Input::Desired(update) => self.desire(now, update),
             Input::Found(site, found) => self.record(&site, found.into()),
             Input::Mounted(mount) => self.mounted(mount),
             Input::MountedElsewhere(mount) => {

@@ -1,22 +1,28 @@
 //! Applies news from the populator, the kernel and the drivers, and marks what it bears on.
 
-use std::{collections::BTreeSet, mem};
+use std::{collections::BTreeSet, mem, time::Duration};
 
 use super::Reconciler;
 use crate::{
-    AccessMode, Capabilities, DriverName, Mount, PodUid, Position, Site, Stage, Update, VolumeId,
+    AccessMode, Capabilities, DriverName, Mount, PodUid, Position, Site, Stage, Time, Update,
+    VolumeId,
     node::{Attachment, Driver, Volume},
     plan::Wait,
     store::{Desired, Entry, Listing, Phase, Standing, Want},
 };
 
+/// How long held sites wait for their next look, for each hundred of them.
+const HELD_PAUSE: Duration = Duration::from_millis(100);
+
 impl Reconciler {
-    pub(super) fn desire(&mut self, update: Update) {
+    pub(super) fn desire(&mut self, now: Time, update: Update) {
         match update {
-            Update::Pod(pod) => self.change_pod(&pod.info.uid.clone(), |desired| desired.put(pod)),
+            Update::Pod(pod) => {
+                self.change_pod(now, &pod.info.uid.clone(), |desired| desired.put(pod))
+            }
             Update::PodGone(uid) => {
                 self.node.processes.remove(&uid);
-                self.change_pod(&uid, |desired| desired.depart(&uid));
+                self.change_pod(now, &uid, |desired| desired.depart(&uid));
             }
             Update::Complete => self.change_listing(Listing::Complete),
             Update::Incomplete(why) => self.change_listing(Listing::Incomplete(why)),
@@ -40,7 +46,7 @@ impl Reconciler {
         }
     }
 
-    fn change_pod(&mut self, uid: &PodUid, change: impl FnOnce(&mut Desired)) {
+    fn change_pod(&mut self, now: Time, uid: &PodUid, change: impl FnOnce(&mut Desired)) {
         let before = self.node.desired.pod(uid).cloned();
         change(&mut self.node.desired);
         let after = self.node.desired.pod(uid).cloned();
@@ -66,8 +72,21 @@ impl Reconciler {
                 task.revoke_clearance();
             }
         }
-        self.changed.sites.append(&mut mem::take(&mut self.held));
+        self.recall_held(now);
         self.forget_pod_if_gone(uid);
+    }
+
+    /// Any pod's news may free the sites that wait for a claim. After a restart that is every stage,
+    /// while the claims come in one by one, so many sites share one look among much news.
+    fn recall_held(&mut self, now: Time) {
+        let held = mem::take(&mut self.held);
+        match u32::try_from(held.len() / 100).unwrap_or(u32::MAX) {
+            0 => self.changed.sites.extend(held),
+            hundreds => {
+                let due = now + HELD_PAUSE.saturating_mul(hundreds);
+                self.timers.extend(held.into_iter().map(|site| (due, site)));
+            }
+        }
     }
 
     pub(super) fn forget_pod_if_gone(&mut self, uid: &PodUid) {

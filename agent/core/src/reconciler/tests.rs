@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::*;
+use crate::{plan::Wait, *};
 
 fn spec(number: u64) -> VolumeSpec {
     let (driver, name) = (DriverName::new("driver").unwrap(), format!("volume-{number}"));
@@ -18,8 +18,15 @@ fn uid(number: u64) -> PodUid {
 }
 
 fn pod(number: u64) -> Input {
+    pod_with(number, Resolution::Csi(spec(number).into()))
+}
+
+fn unread_pod(number: u64) -> Input {
+    pod_with(number, Resolution::Unknown("not read yet".into()))
+}
+
+fn pod_with(number: u64, resolution: Resolution) -> Input {
     let name = ObjectRef { namespace: "default".into(), name: uid(number).to_string() };
-    let resolution = Resolution::Csi(spec(number).into());
     Input::Desired(Update::Pod(Pod {
         info: Arc::new(PodInfo { uid: uid(number), name, service_account: String::new() }),
         life: Life::Active,
@@ -33,8 +40,8 @@ fn pod(number: u64) -> Input {
     }))
 }
 
-/// A node of so many pods, each with its volume staged and published.
-fn node_at_rest(pods: u64) -> Reconciler {
+/// A node that has just booted with so many pods, each with its volume staged and published.
+fn booted(pods: u64, pod: fn(u64) -> Input) -> Reconciler {
     let (mut node, now) = (Reconciler::new(Config::new(Mode::Manage)), Time::default());
     let can = Capabilities { stage: true, ..Capabilities::default() };
     node.handle(now, Input::DriverUp(spec(0).id.driver, can));
@@ -61,13 +68,13 @@ fn node_at_rest(pods: u64) -> Reconciler {
         node.handle(now, pod(number));
     }
     node.handle(now, Input::Desired(Update::Complete));
-    assert_eq!(node.poll(now), []);
+    assert!(!node.poll(now).iter().any(|action| matches!(action, Action::Start(..))));
     node
 }
 
 #[test]
 fn one_event_plans_its_own_stage_and_target_however_large_the_node() {
-    let node = node_at_rest(2_500);
+    let node = booted(2_500, pod);
     let gone = Input::Desired(Update::PodGone(uid(7)));
     for input in [
         pod(2_500),
@@ -81,4 +88,23 @@ fn one_event_plans_its_own_stage_and_target_however_large_the_node() {
         node.learn(Time::default());
         assert!((1..=2).contains(&node.changed.sites.len()), "{input:?}: {:?}", node.changed);
     }
+}
+
+#[test]
+fn claims_that_come_in_after_a_restart_plan_their_own_sites_and_at_last_free_the_orphan() {
+    let (mut node, now) = (booted(2_500, unread_pod), Time::default());
+    assert_eq!(node.held.len(), 2_500);
+    // The last pod's claim turns out to be another volume, so nothing wants its old stage.
+    let other = pod_with(2_499, Resolution::Unmanaged("nfs".into()));
+    for input in (0..2_499).map(pod).chain([other]) {
+        node.handle(now, input);
+        node.learn(now);
+        assert!(node.changed.sites.len() <= 2, "{:?}", node.changed);
+        node.poll(now);
+    }
+    let orphan = Site::from(Stage::of(&spec(2_499)));
+    assert!(matches!(node.tasks[&orphan].waiting, Some(Wait::Claim(_))));
+    node.poll(node.next_deadline().unwrap());
+    assert_eq!(node.tasks[&orphan].waiting, Some(Wait::Published));
+    assert_eq!((node.held.len(), node.next_deadline()), (0, None));
 }

@@ -12,11 +12,12 @@ use crate::{
 };
 
 /// Each figure's name, and by how much it may grow. The work grows ten times, or for one pod not at all.
-const FIGURES: [(&str, f64); 5] = [
+const FIGURES: [(&str, f64); 6] = [
     ("set-up's CPU", 12.0),
     ("teardown's CPU", 12.0),
     ("memory", 10.0),
     ("boot", 12.0),
+    ("a restart's CPU", 12.0),
     ("one more pod's delay", 1.5),
 ];
 
@@ -36,8 +37,9 @@ pub(crate) fn run(options: &Options) {
         let [boot, _] = trials::boot(&stand);
         let agent = stand.agent(&stand.managing());
         meter::await_quiet(agent.pid());
-        let before = agent.cpu();
-        let down = (stop_all(&stand, &pods), agent.cpu() - before);
+        let restart = agent.cpu();
+        println!("a restart takes {} of CPU, until every claim is read", time(restart));
+        let down = (stop_all(&stand, &pods), agent.cpu() - restart);
         agent.stop();
         let [up_in, up_cpu, down_in, down_cpu, one] =
             [up.0, up.1, down.0, down.1, single].map(time);
@@ -47,7 +49,7 @@ pub(crate) fn run(options: &Options) {
         println!(
             "  {resident:.0} MiB resident, and {peak:.0} at most; one more pod is ready in {one}"
         );
-        [up.1, down.1, resident, boot, single]
+        [up.1, down.1, resident, boot, restart, single]
     });
     for (index, (name, most)) in FIGURES.into_iter().enumerate() {
         at_most(&format!("growth of {name}"), large[index] / small[index], most);
