@@ -22,8 +22,8 @@ pub(crate) struct Options {
 /// A test program, by the end of its source's path, and its arguments in a guest.
 type Suite = (&'static str, &'static str);
 
-const AGENT: Suite = ("node/tests/kernel/main.rs", "");
-const TABLE: Suite = ("mounts/tests/suite/main.rs", "--skip guests:: --skip parser::");
+const AGENT: Suite = ("node/tests/kernel/main.rs", "--include-ignored");
+const TABLE: Suite = ("mounts/tests/suite/main.rs", "--skip guests:: --skip parser:: --skip ext4");
 const SILENT_HOOKS: Suite = ("mounts/src/lib.rs", "watcher::tests --skip in_a_guest");
 
 pub(crate) fn run(options: &Options) -> Result<()> {

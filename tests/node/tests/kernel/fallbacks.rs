@@ -83,6 +83,7 @@ fn without_tracefs_and_with_none_left_mounted() {
 }
 
 #[test]
+#[ignore = "it attaches to kernel functions that no default does, so `cargo xtask vm` runs it in guests"]
 fn with_fentry_on_the_calls_or_its_refusal() {
     let Some(mut node) = Node::with_manifests() else { return };
     node.start(&["--call-probes", "fentry", AUTO[0], AUTO[1]]);
