@@ -16,7 +16,7 @@ use crate::cache::Cache;
 use crate::counters::Reason;
 use crate::fanotify::Fanotify;
 use crate::probes::Probes;
-use crate::statmount::Statmount;
+use crate::statmount::{Stat, Statmount};
 use crate::{ActiveSource, Counters, EbpfError, Error, Options, Source, Table, Update};
 
 /// See [`ActiveSource`].
@@ -95,6 +95,24 @@ impl Follower {
         }
     }
 
+    /// Whether one mount of each filesystem still has the table's options for that filesystem. It
+    /// is false where single mounts are not followed.
+    pub(crate) fn vouches_for_filesystems(&mut self, table: &Table) -> Result<bool, Error> {
+        let (statmount, index) = match self {
+            Self::Hooks(_, hooks) => (&mut hooks.statmount, &hooks.index),
+            Self::Fanotify(_, notified) => (&mut notified.statmount, &notified.index),
+            Self::Tracepoints(..) | Self::Mountinfo => return Ok(false),
+        };
+        for unique in index.one_per_device() {
+            if let Some(Stat { mount, .. }) = statmount.stat(unique)?
+                && table.get(mount.id).is_none_or(|it| it.super_options != mount.super_options)
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     pub(crate) fn probes(&self) -> Option<&Probes> {
         match self {
             Self::Hooks(probes, _) | Self::Fanotify(probes, _) | Self::Tracepoints(probes, _) => {
@@ -118,8 +136,8 @@ impl Follower {
             counters.skipped_calls += probes.lost().skipped;
         }
         counters.statmount_calls += match self {
-            Self::Hooks(_, hooks) => hooks.statmount_calls(),
-            Self::Fanotify(_, notified) => notified.statmount_calls(),
+            Self::Hooks(_, hooks) => hooks.statmount.calls(),
+            Self::Fanotify(_, notified) => notified.statmount.calls(),
             Self::Tracepoints(_, Some(scanner)) => scanner.statmount_calls(),
             Self::Tracepoints(_, None) | Self::Mountinfo => 0,
         };

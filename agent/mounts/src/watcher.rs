@@ -75,6 +75,21 @@ impl Watcher {
         self.catch_up()
     }
 
+    /// Catches up, and also finds a filesystem whose options changed unannounced, as when it made
+    /// itself read-only. With the hooks or fanotify, that costs one look for each filesystem.
+    /// Without, it is a [`Self::resync`].
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::catch_up`].
+    pub fn check_filesystems(&mut self) -> Result<Vec<Update>, Error> {
+        if self.follower.vouches_for_filesystems(&self.cache.table)? {
+            self.catch_up()
+        } else {
+            self.resync()
+        }
+    }
+
     /// The table, as of the last catch-up.
     #[must_use]
     pub fn table(&self) -> &Table {

@@ -63,7 +63,15 @@ pub(crate) struct Changes {
     pub(crate) calls: Vec<Call>,
 }
 
-pub(crate) struct Kernel(AsyncFd<Watcher>);
+/// For each so many mounts, one more round passes without a resync, up to the longest cycle.
+const MOUNTS_PER_ROUND: usize = 500;
+const LONGEST_CYCLE: usize = 10;
+
+pub(crate) struct Kernel {
+    watcher: AsyncFd<Watcher>,
+    /// The rounds since the last that resynced.
+    rounds: usize,
+}
 
 impl Kernel {
     pub(crate) fn open(options: Options) -> Result<Self> {
@@ -72,16 +80,16 @@ impl Kernel {
         #[allow(unsafe_code, reason = "tokio has no safe way to wait on a descriptor")]
         // SAFETY: the watcher owns its descriptor and never replaces it, and is itself never replaced.
         let registered = unsafe { AsyncFd::register_with_interest(watcher, Interest::READABLE) };
-        Ok(Self(registered.map_err(std::io::Error::from)?))
+        Ok(Self { watcher: registered.map_err(std::io::Error::from)?, rounds: 0 })
     }
 
     pub(crate) fn watcher(&self) -> &Watcher {
-        self.0.get_ref()
+        self.watcher.get_ref()
     }
 
     /// Resolves when there may be something to catch up with. The caller must then do so.
     pub(crate) async fn changed(&self) -> Result<()> {
-        self.0.readable().await?.clear_ready();
+        self.watcher.readable().await?.clear_ready();
         Ok(())
     }
 
@@ -92,13 +100,16 @@ impl Kernel {
         self.take(Watcher::catch_up)
     }
 
-    /// As [`Self::catch_up`], and it also finds the changes that no event tells of.
-    pub(super) fn resync(&mut self) -> Result<Changes> {
-        self.take(Watcher::resync)
+    /// As [`Self::catch_up`], and it also looks for the changes that no event tells of: in each
+    /// round for a filesystem gone read-only, and for the rest less often in a large table.
+    pub(super) fn round(&mut self) -> Result<Changes> {
+        let cycle = (1 + self.watcher().table().len() / MOUNTS_PER_ROUND).min(LONGEST_CYCLE);
+        self.rounds = if self.rounds + 1 < cycle { self.rounds + 1 } else { 0 };
+        self.take(if self.rounds == 0 { Watcher::resync } else { Watcher::check_filesystems })
     }
 
     fn take(&mut self, how: fn(&mut Watcher) -> Result<Vec<Update>, Error>) -> Result<Changes> {
-        let watcher = self.0.get_mut();
+        let watcher = self.watcher.get_mut();
         let updates = how(watcher).context("lost track of the mount table")?;
         Ok(Changes { updates, calls: watcher.take_calls() })
     }

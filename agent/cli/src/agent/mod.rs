@@ -158,7 +158,7 @@ impl Agent {
     /// Looks for all that no event tells of.
     fn round(&mut self) -> Result<()> {
         heap::trim();
-        let changes = self.scene.kernel.resync()?;
+        let changes = self.scene.kernel.round()?;
         self.follow(&changes);
         self.tracer.iter_mut().for_each(|tracer| tracer.note_in_flight(&self.scene));
         self.audit.round(&self.scene);

@@ -22,8 +22,8 @@ const ROUNDS: usize = 3;
 
 #[derive(Debug)]
 pub(crate) struct Hooks {
-    statmount: Statmount,
-    index: Index,
+    pub(super) statmount: Statmount,
+    pub(super) index: Index,
     /// Whether the last round had events. A hook runs before the wake-up that it explains.
     had_events: bool,
     /// The threads that are setting a mount's options. Their wake-up comes before their event.
@@ -38,10 +38,6 @@ impl Hooks {
     pub(super) fn new(statmount: Statmount) -> Self {
         let (index, changing) = Default::default();
         Self { statmount, index, had_events: false, changing, untraced: false, hidden: None }
-    }
-
-    pub(super) fn statmount_calls(&self) -> u64 {
-        self.statmount.calls()
     }
 
     pub(super) fn catch_up(

@@ -92,6 +92,12 @@ impl Index {
         self.by_device.range((device, FIRST)..=(device, LAST)).map(|entry| entry.1)
     }
 
+    /// The oldest mount of each filesystem.
+    pub(super) fn one_per_device(&self) -> impl Iterator<Item = Unique> {
+        let mut last = None;
+        self.by_device.iter().filter(move |it| last.replace(it.0) != Some(it.0)).map(|it| it.1)
+    }
+
     pub(super) fn slaves_of(&self, group: u64) -> impl Iterator<Item = Unique> {
         self.by_master.range((group, FIRST)..=(group, LAST)).map(|entry| entry.1)
     }

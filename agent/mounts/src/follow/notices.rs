@@ -27,8 +27,8 @@ const RECENT: Duration = Duration::from_millis(250);
 
 pub(crate) struct Notified {
     fanotify: Fanotify,
-    statmount: Statmount,
-    index: Index,
+    pub(super) statmount: Statmount,
+    pub(super) index: Index,
     /// mountinfo has woken, and no notice has explained that yet. The wake-up comes first.
     unexplained: bool,
     /// When each thread began the call in flight that has had its changes.
@@ -43,10 +43,6 @@ impl Notified {
 
     pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
         self.fanotify.as_fd()
-    }
-
-    pub(super) fn statmount_calls(&self) -> u64 {
-        self.statmount.calls()
     }
 
     pub(super) fn catch_up(

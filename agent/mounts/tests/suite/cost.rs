@@ -1,5 +1,6 @@
 //! What following costs, by the watcher's own counters.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use mountwarden_mounts::Watcher;
@@ -23,17 +24,23 @@ fn an_event_costs_the_same_in_a_large_table() {
 
 fn costs_little(mut watcher: Watcher, scratch: &Path) {
     assert!(watcher.table().len() > 2000);
-    let calls = eventually("a round in which no other test remounts a filesystem", || {
-        watcher.catch_up().unwrap();
-        let before = watcher.counters();
-        let target = tmpfs(scratch.join("volume"));
-        assert_eq!(watcher.catch_up().unwrap().len(), 1);
-        umount(&target).unwrap();
-        assert_eq!(watcher.catch_up().unwrap().len(), 1);
-        let after = watcher.counters();
-        (after.resyncs == before.resyncs).then(|| after.statmount_calls - before.statmount_calls)
-    });
-    assert!(calls <= 2, "{watcher:?}");
+    let (for_events, for_check) =
+        eventually("a round in which no other test remounts a filesystem", || {
+            watcher.catch_up().unwrap();
+            let before = watcher.counters();
+            let target = tmpfs(scratch.join("volume"));
+            assert_eq!(watcher.catch_up().unwrap().len(), 1);
+            umount(&target).unwrap();
+            assert_eq!(watcher.catch_up().unwrap().len(), 1);
+            let between = watcher.counters().statmount_calls;
+            assert_eq!(watcher.check_filesystems().unwrap(), []);
+            let after = watcher.counters();
+            let calls = (between - before.statmount_calls, after.statmount_calls - between);
+            (after.resyncs == before.resyncs).then_some(calls)
+        });
+    assert!(for_events <= 2, "{watcher:?}");
+    let filesystems: BTreeSet<_> = watcher.table().iter().map(|mount| mount.device).collect();
+    assert_eq!(for_check, filesystems.len() as u64);
     assert_eq!(watcher.counters().mountinfo_reads_since_boot, 0);
 }
 

@@ -1,6 +1,7 @@
 //! What catching up promises, on each source.
 
 use std::fs;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
@@ -79,6 +80,26 @@ fn a_resync_reports_only_what_differs_and_finds_what_is_never_announced() {
         assert_eq!(update.change.mount().root.as_os_str(), "/source//deleted");
         assert!(matches!(update.change, Change::Changed { .. }));
         umount(&target).unwrap();
+    }
+}
+
+#[test]
+fn a_check_of_the_filesystems_finds_an_ext4_that_an_error_made_read_only() {
+    let Some(scratch) = isolate() else { return };
+    let run = |script: &str| {
+        let mut shell = Command::new("sh");
+        let status = shell.args(["-ec", script]).current_dir(scratch.path()).status().unwrap();
+        assert!(status.success(), "{script}");
+    };
+    run("mkdir stage target; mkfs.ext4 -q image 4M >/dev/null");
+    run("mount -o loop,errors=remount-ro image stage; mount --bind stage target");
+    let mut watchers = Vec::from_iter(each_watcher());
+    watchers.iter_mut().for_each(|it| assert_eq!(it.check_filesystems().unwrap(), []));
+
+    run("echo test >/sys/fs/ext4/$(basename $(findmnt -no SOURCE stage))/trigger_fs_error");
+    for mut watcher in watchers {
+        assert_eq!(watcher.check_filesystems().unwrap().len(), 2, "{watcher:?}");
+        assert_same(&cached(&watcher), &truth(), &format!("{watcher:?}"));
     }
 }
 

@@ -95,7 +95,9 @@ impl Listing {
             }
             let again =
                 lacks_a_mount(scene, &points).then_some(WHILE_BARE).or(self.follow_up.next());
-            again.filter(|_| scene.lasting).into_iter().for_each(|delay| self.chore.ask(delay));
+            if let Some(delay) = again.filter(|_| scene.lasting) {
+                self.chore.ask(delay + self.allowance.delay().min(scene.grace / 4));
+            }
             auditor.listed(scene.layout.resolved_root(), points);
             inputs.extend(suspects.into_iter().map(Input::Suspect));
         }
