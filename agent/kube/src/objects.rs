@@ -10,6 +10,9 @@ use mountwarden_core::{AccessMode, DriverPolicy, ObjectRef, TokenRequest, Volume
 
 use crate::{quantity, request::source_kinds};
 
+/// The resizer's word that the controller's expansion was all that a volume needed.
+const NO_NODE_EXPANSION: &str = "volume.kubernetes.io/node-expansion-not-required";
+
 /// A PersistentVolumeClaim.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Claim {
@@ -23,6 +26,8 @@ pub(crate) struct Claim {
     pub(crate) mode: VolumeMode,
     /// The size that its status shows.
     pub(crate) capacity: Option<u64>,
+    /// Each node that has the volume must expand it, though the first to do so updates the status.
+    pub(crate) grows_on_each_node: bool,
 }
 
 /// A PersistentVolume.
@@ -63,7 +68,10 @@ impl From<k8s::PersistentVolumeClaim> for Claim {
         let protected =
             meta.finalizers.iter().flatten().any(|name| name == "kubernetes.io/pvc-protection");
         let mut owners = meta.owner_references.into_iter().flatten();
+        let shared = spec.access_modes.iter().flatten().any(|mode| mode == "ReadWriteMany");
+        let exempt = meta.annotations.is_some_and(|it| it.contains_key(NO_NODE_EXPANSION));
         Self {
+            grows_on_each_node: shared && !exempt,
             uid: given(meta.uid),
             volume: given(spec.volume_name),
             bound: status.phase.as_deref() == Some("Bound"),

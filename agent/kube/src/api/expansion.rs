@@ -24,11 +24,12 @@ const CHECKS_PER_PERIOD: u32 = 150;
 /// A claim, and the volume that it is bound to.
 pub(super) type Binding = (ObjectRef, DirName);
 
-/// Reads the volume once in a while, and its claim too if that showed a smaller size.
-pub(super) async fn check(lookups: Arc<Lookups>, period: Duration, binding: Binding, shown: u64) {
+/// Reads the volume once in a while, and its claim too if that showed a smaller size. `first` is
+/// what the claim showed when the volume came to this node.
+pub(super) async fn check(lookups: Arc<Lookups>, period: Duration, binding: Binding, first: u64) {
     let claim_path = Path::namespaced::<PersistentVolumeClaim>(&binding.0);
     let volume_path = Path::global::<PersistentVolume>(binding.1.as_str());
-    let mut shown = shown;
+    let mut shown = first;
     loop {
         tokio::time::sleep(jittered(period)).await;
         let turn = lookups.checking.lock().await;
@@ -40,9 +41,10 @@ pub(super) async fn check(lookups: Arc<Lookups>, period: Duration, binding: Bind
             continue;
         }
         let claim = lookups.read::<PersistentVolumeClaim, Claim>(&claim_path).await;
-        let Ok(Read::Found(Claim { capacity: Some(now), .. })) = claim else { continue };
+        let Ok(Read::Found(claim @ Claim { capacity: Some(now), .. })) = claim else { continue };
+        let here = if claim.grows_on_each_node { first } else { now };
         shown = now;
-        let news = News::Sizes { binding: binding.clone(), volume: size, claim: shown };
+        let news = News::Sizes { binding: binding.clone(), volume: size, claim: here };
         if lookups.news.send(news).await.is_err() {
             return;
         }

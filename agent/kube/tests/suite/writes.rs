@@ -205,6 +205,34 @@ fn an_expansion_is_noticed_and_then_recorded_in_the_claim() {
 }
 
 #[test]
+fn a_shared_volume_that_another_node_has_expanded_grows_here_too_unless_it_needs_no_node() {
+    let Some(kube) = sandbox() else { return };
+    let exempt = json!({"volume.kubernetes.io/node-expansion-not-required": "true"});
+    let claims = [("exempt", exempt), ("shared", json!({}))];
+    let volumes = claims.map(|(name, annotations)| {
+        let spec = json!({"accessModes": ["ReadWriteMany"]});
+        kube.pending_claim(name, &json!({"metadata": {"annotations": annotations}, "spec": spec}));
+        kube.create(kube.pod(name, &[name]));
+        (name, kube.bind(name, &json!({"csi": {"driver": DRIVER, "volumeHandle": name}})))
+    });
+    let mut options = options(&kube, &Identity::Node);
+    options.expansion_period = Duration::from_millis(100);
+    let agent = Agent::start(options);
+    for (name, volume) in &volumes {
+        assert_eq!(agent.await_csi(name).grow_to, None);
+        let (size, path) = (json!({"capacity": {"storage": "3Gi"}}), format!("claims/{name}"));
+        let reads = kube.proxy().count("GET", &path);
+        kube.patch_status("PersistentVolumeClaim", name, size.clone());
+        kube.patch("PersistentVolume", volume, json!({"spec": size}));
+        until("the claim is read", || kube.proxy().count("GET", &path) > reads);
+    }
+    agent.await_spec("shared", |spec| spec.grow_to == Some(3 << 30));
+    assert_eq!(agent.await_csi("exempt").grow_to, None);
+    agent.run(agent.source.resized(&named(kube.namespace(), "shared"), 3 << 30)).unwrap();
+    agent.await_spec("shared", |spec| spec.grow_to.is_none());
+}
+
+#[test]
 fn secrets_and_pod_bound_tokens_are_served_and_tokens_go_with_their_pod() {
     let Some(kube) = sandbox() else { return };
     let driver = kube.unique("driver");
