@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     time::Duration,
 };
 
@@ -29,14 +30,19 @@ impl Verdicts {
     /// last of the mounts that it was for.
     pub(super) fn mounts_changed(&mut self, scene: &Scene, updates: &[Update]) {
         let Self { hung, dead, worked, changed } = self;
-        if hung.is_empty() && dead.is_empty() && worked.is_empty() {
+        *changed |= !hung.is_empty() || !dead.is_empty();
+        let judged = |device: Device| {
+            let from = Content { device, root: PathBuf::new() };
+            let next = [dead.range(&from..).next().map(|it| it.0), worked.range(&from..).next()];
+            hung.contains(&device) || next.into_iter().flatten().any(|it| it.device == device)
+        };
+        if !updates.iter().any(|update| judged(update.change.mount().device)) {
             return;
         }
         let added = updates.iter().filter(|update| matches!(update.change, Change::Added(_)));
         let added: BTreeSet<_> = added.map(|update| update.change.mount().id).collect();
         let old = scene.kernel.watcher().table().iter().filter(|mount| !added.contains(&mount.id));
         let old: BTreeSet<_> = old.map(|mount| mount.device).collect();
-        *changed |= !hung.is_empty() || !dead.is_empty();
         hung.retain(|device| old.contains(device));
         dead.retain(|content, _| old.contains(&content.device));
         worked.retain(|content| old.contains(&content.device));
