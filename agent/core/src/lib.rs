@@ -24,6 +24,7 @@ mod site;
 mod step;
 mod store;
 mod symptom;
+mod text;
 mod time;
 
 pub use config::{Config, Mode};
@@ -40,4 +41,5 @@ pub use repair::*;
 pub use report::*;
 pub use site::*;
 pub use step::*;
+pub use text::steers_terminal;
 pub use time::Time;

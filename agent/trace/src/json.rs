@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use crate::{Event, text::is_active};
+use mountwarden_core::steers_terminal;
+
+use crate::Event;
 
 /// JSON itself escapes all that a terminal would act on below this.
 const DELETE: u8 = 0x7f;
@@ -22,11 +24,11 @@ impl Event {
 
 /// The same JSON, with an escape for each character that JSON allows and a terminal would act on.
 pub fn inert_json(json: &str) -> String {
-    let escape = |c: char| match c > ' ' && is_active(c) {
+    let escape = |c: char| match c > ' ' && steers_terminal(c) {
         true => format!("\\u{:04x}", u32::from(c)),
         false => c.into(),
     };
-    if json.contains(|c| c > ' ' && is_active(c)) {
+    if json.contains(|c| c > ' ' && steers_terminal(c)) {
         json.chars().map(escape).collect()
     } else {
         json.into()

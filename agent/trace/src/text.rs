@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use mountwarden_core::steers_terminal;
+
 use crate::{Event, Kind, Pod, Process, State, Volume};
 
 /// As much of a container's id as runtimes show.
@@ -18,16 +20,10 @@ impl<T: Display> Display for Escaped<T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut shown = String::new();
         for c in self.0.to_string().chars() {
-            if is_active(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+            if steers_terminal(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
         }
         f.pad(&shown)
     }
-}
-
-/// Whether a character moves the cursor, starts a command, or reorders the text around it.
-pub(crate) fn is_active(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 impl Event {

@@ -2,6 +2,8 @@
 
 use std::{collections::HashSet, ops::Range, sync::Arc};
 
+use mountwarden_core::steers_terminal;
+
 use super::{decode::Reading, is_sensitive};
 
 const MASK: &str = "[redacted]";
@@ -157,17 +159,12 @@ fn render(message: &str, masked: &[bool]) -> String {
             _ if hidden && masking => {}
             _ if hidden => shown.push_str(MASK),
             '\n' | '\r' | '\t' => shown.push(' '),
-            _ if c.is_control() || steers_text(c) => shown.extend(c.escape_unicode()),
+            _ if steers_terminal(c) => shown.extend(c.escape_unicode()),
             _ => shown.push(c),
         }
         masking = hidden;
     }
     shown
-}
-
-/// Line separators, and the marks that reorder text.
-fn steers_text(c: char) -> bool {
-    matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 #[cfg(test)]
