@@ -47,6 +47,9 @@ pub struct Disk {
     access: Access,
     /// The root, locked, if it is managed.
     claim: Option<Dir>,
+    /// A managed root with nothing mounted in it. It is kept, since to make one the kernel walks
+    /// every mount in the root.
+    pub(crate) bare: Option<Dir>,
     block_locks: [Mutex<()>; BLOCK_LOCKS],
     hasher: RandomState,
     /// The records that this run has synced, with all the way to them.
@@ -79,6 +82,7 @@ impl Disk {
             layout: Layout::new(root, resolved),
             node: node_name.to_owned(),
             access,
+            bare: claim.as_ref().and_then(|root| root.beneath_mounts().ok()),
             claim,
             block_locks: Default::default(),
             hasher: RandomState::new(),

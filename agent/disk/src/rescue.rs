@@ -52,8 +52,8 @@ impl<'a> Rescue<'a> {
     }
 
     /// Leaves nothing of anybody's at the site's path, or beneath the mount there.
-    pub(crate) fn clear_site(&mut self) -> Result<()> {
-        let Some((dir, name)) = bare_place(self.root, self.site)? else { return Ok(()) };
+    pub(crate) fn clear_site(&mut self, disk: &Disk) -> Result<()> {
+        let Some((dir, name)) = disk.bare_place(self.root, self.site)? else { return Ok(()) };
         match dir.kind(name)? {
             Some(Kind::Directory) => dir.child(name)?.map_or(Ok(()), |dir| self.empty(&dir, name)),
             Some(kind) if !is_placeholder(self.site, kind) => self.take(&dir, name.as_ref()),
@@ -116,7 +116,7 @@ impl Disk {
     /// Fails with [`Error::Remains`] if anybody's files lie at a site's path, or beneath its mount.
     pub fn refuse_strays(&self, site: &Site) -> Result<()> {
         let Some(root) = self.root()? else { return Ok(()) };
-        let Some((dir, name)) = bare_place(&root, site)? else { return Ok(()) };
+        let Some((dir, name)) = self.bare_place(&root, site)? else { return Ok(()) };
         let (path, names) = match dir.kind(name)? {
             Some(Kind::Directory) => {
                 (dir.path().join(name), dir.child(name)?.map_or(Ok(Vec::new()), |dir| dir.names())?)
@@ -126,14 +126,17 @@ impl Disk {
         };
         if names.is_empty() { Ok(()) } else { Err(Error::Remains { path, names }) }
     }
-}
 
-/// The directory and name of a site's path, with no mount on that.
-fn bare_place<'a>(root: &Dir, site: &'a Site) -> Result<Option<(Dir, &'a str)>> {
-    let Place { dir, name } = Place::of(site);
-    let Some(dir) = root.descend(dir)? else { return Ok(None) };
-    let covered = dir.kind(name)? == Some(Kind::Mount);
-    Ok(Some((if covered { dir.beneath_mounts()? } else { dir }, name)))
+    /// The directory and name of a site's path, with no mount on that.
+    fn bare_place<'a>(&self, root: &Dir, site: &'a Site) -> Result<Option<(Dir, &'a str)>> {
+        let Place { dir, name } = Place::of(site);
+        let Some(dir) = root.descend(dir)? else { return Ok(None) };
+        if dir.kind(name)? != Some(Kind::Mount) {
+            return Ok(Some((dir, name)));
+        }
+        let kept = self.bare.as_ref().and_then(|view| same_directory(view, &dir).ok());
+        Ok(Some((kept.map_or_else(|| dir.beneath_mounts(), Ok)?, name)))
+    }
 }
 
 /// Fails if anything is mounted on or in an entry: a rename would take that mount along.

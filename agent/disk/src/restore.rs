@@ -91,7 +91,7 @@ impl Disk {
         if rescue {
             let root = self.managed_root()?;
             let mut rescue = Rescue::new(&root, site);
-            rescue.clear_site()?;
+            rescue.clear_site(self)?;
             rescued = rescue.destination(&self.layout);
         }
         self.notes.note_pending(site, record);
