@@ -32,7 +32,7 @@ pub(crate) fn unmount(machine: &mut Machine) {
     assert!(status.contains("missing-mount"));
     assert!(
         machine
-            .kubectl(&format!("mountwarden trace --node {NODE} --kind umount"))
+            .kubectl(&format!("mountwarden trace --node {NODE} --process default/janitor"))
             .contains(&target)
     );
     let bundle = tools::dir().join("e2e.bundle").display().to_string();

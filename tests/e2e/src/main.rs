@@ -10,6 +10,7 @@ mod agent;
 mod churn;
 mod failures;
 mod faults;
+mod install;
 mod machine;
 mod objects;
 
@@ -34,7 +35,7 @@ struct Options {
     #[arg(long, default_value_t = 200)]
     pods: usize,
     /// Run only these parts
-    #[arg(value_parser = ["unmount", "failures", "orphan", "churn", "upgrade"])]
+    #[arg(value_parser = ["install", "unmount", "failures", "orphan", "churn", "upgrade"])]
     parts: Vec<String>,
 }
 
@@ -43,7 +44,8 @@ type Part<'a> = &'a dyn Fn(&mut Machine);
 fn main() {
     let (options, began) = (Options::parse(), Instant::now());
     let mut machine = Machine::start(&options);
-    let parts: [(&str, Part<'_>); 5] = [
+    let parts: [(&str, Part<'_>); 6] = [
+        ("install", &install::as_documented),
         ("unmount", &faults::unmount),
         ("failures", &failures::report),
         ("orphan", &faults::orphan),

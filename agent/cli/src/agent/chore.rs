@@ -114,9 +114,13 @@ impl FollowUp {
     pub(super) fn restart(&mut self) {
         self.0 = 0;
     }
+}
+
+impl Iterator for FollowUp {
+    type Item = Duration;
 
     /// `None` once the delay would be as long as a usual round.
-    pub(super) fn next(&mut self) -> Option<Duration> {
+    fn next(&mut self) -> Option<Duration> {
         self.0 = self.0.saturating_add(1);
         (self.0 <= 8).then(|| Duration::from_millis(100 << self.0))
     }

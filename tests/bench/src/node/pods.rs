@@ -90,9 +90,10 @@ fn full_node(options: &Options, stand: &Stand, pods: usize) -> f64 {
     let (pods, agent) = (stand.crowd(pods), stand.agent(&stand.managing()));
     start_all(stand, &pods);
     let observer = stand.agent("");
-    sleep(options.seconds(40));
+    // An observer lists the root often in its first minute, and then once in nine.
+    sleep(options.seconds(70));
     for (cpu, resident) in
-        idle([("manage", agent.pid()), ("observe", observer.pid())], options.seconds(120))
+        idle([("manage", agent.pid()), ("observe", observer.pid())], options.seconds(540))
     {
         at_most("percent of a core", cpu, 0.1);
         at_most("MiB", resident, 30.0);

@@ -27,6 +27,7 @@ mkdir -p /proc /sys /dev /run /tmp /mnt
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
+hostname guest
 ip link set lo up
 sh -e /modules/load && sh -e /script
 printf '\nEXIT_MARK%s\n' $?

@@ -93,11 +93,10 @@ impl Listing {
                 // It may be a teardown in progress, of which nothing must be left to outlast the grace.
                 self.follow_up.restart();
             }
-            let again =
-                lacks_a_mount(scene, &points).then_some(WHILE_BARE).or(self.follow_up.next());
-            if let Some(delay) = again.filter(|_| scene.lasting) {
-                self.chore.ask(delay + self.allowance.delay().min(scene.grace / 4));
-            }
+            let least = self.allowance.delay().min(scene.grace / 4);
+            let again = lacks_a_mount(scene, &points).then_some(WHILE_BARE.max(least));
+            let again = again.or_else(|| self.follow_up.find(|delay| *delay >= least));
+            again.filter(|_| scene.lasting).into_iter().for_each(|delay| self.chore.ask(delay));
             auditor.listed(scene.layout.resolved_root(), points);
             inputs.extend(suspects.into_iter().map(Input::Suspect));
         }
