@@ -51,9 +51,9 @@ fn pile(doublings: u32) -> (f64, f64) {
     meter::await_quiet(agent.pid());
     let (cpu, grown) = (agent.cpu() - before, meter::resident(agent.pid()) - resident);
     let began = Instant::now();
-    let count =
-        fs::read_to_string("/proc/thread-self/mountinfo").unwrap().matches(TARGET).count() / 2;
+    let table = fs::read_to_string("/proc/thread-self/mountinfo").unwrap();
     let read = began.elapsed().as_secs_f64();
+    let count = table.lines().filter(|line| line.contains(TARGET)).count();
     println!(
         "{count} mounts on one path: the agent took {} of CPU and {grown:.0} MiB; one read of mountinfo takes {}",
         time(cpu),

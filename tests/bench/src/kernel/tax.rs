@@ -66,7 +66,7 @@ pub(super) fn run_with_each_probe(options: &Options) {
         compare(
             scratch.path(),
             &flags,
-            options.count(3),
+            options.count(11),
             &[("getppid", None, &|| unrelated_call(options))],
         );
     }
