@@ -46,14 +46,18 @@ enum Part {
     Scale,
     /// Requests to the API server
     Requests,
-    /// What takes a guest: the hooks, fentry on the calls, and 32,768 stacked mounts
+    /// What takes a guest: the hooks, and fentry on the calls
     Guest,
     /// An hour of pods coming and going
     Churn,
+    /// 32,768 mounts stacked on one path, in a guest
+    Pile,
     /// Only the boot and idling of `pods`
     Idle,
     #[value(hide = true)]
     InGuest,
+    #[value(hide = true)]
+    InPile,
 }
 
 impl Options {
@@ -76,7 +80,9 @@ impl Options {
             Part::Idle => node::pods::run_idle(self),
             Part::Scale => node::scale::run(self),
             Part::Requests => node::requests::run(self),
-            Part::Guest => kernel::guest::run(self),
+            Part::Guest => kernel::guest::run(self, "in-guest"),
+            Part::Pile => kernel::guest::run(self, "in-pile"),
+            Part::InPile => kernel::pile::run(self),
             Part::InGuest => kernel::guest::run_inside(self),
             Part::Churn => node::churn::run(self),
         }
