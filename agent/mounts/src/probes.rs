@@ -210,6 +210,8 @@ fn unreadable(error: MapError) -> Error {
 
 /// Words a failed step on one line, by its deepest cause, and tells a lack of privilege apart.
 fn refused<E: StdError + 'static>(action: impl Into<String>) -> impl FnOnce(E) -> EbpfError {
+    /// The kernel's own code, for which libc has no words.
+    const ENOTSUPP: i32 = 524;
     move |error| {
         let outer: &(dyn StdError + 'static) = &error;
         let deepest =
@@ -219,6 +221,7 @@ fn refused<E: StdError + 'static>(action: impl Into<String>) -> impl FnOnce(E) -
         let cause = match errno {
             Some(nix::libc::EPERM) => return EbpfError::Denied(action.into()),
             Some(nix::libc::E2BIG) => "too many programs are attached there".into(),
+            Some(ENOTSUPP) => "the kernel does not support it".into(),
             _ => deepest.to_string(),
         };
         EbpfError::Refused { action: action.into(), cause }
