@@ -76,8 +76,10 @@ impl Auditor {
         {
             mounts.remove(&mount.target);
         }
-        // Its directory is there, whatever the last listing showed.
-        if let Ok(path) = mount.target.strip_prefix(facts.layout.resolved_root())
+        // Its directory is there, whatever the last listing showed. A manager makes no listing, so
+        // nothing would take the entry out again.
+        if facts.beside_kubelet
+            && let Ok(path) = mount.target.strip_prefix(facts.layout.resolved_root())
             && matches!(Spot::of(path), Some(Spot::Volume(..) | Spot::Global(_)))
         {
             let point =
@@ -199,5 +201,33 @@ impl Auditor {
 
     pub(crate) fn view<'a>(&'a self, facts: Facts<'a>) -> View<'a> {
         View { facts, index: &self.index }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mountwarden_core::{Config, Mode, Reconciler};
+    use mountwarden_disk::Layout;
+    use mountwarden_mounts::{Table, mountinfo};
+
+    use super::*;
+
+    #[test]
+    fn a_volume_that_came_and_went_leaves_nothing_that_a_listing_would_not_clear() {
+        let line = b"2 1 0:9 / /k/pods/u/volumes/kubernetes.io~csi/pv/mount rw - tmpfs none rw";
+        let mount = &mountinfo::parse(line).unwrap()[0];
+        let (table, layout) = (&Table::default(), &Layout::new("/k", "/k"));
+        for (mode, beside_kubelet) in [(Mode::Manage, false), (Mode::Observe, true)] {
+            let reconciler = &Reconciler::new(Config::new(mode));
+            let facts = Facts { table, layout, reconciler, beside_kubelet };
+            let mut auditor = Auditor::new(facts);
+            auditor.add(facts, mount);
+            auditor.remove(facts, mount);
+            assert_eq!(auditor.index.points.len(), usize::from(beside_kubelet));
+            beside_kubelet.then(|| auditor.listed("/k".as_ref(), Vec::new()));
+            auditor.audit(facts);
+            let Index { mounts, points, .. } = &auditor.index;
+            assert!(mounts.is_empty() && points.is_empty() && auditor.said.is_empty());
+        }
     }
 }

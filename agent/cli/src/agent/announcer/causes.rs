@@ -34,6 +34,8 @@ pub(super) struct Causes {
     callers: Option<Callers>,
     recent: HashMap<Place, Event>,
     older: HashMap<Place, Event>,
+    /// How many recent places the last sweep left.
+    swept: usize,
 }
 
 impl Causes {
@@ -60,9 +62,22 @@ impl Causes {
         }
     }
 
+    /// Forgets the sites that are gone, once there may be as many of them as of the others.
+    pub(super) fn sweep(&mut self, Scene { reconciler, .. }: &Scene) {
+        if self.recent.len() > 2 * self.swept {
+            let lasts = |site: &Site| {
+                reconciler.volume_at(site).is_some()
+                    || reconciler.mounts_at(site, Position::At).next().is_some()
+                    || site.pod().is_some_and(|uid| reconciler.listed_pod(uid).is_some())
+            };
+            self.recent.retain(|place, _| place.site().is_none_or(lasts));
+            self.swept = self.recent.len();
+        }
+    }
+
     fn put(&mut self, place: Place, event: Event) {
         if self.recent.len() >= GENERATION {
-            self.older = mem::take(&mut self.recent);
+            (self.older, self.swept) = (mem::take(&mut self.recent), 0);
         }
         self.recent.insert(place, event);
     }

@@ -93,6 +93,8 @@ impl Announcer {
 
     /// The mount table has caught up. The reconciler has not heard of it yet.
     pub(super) fn kernel(&mut self, scene: &Scene, changes: &Changes) {
+        // The reconciler has heard of all that was noted before, and of none of these.
+        self.causes.sweep(scene);
         for update in &changes.updates {
             self.causes.note(scene, update);
             if !matches!(update.change, Change::Added(_))
