@@ -20,7 +20,7 @@ pub(crate) fn as_documented(machine: &mut Machine) {
     let check = format!("mountwarden check --kubeconfig {KUBECONFIG}");
     assert!(machine.sh(&check).contains("No findings"));
     let report = machine.kubectl(&format!(
-        "debug node/{NODE} -it --profile sysadmin --image {image} -- \
+        "debug node/{NODE} --attach --profile sysadmin --image {image} -- \
          {check} --mount-namespace 1 --node-name {NODE}"
     ));
     assert!(report.contains("No findings") && !report.contains("not read"), "{report}");
