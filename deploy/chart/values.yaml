@@ -90,6 +90,7 @@ affinity: {}
 podLabels: {}
 podAnnotations: {}
 maxUnavailable: 10%
+# docs/performance.md has the figures behind these.
 resources:
   requests:
     cpu: 10m
