@@ -48,7 +48,7 @@ enum Part {
     Requests,
     /// What takes a guest: the hooks, and fentry on the calls
     Guest,
-    /// An hour of pods coming and going
+    /// An hour of pods coming and going, on a node in a guest
     Churn,
     /// 32,768 mounts stacked on one path, in a guest
     Pile,
@@ -58,6 +58,8 @@ enum Part {
     InGuest,
     #[value(hide = true)]
     InPile,
+    #[value(hide = true)]
+    InChurn,
 }
 
 impl Options {
@@ -85,6 +87,7 @@ impl Options {
             Part::InPile => kernel::pile::run(self),
             Part::InGuest => kernel::guest::run_inside(self),
             Part::Churn => node::churn::run(self),
+            Part::InChurn => node::churn::run_inside(self),
         }
     }
 }

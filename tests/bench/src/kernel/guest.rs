@@ -13,10 +13,17 @@ use crate::Options;
 
 /// Has a guest run one of the hidden parts.
 pub(crate) fn run(options: &Options, part: &str) {
+    assert_eq!(new().boot(&command(options, part)).unwrap().wait().unwrap(), 0);
+}
+
+/// A guest that carries the agent and this program.
+pub(crate) fn new() -> Guest {
     let guest = Guest::new(Kernel::Latest).cpus(2).memory_mib(4096);
-    let guest = guest.binary(binary("mountwarden")).binary(binary("mountwarden-bench"));
-    let script = format!("mountwarden-bench {part} --shrink {}", options.shrink);
-    assert_eq!(guest.boot(&script).unwrap().wait().unwrap(), 0);
+    guest.binary(binary("mountwarden")).binary(binary("mountwarden-bench"))
+}
+
+pub(crate) fn command(options: &Options, part: &str) -> String {
+    format!("mountwarden-bench {part} --shrink {}", options.shrink)
 }
 
 pub(crate) fn run_inside(options: &Options) {

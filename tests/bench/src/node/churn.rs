@@ -1,22 +1,34 @@
 //! An hour of pods coming and going, under a manager with an observer beside it.
+//!
+//! The node is a guest, so that the hour's mounts and probes are not this machine's. The API server
+//! stays outside, where it is not emulated.
 
 use std::{
     collections::VecDeque,
+    fs,
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use mountwarden_test_driver::DEFAULT_NAME;
-use serde_json::json;
+use mountwarden_test_driver::{DEFAULT_NAME, DevDriver};
+use mountwarden_test_rig::{binary, guest::Running, isolate};
+use serde_json::{Value, json};
 
-use super::stand::Stand;
+use super::control::Control;
 use crate::{
-    Options, meter,
+    Options,
+    agent::Agent,
+    kernel::guest,
+    meter,
     report::{Samples, at_most},
 };
 
+const SECONDS: u64 = 3600;
 const LIVING: usize = 50;
 const PACE: Duration = Duration::from_millis(500);
+const READY: &str = "the agents are ready";
+/// Where the guest finds the flags that lead an agent to its Node.
+const FLAGS: &str = "/etc/flags";
 /// Each gauge, and how much it may grow from the second quarter of the run to the last.
 type Gauge = (&'static str, fn(u32) -> f64, f64);
 const GAUGES: [Gauge; 3] = [
@@ -26,38 +38,75 @@ const GAUGES: [Gauge; 3] = [
 ];
 
 pub(crate) fn run(options: &Options) {
-    let stand = Stand::new();
-    stand.create_claims(0..2 * LIVING);
-    let agents = [("manage", stand.agent(&stand.managing())), ("observe", stand.agent(""))];
-    let (period, began, mut living, mut started) =
-        (options.seconds(3600), Instant::now(), VecDeque::new(), 0);
-    let mut quarters: [[[Samples; 3]; 2]; 4] = Default::default();
-    while let Some(quarter) =
-        quarters.get_mut((4.0 * began.elapsed().div_duration_f64(period)) as usize)
-    {
-        let claim = started % (2 * LIVING);
-        let mut pod = stand.pod(claim..claim + 1);
-        // An inline volume has a handle that was never seen before.
-        let inline = json!({"name": "inline", "csi": {"driver": DEFAULT_NAME, "volumeAttributes": {"backing": "dir"}}});
-        pod["spec"]["volumes"].as_array_mut().unwrap().push(inline);
-        pod["spec"]["containers"][0]["volumeMounts"]
-            .as_array_mut()
-            .unwrap()
-            .push(json!({"name": "inline", "mountPath": "/inline"}));
-        stand.create(std::slice::from_ref(&pod));
+    let control = Control::new();
+    control.create_claims(0..2 * LIVING);
+    let mut node = boot(options, &control);
+    node.wait_for(READY).unwrap();
+    let (began, mut living, mut started) = (Instant::now(), VecDeque::new(), 0);
+    while began.elapsed() < options.seconds(SECONDS) {
+        let pod = pod(&control, started % (2 * LIVING));
+        control.create(std::slice::from_ref(&pod));
         living.push_back(pod);
-        stand.delete(&Vec::from_iter(living.drain(..living.len().saturating_sub(LIVING))));
+        control.delete(&Vec::from_iter(living.drain(..living.len().saturating_sub(LIVING))));
         started += 1;
         sleep(PACE);
-        for ((_, agent), gauges) in agents.iter().zip(quarter) {
-            GAUGES
-                .iter()
-                .zip(gauges)
-                .for_each(|((_, read, _), samples)| samples.add(read(agent.pid())));
+    }
+    println!("{started} pods in {:?}, with two volumes each", options.seconds(SECONDS));
+    assert_eq!(node.wait().unwrap(), 0);
+}
+
+fn boot(options: &Options, control: &Control) -> Running {
+    let cluster = control.kube.cluster();
+    let mut kubeconfig: Value =
+        serde_json::from_slice(&fs::read(&control.kubeconfig).unwrap()).unwrap();
+    kubeconfig["clusters"][0]["cluster"] =
+        json!({"server": "https://10.96.0.1", "certificate-authority": "/etc/ca.crt"});
+    let forward = format!("tcp:10.96.0.1:443-cmd:busybox nc 127.0.0.1 {}", cluster.port());
+    let node = (guest::new().binary(binary("mountwarden-dev-driver")))
+        .network(&format!("net=10.96.0.0/24,guestfwd={forward}"))
+        .file("/etc/ca.crt", fs::read(cluster.certificate()).unwrap())
+        .file("/etc/kubeconfig", kubeconfig.to_string())
+        .file(FLAGS, format!("--kubeconfig /etc/kubeconfig --node-name {}", control.kube.node()));
+    let online = "ip addr add 10.96.0.15/24 dev eth0; ip link set eth0 up";
+    node.boot(&format!("{online}; {}", guest::command(options, "in-churn"))).unwrap()
+}
+
+/// A pod with that claim and an inline volume, whose handle was never seen before.
+fn pod(control: &Control, claim: usize) -> Value {
+    let mut pod = control.pod(claim..claim + 1);
+    let csi = json!({"driver": DEFAULT_NAME, "volumeAttributes": {"backing": "dir"}});
+    pod["spec"]["volumes"].as_array_mut().unwrap().push(json!({"name": "inline", "csi": csi}));
+    let mounts = pod["spec"]["containers"][0]["volumeMounts"].as_array_mut().unwrap();
+    mounts.push(json!({"name": "inline", "mountPath": "/inline"}));
+    pod
+}
+
+pub(crate) fn run_inside(options: &Options) {
+    let scratch = isolate().unwrap();
+    let [root, cgroups] = ["root", "cgroups"].map(|name| scratch.path().join(name));
+    [&root, &cgroups].iter().for_each(|dir| fs::create_dir(dir).unwrap());
+    let _driver = DevDriver::start(&root, scratch.path().join("driver"));
+    let flags = format!("--root-dir {} {}", root.display(), fs::read_to_string(FLAGS).unwrap());
+    let managing = format!("{flags} --mode manage --cgroup-root {}", cgroups.display());
+    let agents = [("manage", managing), ("observe", flags)]
+        .map(|(mode, flags)| (mode, Agent::start(scratch.path(), &flags)));
+    println!("{READY}");
+
+    let mut quarters: [[[Samples; 3]; 2]; 4] = Default::default();
+    for quarter in &mut quarters {
+        let began = Instant::now();
+        while began.elapsed() < options.seconds(SECONDS / 4) {
+            sleep(PACE);
+            for ((_, agent), gauges) in agents.iter().zip(&mut *quarter) {
+                for ((_, read, _), samples) in GAUGES.iter().zip(gauges) {
+                    samples.add(read(agent.pid()));
+                }
+            }
         }
     }
     let published = agents[0].1.log().matches("NodePublishVolume answered OK").count();
-    println!("{started} pods in {period:?}, and {published} volumes published");
+    assert!(published > 0, "no pod reached the manager");
+    println!("{published} volumes published");
     for (who, (mode, agent)) in agents.iter().enumerate() {
         println!(
             "{mode}: {:.1} s of CPU, and the findings {}",

@@ -46,13 +46,13 @@ struct Hands {
 
 impl Floor {
     pub(super) fn start(stand: &Stand) -> Self {
-        stand.runtime.block_on(async {
+        stand.control.runtime.block_on(async {
             let (done, heard) = mpsc::unbounded_channel();
             let endpoint = format!("unix://{}", stand.driver.endpoint().display());
             let hands = Arc::new(Hands {
-                api: Api::new(&stand.kubeconfig).await,
+                api: Api::new(&stand.control.kubeconfig).await,
                 driver: NodeClient::connect(endpoint).await.unwrap(),
-                claims: stand.collection("persistentvolumeclaims"),
+                claims: stand.control.collection("persistentvolumeclaims"),
                 root: stand.root.clone(),
                 reads: Semaphore::new(PARALLEL),
                 writes: Semaphore::new(PARALLEL),
@@ -60,7 +60,7 @@ impl Floor {
             });
             let pods = format!(
                 "/api/v1/pods?watch=true&resourceVersion=0&fieldSelector=spec.nodeName%3D{}",
-                stand.kube.node()
+                stand.control.kube.node()
             );
             let api = hands.api.clone();
             let watch =

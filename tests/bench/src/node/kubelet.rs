@@ -77,8 +77,8 @@ impl Kubelet {
             .env("IMAGE", image)
             .env("ROOT", &stand.root);
         command
-            .env("KUBECONFIG", &stand.kubeconfig)
-            .env("NODE", stand.kube.node())
+            .env("KUBECONFIG", &stand.control.kubeconfig)
+            .env("NODE", stand.control.kube.node())
             .env("HIERARCHIES", cgroups.pairs());
         let mut kubelet =
             Self { node: Process::spawn(&mut command, &dir.join("log")), dir, _cgroups: cgroups };
@@ -111,10 +111,12 @@ impl Kubelet {
     }
 
     pub(super) fn await_running(&self, stand: &Stand, count: usize) {
-        let (began, path) =
-            (Instant::now(), stand.collection("pods") + "?fieldSelector=status.phase%3DRunning");
+        let (began, path) = (
+            Instant::now(),
+            stand.control.collection("pods") + "?fieldSelector=status.phase%3DRunning",
+        );
         let running = || {
-            stand.runtime.block_on(stand.admin.call("GET", &path, None)).unwrap()["items"]
+            stand.control.runtime.block_on(stand.control.admin.call("GET", &path, None)).unwrap()["items"]
                 .as_array()
                 .unwrap()
                 .len()

@@ -3,6 +3,7 @@
 mod api;
 mod calls;
 pub(crate) mod churn;
+mod control;
 mod floor;
 mod kubelet;
 pub(crate) mod pods;

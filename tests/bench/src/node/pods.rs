@@ -20,7 +20,7 @@ const PHASES: [&str; 2] = ["set-up", "teardown"];
 
 pub(crate) fn run(options: &Options) {
     let (stand, pods) = (Stand::new(), options.count(250));
-    stand.create_claims(0..4 * pods);
+    stand.control.create_claims(0..4 * pods);
     let singles = 0..options.count(100);
 
     // The driver makes each volume on first use, which is no manager's work.
@@ -67,13 +67,13 @@ pub(crate) fn run(options: &Options) {
 
 pub(crate) fn run_idle(options: &Options) {
     let (stand, pods) = (Stand::new(), options.count(250));
-    stand.create_claims(0..4 * pods);
+    stand.control.create_claims(0..4 * pods);
     full_node(options, &stand, pods);
 }
 
 /// Starts and stops all pods, under a manager that lasts just as long.
 fn at_once<M>(stand: &Stand, pods: usize, _manager: M) -> [f64; 2] {
-    let pods = stand.crowd(pods);
+    let pods = stand.control.crowd(pods);
     [start_all(stand, &pods), stop_all(stand, &pods)]
 }
 
@@ -87,7 +87,7 @@ fn in_full_table<T>(options: &Options, stand: &Stand, work: impl FnOnce() -> T) 
 
 /// Returns the agent's time to boot, with eBPF.
 fn full_node(options: &Options, stand: &Stand, pods: usize) -> f64 {
-    let (pods, agent) = (stand.crowd(pods), stand.agent(&stand.managing()));
+    let (pods, agent) = (stand.control.crowd(pods), stand.agent(&stand.managing()));
     start_all(stand, &pods);
     let observer = stand.agent("");
     // An observer lists the root often in its first minute, and then once in nine.
@@ -131,7 +131,7 @@ fn beside_kubelet(
         at_most("share of what kubelet adds", (own - floor) / (theirs - floor), 0.05);
     }
 
-    let (pods, observer) = (stand.crowd(options.count(250)), stand.agent(""));
+    let (pods, observer) = (stand.control.crowd(options.count(250)), stand.agent(""));
     let before = [observer.cpu(), meter::cpu(kubelet.pid())];
     println!("kubelet sets up {} pods' volumes in {}", pods.len(), time(start_all(stand, &pods)));
     kubelet.await_running(stand, pods.len());

@@ -15,8 +15,9 @@ const NODES: f64 = 5000.0;
 
 pub(crate) fn run(options: &Options) {
     let (stand, count) = (Stand::new(), options.count(30));
-    stand.create_claims(0..count);
-    let (proxy, file) = (stand.kube.proxy(), stand.kube.kubeconfig(&Identity::Node));
+    stand.control.create_claims(0..count);
+    let (proxy, file) =
+        (stand.control.kube.proxy(), stand.control.kube.kubeconfig(&Identity::Node));
     let since = |mark: usize| proxy.requests().split_off(mark);
     for (mode, flags) in [("observe", String::new()), ("manage", stand.managing())] {
         println!("{mode}, with {count} pods of one claim each");
@@ -28,8 +29,9 @@ pub(crate) fn run(options: &Options) {
             since(mark).len() as f64
         };
         counted(&|| {});
-        let pods = Vec::from_iter((0..count).map(|claim| stand.pod(claim..claim + 1)));
-        let start = counted(&|| pods.chunks(1).for_each(|pod| stand.create(pod))) / count as f64;
+        let pods = Vec::from_iter((0..count).map(|claim| stand.control.pod(claim..claim + 1)));
+        let start =
+            counted(&|| pods.chunks(1).for_each(|pod| stand.control.create(pod))) / count as f64;
         println!(
             "  {start:.2} requests for each pod started: {:.0} a second at 100 pods a second",
             start * 100.0
@@ -70,7 +72,7 @@ pub(crate) fn run(options: &Options) {
             restart as f64 * NODES
         );
         let mark = proxy.requests().len();
-        stand.delete(&pods);
+        stand.control.delete(&pods);
         meter::await_quiet(agent.pid());
         println!("  {} for the pods' deletion", since(mark).len());
     }

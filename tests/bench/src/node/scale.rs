@@ -24,9 +24,9 @@ const FIGURES: [(&str, f64); 6] = [
 pub(crate) fn run(options: &Options) {
     let (stand, pods, singles) = (Stand::new(), options.count(250), options.count(50));
     let spare = 40 * pods..40 * pods + singles;
-    stand.create_claims(0..spare.end);
+    stand.control.create_claims(0..spare.end);
     let [small, large] = [pods, 10 * pods].map(|count| {
-        let (pods, agent) = (stand.crowd(count), stand.agent(&stand.managing()));
+        let (pods, agent) = (stand.control.crowd(count), stand.agent(&stand.managing()));
         let before = agent.cpu();
         let up = (start_all(&stand, &pods), agent.cpu() - before);
         sleep(options.seconds(35));

@@ -15,9 +15,10 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::{
+    control::{Control, name},
     floor::Floor,
     kubelet::Kubelet,
-    stand::{Stand, name},
+    stand::Stand,
 };
 use crate::{
     agent::Agent,
@@ -44,7 +45,7 @@ pub(super) struct Delays {
 pub(super) fn one_by_one(stand: &Stand, manager: &mut Manager<'_>, claims: Range<usize>) -> Delays {
     let mut delays = Delays::default();
     for claim in claims {
-        let pod = [stand.pod(claim..claim + 1)];
+        let pod = [stand.control.pod(claim..claim + 1)];
         for (phase, last_call) in ["publish", "unstage"].into_iter().enumerate() {
             let mut answer = match manager {
                 Manager::Agent(agent) => Some(wait(
@@ -58,7 +59,7 @@ pub(super) fn one_by_one(stand: &Stand, manager: &mut Manager<'_>, claims: Range
             // Unevenly, so that no manager's own timers keep step with it.
             sleep(Duration::from_millis(20 + (claim as u64 * 7) % 23));
             let began = SystemTime::now();
-            [Stand::create, Stand::delete][phase](stand, &pod);
+            [Control::create, Control::delete][phase](&stand.control, &pod);
             let done = match manager {
                 Manager::Floor(floor) => floor.done.blocking_recv(),
                 _ => answer.as_mut().and_then(mpsc::UnboundedReceiver::blocking_recv),
@@ -84,7 +85,7 @@ fn wait(
 ) -> mpsc::UnboundedReceiver<SystemTime> {
     let (tell, told) = mpsc::unbounded_channel();
     let (namespace, name, socket) =
-        (stand.kube.namespace().into(), name(pod).into(), agent.socket.display());
+        (stand.control.kube.namespace().into(), name(pod).into(), agent.socket.display());
     let request = WaitRequest {
         namespace,
         name,
@@ -93,8 +94,8 @@ fn wait(
         node: false,
     };
     let mut control =
-        stand.runtime.block_on(ControlClient::connect(format!("unix://{socket}"))).unwrap();
-    stand.runtime.spawn(async move {
+        stand.control.runtime.block_on(ControlClient::connect(format!("unix://{socket}"))).unwrap();
+    stand.control.runtime.spawn(async move {
         assert_eq!(control.wait(request).await.unwrap().into_inner().unmet, None);
         tell.send(SystemTime::now()).unwrap();
     });
@@ -104,14 +105,14 @@ fn wait(
 /// The seconds from the first of these pods' creation to the last of their CSI calls.
 pub(super) fn start_all(stand: &Stand, pods: &[Value]) -> f64 {
     let began = SystemTime::now();
-    stand.create(pods);
+    stand.control.create(pods);
     stand.calls.borrow_mut().until("publish", 4 * pods.len(), began)
 }
 
 /// The same for their deletion.
 pub(super) fn stop_all(stand: &Stand, pods: &[Value]) -> f64 {
     let began = SystemTime::now();
-    stand.delete(pods);
+    stand.control.delete(pods);
     let took = stand.calls.borrow_mut().until("unstage", 4 * pods.len(), began);
     let staging = stand.root.join("plugins/kubernetes.io/csi/dev.csi.example");
     until("the stages are removed", || staging.read_dir().into_iter().flatten().next().is_none());
