@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use crate::{kubelet, run::binary, shell, tools};
+use crate::{gate, kubelet, run::binary, shell, tools};
 
 const PACKAGES: [&str; 3] = ["mountwarden", "mountwarden-bench", "mountwarden-test-driver"];
 
@@ -19,7 +19,8 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    crate::gate::install()?;
+    gate::install()?;
+    gate::fetch_kernels()?;
     tools::need_conda(&[("redis-server", "redis-server=8.8.0")])?;
     let packages = PACKAGES.iter().flat_map(|package| ["--package", package]);
     shell::run(shell::cargo().args(["build", "--release"]).args(packages))?;
