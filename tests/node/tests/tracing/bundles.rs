@@ -10,7 +10,7 @@ use std::{
 use mountwarden_test_node::{
     Code, Fault, Method, Node, Outcome, is_mounted, mount, mountwarden, until,
 };
-use mountwarden_test_rig::{binary, tools};
+use mountwarden_test_rig::{Signal, binary, tools};
 
 use crate::support::{in_repository, running, text};
 
@@ -76,15 +76,23 @@ fn repairs_rerun_the_same_also_from_a_tape_that_has_wrapped() {
     let pod = |number| mountwarden_test_node::Pod {
         namespace: String::new(),
         name: String::new(),
-        uid: format!("orphan-{number}"),
+        uid: format!("gone-{number}"),
     };
-    (0..600).for_each(|number| node.write_pod_record(&pod(number), &scratch));
-    node.guard("repair", &["--tape-mib", "1", "--probe-interval", "0"]);
-    node.wait_clean();
-    assert_eq!(node.cli(&["bundle", text(&node.path("bundle"))]).code, 0);
-    let report = replay(&node.path("bundle"), &["-o", "json"]).json();
-    assert_eq!(report["rerun"], "same", "{report}");
-    assert!((100..600 * 7).contains(&report["inputs"].as_u64().unwrap()), "{report}");
+    node.guard("repair", &["--tape-mib", "1"]);
+    let (bundle, mut orphans) = (node.path("bundle"), (0..).map(pod));
+    // The first checkpoint is of an empty node, so one that names a pod is a later one.
+    until("the tape has wrapped", || {
+        node.agent().signal(Signal::SIGSTOP);
+        orphans.by_ref().take(300).for_each(|pod| node.write_pod_record(&pod, &scratch));
+        node.agent().signal(Signal::SIGCONT);
+        node.wait_clean();
+        assert_eq!(node.cli(&["bundle", text(&bundle)]).code, 0);
+        let member =
+            Command::new("tar").arg("-xzOf").arg(&bundle).arg("checkpoint.msgpack").output();
+        String::from_utf8_lossy(&member.unwrap().stdout).contains("gone-")
+    });
+    let report = replay(&bundle, &["-o", "json"]).json();
+    assert!(report["rerun"] == "same" && report["inputs"].as_u64() > Some(100), "{report}");
 }
 
 #[test]
