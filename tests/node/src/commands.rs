@@ -1,6 +1,6 @@
 //! Runs the binary's commands, and waits on what they say.
 
-use std::process::Command;
+use std::{ffi::OsStr, process::Command};
 
 use mountwarden_test_rig::{PATIENCE, binary, eventually};
 use serde_json::Value;
@@ -12,6 +12,11 @@ pub fn mountwarden() -> Command {
     let mut command = Command::new(binary("mountwarden"));
     command.env_clear();
     command
+}
+
+/// The variables that a command has been given, to give to another.
+pub fn environment(command: &Command) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+    command.get_envs().filter_map(|(name, value)| Some((name, value?)))
 }
 
 /// How a command ended.

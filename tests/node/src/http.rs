@@ -1,4 +1,4 @@
-//! Reads the agent's metrics.
+//! Reads what the agent serves over HTTP.
 
 use std::{
     io::{Read, Write},
@@ -15,9 +15,14 @@ pub fn free_address() -> String {
 
 /// The whole answer to a scrape.
 pub fn metrics(address: &str) -> String {
+    http_get(address, "/metrics")
+}
+
+/// The whole answer to a request, with its head.
+pub fn http_get(address: &str, path: &str) -> String {
     let (mut stream, mut answer) =
         (TcpStream::connect(address).expect("loopback works"), String::new());
-    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").expect("loopback works");
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).expect("loopback works");
     stream.read_to_string(&mut answer).expect("loopback works");
     answer
 }

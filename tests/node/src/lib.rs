@@ -30,8 +30,8 @@ mod node;
 mod objects;
 mod tenants;
 
-pub use commands::{Outcome, mountwarden};
-pub use http::{free_address, metrics};
+pub use commands::{Outcome, environment, mountwarden};
+pub use http::{free_address, http_get, metrics};
 pub use layout::{record_of, sha256, tree, write_file};
 pub use mountwarden_test_cluster::{Fault as ApiFault, Identity, Rule, Sandbox, merged};
 pub use mountwarden_test_driver::{Call, Code, DevDriver, Fault, Method};

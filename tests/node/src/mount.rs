@@ -1,8 +1,8 @@
 //! Mounting behind the agent's back, in the calling thread's namespace.
 
-use std::{fs, path::Path};
+use std::{fs, os::fd::AsRawFd, path::Path};
 
-use mountwarden_test_rig::until;
+use mountwarden_test_rig::{lacks, until};
 use nix::{
     errno::Errno,
     mount::{MsFlags, mount, umount as try_umount},
@@ -22,6 +22,17 @@ pub fn tmpfs(at: &Path) {
 pub fn bind(from: &Path, at: &Path) {
     fs::create_dir_all(from).and_then(|()| fs::create_dir_all(at)).expect("both ends are made");
     mount(Some(from), at, NONE, MsFlags::MS_BIND, NONE).expect("a bind mounts");
+}
+
+/// Mounts a FUSE filesystem whose server is gone, so that every access fails, even for root.
+#[track_caller]
+pub fn dead(at: &Path) {
+    let Ok(server) = fs::File::options().read(true).write(true).open("/dev/fuse") else {
+        return lacks("/dev/fuse");
+    };
+    fs::create_dir_all(at).expect("the mount point is made");
+    let options = format!("fd={},rootmode=40000,user_id=0,group_id=0", server.as_raw_fd());
+    mount(Some("dead"), at, Some("fuse"), MsFlags::empty(), Some(&*options)).expect("FUSE mounts");
 }
 
 /// Changes a mount's flags or propagation.

@@ -20,6 +20,11 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// One that is gone, and of which a directory tells only the UID.
+    pub fn gone(number: usize) -> Self {
+        Self { namespace: String::new(), name: String::new(), uid: format!("gone-{number}") }
+    }
+
     /// `NS/POD`, as commands take it.
     pub fn path(&self) -> String {
         format!("{}/{}", self.namespace, self.name)

@@ -5,9 +5,11 @@ use std::{
     io::{Seek, SeekFrom},
 };
 
-use mountwarden_test_node::{Code, Fault, Method::*, Node, eventually, json, mount, until};
+use mountwarden_test_node::{
+    Code, Fault, Method::*, Node, eventually, free_address, json, metrics, mount, until,
+};
 
-use crate::support::{Extras, free_address, metrics, read_device, write_device};
+use crate::support::{Extras, read_device, write_device};
 
 #[test]
 fn a_volume_grows_under_its_pod_and_its_claim_says_so() {

@@ -1,6 +1,6 @@
 //! A pod's life, its subPaths, and what its Events say.
 
-use std::{fs, os::fd::AsRawFd, process::Command};
+use std::{fs, process::Command};
 
 use mountwarden_test_node::{
     Code, Fault, Method::*, Node, Outcome, is_mounted, json, mount, until, write_file,
@@ -126,12 +126,7 @@ fn subpath_binds_go_before_their_volume_even_where_stat_fails() {
         .unwrap();
     mount::bind(&target.join("deleted"), &deleted);
     fs::remove_dir(target.join("deleted")).unwrap();
-    // A FUSE mount whose server has gone.
-    fs::create_dir(&dead).unwrap();
-    let server = fs::File::options().read(true).write(true).open("/dev/fuse").unwrap();
-    let options = format!("fd={},rootmode=40000,user_id=0,group_id=0", server.as_raw_fd());
-    mount(Some("dead"), &dead, Some("fuse"), MsFlags::empty(), Some(&*options)).unwrap();
-    drop(server);
+    mount::dead(&dead);
     assert!(fs::metadata(&dead).is_err());
 
     node.driver.inject(Fault::hang(Unpublish));

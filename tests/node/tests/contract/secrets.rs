@@ -2,9 +2,11 @@
 
 use std::fs;
 
-use mountwarden_test_node::{Code, Fault, Method::*, Node, Value, eventually, json, tree, until};
+use mountwarden_test_node::{
+    Code, Fault, Method::*, Node, Value, eventually, free_address, json, metrics, tree, until,
+};
 
-use crate::support::{Extras, free_address, metrics, text};
+use crate::support::{Extras, text};
 
 /// Every secret here has this in it.
 const MARK: &str = "Zq7Zq7";

@@ -8,7 +8,6 @@ use std::{
 
 use mountwarden_test_driver::Request;
 use mountwarden_test_node::{Method, Node, Pod, Value, Volume, eventually, json, merged};
-pub(crate) use mountwarden_test_node::{free_address, metrics};
 
 pub(crate) trait Extras {
     /// A claim on a plain directory, with `csi` merged into its volume's `spec.csi`.

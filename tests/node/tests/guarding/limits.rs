@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use mountwarden_test_node::{
-    ApiFault, Method, Node, Pod, Rule, Volume, free_address, is_mounted, json, metrics, mount,
-    until, write_file,
+    ApiFault, Method, Node, Pod, Rule, Volume, environment, free_address, is_mounted, json,
+    metrics, mount, until, write_file,
 };
 
 /// Pods that are gone, each with an inline volume that is still mounted.
@@ -81,7 +81,7 @@ fn with_no_view_of_the_hosts_processes_nothing_is_removed() {
     let mut confined = Command::new("unshare");
     confined.args(["--pid", "--fork", "--kill-child", "--mount-proc", "--propagation", "slave"]);
     confined.arg(agent.get_program()).args(agent.get_args());
-    confined.envs(agent.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    confined.envs(environment(&agent));
     node.launch(confined.env_remove("MOUNTWARDEN_CGROUP_ROOT"));
     node.wait_serving();
     node.wait_mention("orphan-mount", "hostPID");

@@ -93,11 +93,7 @@ fn thousands_of_orphans_are_one_summary_and_are_cleared_with_no_file_touched() {
     const ORPHANS: usize = 8_500;
     let Some(mut node) = Node::with_cluster() else { return };
     let scratch = node.inline("scratch", "dir");
-    let pod = |number| Pod {
-        namespace: String::new(),
-        name: String::new(),
-        uid: format!("orphan-{number}"),
-    };
+    let pod = Pod::gone;
     (0..ORPHANS).for_each(|number| node.write_pod_record(&pod(number), &scratch));
     let files = [0, 4_000].map(|number| node.target(&pod(number), &scratch).join("file"));
     files.iter().for_each(|file| write_file(file, "kept"));

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use mountwarden_test_node::{Node, Outcome, Value, mount, mountwarden, tree};
+use mountwarden_test_node::{Node, Outcome, Value, environment, mount, mountwarden, tree};
 use mountwarden_test_rig::seccomp;
 use nix::{errno::Errno, libc, mount::MsFlags};
 
 /// Its exit code, and the status and text of each check that is not `ok`.
 fn doctor(node: &Node, flags: &[&str]) -> (i32, BTreeMap<String, String>) {
     let (agent, mut doctor) = (node.run_command(&[]), mountwarden());
-    doctor.envs(agent.get_envs().filter_map(|(key, value)| Some((key, value?))));
+    doctor.envs(environment(&agent));
     let outcome = Outcome::of(doctor.args(["doctor", "-o", "json"]).args(flags));
     let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
     let unwell =

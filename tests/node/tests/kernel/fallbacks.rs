@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use mountwarden_test_node::{
-    Node, Outcome, Signal, Value, is_mounted, json, mount, mounts, until, write_file,
+    Node, Outcome, Signal, Value, environment, is_mounted, json, mount, mounts, until, write_file,
 };
 use mountwarden_test_rig::{seccomp, tools};
 use nix::{errno::Errno, libc, sys::signal::kill, unistd::Pid};
@@ -118,9 +118,7 @@ fn in_a_nested_pid_namespace_as_on_kind() {
     let (agent, mut nested) = (node.run_command(&[]), Command::new(unshare));
     nested.args(["--pid", "--kill-child", "--mount-proc", "--propagation", "unchanged"]);
     nested.arg(agent.get_program()).args(agent.get_args());
-    node.launch(
-        nested.env_clear().envs(agent.get_envs().filter_map(|(key, value)| Some((key, value?)))),
-    );
+    node.launch(nested.env_clear().envs(environment(&agent)));
     node.wait_serving();
 
     // This process is outside, so it has a name there and no number.

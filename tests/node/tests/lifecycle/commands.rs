@@ -1,14 +1,10 @@
 //! What scripts depend on: exit codes, streams, JSON and metrics.
 
-use std::{
-    fs,
-    io::{Read, Write},
-    net::TcpStream,
-    os::unix::fs::PermissionsExt,
-};
+use std::{fs, os::unix::fs::PermissionsExt};
 
 use mountwarden_test_node::{
-    Code, Fault, Method::*, Node, Outcome, Process, Value, json, mount, mountwarden, until,
+    Code, Fault, Method::*, Node, Outcome, Process, Value, http_get, json, mount, mountwarden,
+    until,
 };
 
 /// Whether `actual` has all that `expected` has. Later releases may add keys.
@@ -144,12 +140,7 @@ fn the_http_address_serves_health_readiness_and_metrics() {
     node.start_unready(&["--http-addr", "127.0.0.1:0"]);
     let log = node.log();
     let address = log.split("http://").nth(1).unwrap().split('/').next().unwrap();
-    let get = |path: &str| {
-        let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-        stream.read_to_string(&mut answer).unwrap();
-        answer
-    };
+    let get = |path| http_get(address, path);
     assert!(get("/healthz").contains(" 200 ") && get("/readyz").contains(" 503 "));
 
     fs::remove_file(node.manifests().join("bad.yaml")).unwrap();

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use mountwarden_test_node::{ApiFault, Node, Outcome, Rule, mountwarden};
+use mountwarden_test_node::{ApiFault, Node, Outcome, Rule, environment, mountwarden};
 
 #[test]
 fn each_command_has_a_page_a_completion_and_a_line_in_the_docs() {
@@ -33,7 +33,7 @@ fn doctor_names_the_request_that_the_api_server_refuses() {
     node.run_pod("db", &[&node.claim("data")]);
     let pods = |flags: &[&str]| {
         let (agent, mut doctor) = (node.run_command(&[]), mountwarden());
-        doctor.envs(agent.get_envs().filter_map(|(key, value)| Some((key, value?))));
+        doctor.envs(environment(&agent));
         let printed =
             Outcome::of(doctor.args(["doctor", "--mount-events", "mountinfo"]).args(flags)).stdout;
         printed.lines().find(|line| line[9..].starts_with("pods")).unwrap().to_owned()

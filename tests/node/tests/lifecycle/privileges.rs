@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::process::CommandExt, path::Path, process::Command};
 
-use mountwarden_test_node::{Node, Outcome, mount, mounts};
+use mountwarden_test_node::{Node, Outcome, environment, mount, mounts};
 use nix::mount::{MntFlags, umount2};
 
 const NOBODY: u32 = 65534;
@@ -15,7 +15,7 @@ fn unprivileged(node: &Node, command: &Command) -> Command {
         std::os::unix::fs::chown(node.path(""), Some(NOBODY), None).unwrap();
     }
     let mut copy = Command::new(bin.join("mountwarden"));
-    copy.env_clear().envs(command.get_envs().filter_map(|(key, value)| Some((key, value?))));
+    copy.env_clear().envs(environment(command));
     copy.args(command.get_args()).uid(NOBODY).gid(NOBODY);
     copy
 }

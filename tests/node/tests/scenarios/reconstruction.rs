@@ -4,18 +4,14 @@ use std::{
     collections::BTreeSet,
     ffi::OsStr,
     fs::{self, File},
-    os::{
-        fd::AsRawFd,
-        unix::{ffi::OsStrExt, fs::symlink},
-    },
+    os::unix::{ffi::OsStrExt, fs::symlink},
     path::Path,
 };
 
 use mountwarden_test_node::{
     Method::*, Node, Value, is_mounted, json, mount, record_of, until, write_file,
 };
-use mountwarden_test_rig::lacks;
-use nix::{mount::MsFlags, sys::stat::Mode, unistd::mkfifo};
+use nix::{sys::stat::Mode, unistd::mkfifo};
 
 use crate::support::{Tenant, findings_of, read, serve_a_bystander};
 
@@ -204,16 +200,6 @@ fn a_record_with_no_mount_is_set_up_if_wanted_and_else_undone() {
     assert_eq!(calls(&gone), [&undone[..], &undone, &[Unpublish]]);
 }
 
-/// Mounts a FUSE filesystem whose server is gone, so that every access fails, even for root.
-fn mount_dead(at: &Path) {
-    let Ok(server) = File::options().read(true).write(true).open("/dev/fuse") else {
-        return lacks("/dev/fuse");
-    };
-    fs::create_dir_all(at).unwrap();
-    let options = format!("fd={},rootmode=40000,user_id=0,group_id=0", server.as_raw_fd());
-    nix::mount::mount(Some("dead"), at, Some("fuse"), MsFlags::empty(), Some(&*options)).unwrap();
-}
-
 #[test]
 fn entries_that_cannot_be_read_stop_no_other_and_are_left_alone() {
     let Some(mut node) = Node::with_manifests() else { return };
@@ -224,7 +210,7 @@ fn entries_that_cannot_be_read_stop_no_other_and_are_left_alone() {
     let odd = ["0-file", "0-loop", "z-dead/volumes"].map(|name| pods.join(name));
     write_file(&odd[0], "a file");
     symlink("0-loop", &odd[1]).unwrap();
-    mount_dead(&odd[2]);
+    mount::dead(&odd[2]);
     let unnamed = pods.join(OsStr::from_bytes(b"caf\xe9/file"));
     write_file(&unnamed, "in no pod");
     let records = ["0-fifo", "z-directory", "z-huge"].map(|pod| {

@@ -8,9 +8,9 @@ use std::{
 };
 
 use mountwarden_test_node::{
-    Code, Fault, Method, Node, Outcome, is_mounted, mount, mountwarden, until,
+    Code, Fault, Method, Node, Outcome, Pod, Signal, is_mounted, mount, mountwarden, until,
 };
-use mountwarden_test_rig::{Signal, binary, tools};
+use mountwarden_test_rig::{binary, tools};
 
 use crate::support::{in_repository, running, text};
 
@@ -73,13 +73,8 @@ fn a_bundle_reruns_to_the_same_decisions_without_root_and_its_page_has_a_lane_fo
 fn repairs_rerun_the_same_also_from_a_tape_that_has_wrapped() {
     let Some(mut node) = Node::with_manifests() else { return };
     let scratch = node.inline("scratch", "dir");
-    let pod = |number| mountwarden_test_node::Pod {
-        namespace: String::new(),
-        name: String::new(),
-        uid: format!("gone-{number}"),
-    };
     node.guard("repair", &["--tape-mib", "1"]);
-    let (bundle, mut orphans) = (node.path("bundle"), (0..).map(pod));
+    let (bundle, mut orphans) = (node.path("bundle"), (0..).map(Pod::gone));
     // The first checkpoint is of an empty node, so one that names a pod is a later one.
     until("the tape has wrapped", || {
         node.agent().signal(Signal::SIGSTOP);
