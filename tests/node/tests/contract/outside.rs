@@ -38,10 +38,11 @@ enum Way {
 
 /// A node whose only driver is the one under test.
 struct Subject {
+    /// These come first, so that a failure prints their logs before the node takes them away.
+    _processes: Vec<Process>,
     node: Node,
     socket: PathBuf,
     flags: Vec<String>,
-    _processes: Vec<Process>,
 }
 
 fn with_each_driver(test: impl Fn(Subject)) {
