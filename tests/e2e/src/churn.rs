@@ -18,9 +18,11 @@ pub(crate) fn run(machine: &mut Machine, pods: usize) {
     for index in 0..WAVE {
         machine.apply(&claim(&format!("churn-{index}"), if index == 3 { "loop" } else { "dir" }));
     }
-    let (since, waves) = (machine.now(), pods.div_ceil(WAVE));
+    let (since, waves) = (machine.now(), pods.div_ceil(WAVE).max(2));
     for number in 0..waves {
-        wave(machine, number, number == waves / 2);
+        // Killed between an unpublish and its unstage, kubelet forgets the stage, which the agent
+        // rightly reports. So another wave follows the kill, and uses each claim again.
+        wave(machine, number, number == (waves - 1) / 2);
         let told = machine.trace(&format!("--since {since} --kind finding,repair"));
         assert!(told.is_empty(), "{told:#?}");
         println!("{} pods have come and gone", (number + 1) * WAVE);
