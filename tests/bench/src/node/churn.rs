@@ -31,8 +31,9 @@ const READY: &str = "the agents are ready";
 const FLAGS: &str = "/etc/flags";
 /// Each gauge, and how much it may grow from the second quarter of the run to the last.
 type Gauge = (&'static str, fn(u32) -> f64, f64);
-const GAUGES: [Gauge; 3] = [
+const GAUGES: [Gauge; 4] = [
     ("MiB", meter::resident, 1.0),
+    ("MiB that are no file's", meter::anonymous, 1.0),
     ("descriptors", meter::descriptors, 2.0),
     ("threads", meter::threads, 2.0),
 ];
@@ -92,7 +93,7 @@ pub(crate) fn run_inside(options: &Options) {
         .map(|(mode, flags)| (mode, Agent::start(scratch.path(), &flags)));
     println!("{READY}");
 
-    let mut quarters: [[[Samples; 3]; 2]; 4] = Default::default();
+    let mut quarters: [[[Samples; GAUGES.len()]; 2]; 4] = Default::default();
     for quarter in &mut quarters {
         let began = Instant::now();
         while began.elapsed() < options.seconds(SECONDS / 4) {
