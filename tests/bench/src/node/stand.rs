@@ -26,8 +26,9 @@ pub(super) struct Stand {
 
 impl Stand {
     pub(super) fn new() -> Self {
-        let control = Control::new();
         let (disk, scratch) = (TempDir::new_in(tools::dir()).unwrap(), isolate().unwrap());
+        // Its threads do the floor's work on the root, so they must start in this mount namespace.
+        let control = Control::new();
         let root = scratch.path().join("root");
         mount::bind(&disk.path().join("root"), &root);
         mount::bind(&disk.path().join("agents"), &scratch.path().join("agents"));
