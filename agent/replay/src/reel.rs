@@ -76,3 +76,27 @@ impl Reel {
         self.mask.encode(last, &mut tape.entries).map(|()| tape)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use mountwarden_core::{Config, Mode, Time};
+
+    use super::*;
+    use crate::{Event, tape::encode};
+
+    #[test]
+    fn a_reel_that_has_wrapped_holds_between_half_its_size_and_all_of_it() {
+        const SIZE: usize = 8 << 10;
+        let (mut reel, reconciler) = (Reel::new(SIZE), Reconciler::new(Config::new(Mode::Manage)));
+        let entry = [Entry(Time::default(), Event::Poll(Vec::new()))];
+        let one = encode(&entry[0]).unwrap().len();
+        reel.begin(&reconciler, false).unwrap();
+        for pushed in 1..=4 * SIZE / one {
+            if reel.push(&entry).unwrap() {
+                reel.begin(&reconciler, true).unwrap();
+            }
+            let held = reel.cut(&entry[0]).unwrap().entries.len() - one;
+            assert!(((pushed * one).min(SIZE / 2)..=SIZE + one).contains(&held), "{held} bytes");
+        }
+    }
+}
