@@ -1,9 +1,9 @@
 //! What a watcher holds, however it follows the kernel.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use crate::counters::Reason;
-use crate::probes::Returned;
+use crate::probes::{CallId, Returned};
 use crate::procfs::Mountinfo;
 use crate::{Call, Change, Counters, Error, Table, Update};
 
@@ -20,6 +20,8 @@ pub(crate) struct Cache {
     /// Calls that returned while the table was being fetched, so that their changes may show only
     /// in the next fetch.
     pub(crate) unscanned: Vec<Returned>,
+    /// The calls that were blamed for a change, and are not yet among `calls`.
+    pub(crate) served: HashSet<CallId>,
     pub(crate) counters: Counters,
     /// Why the table can't be trusted until it has been fetched whole.
     pub(crate) doubt: Option<Reason>,
@@ -35,6 +37,7 @@ impl Cache {
             updates: Vec::new(),
             calls: VecDeque::new(),
             unscanned: Vec::new(),
+            served: HashSet::new(),
             counters: Counters::default(),
             doubt: None,
         })

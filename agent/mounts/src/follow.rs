@@ -1,5 +1,6 @@
 //! The four ways of following the kernel, and the choice among them.
 
+mod blame;
 mod calls;
 mod hooks;
 mod index;

@@ -20,7 +20,7 @@ use nix::mount::{MntFlags, umount2};
 use nix::poll::PollFlags;
 
 pub(crate) use self::btf::Btf;
-pub(crate) use self::record::{Record, Returned, cause};
+pub(crate) use self::record::{CallId, Record, Returned, cause, id};
 use crate::sys::Pod;
 use crate::{CallProbes, EbpfError, Error, Options, procfs};
 

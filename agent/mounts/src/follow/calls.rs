@@ -5,9 +5,11 @@ use mountwarden_ebpf_events::{kind, syscall};
 use crate::Error;
 use crate::cache::Cache;
 use crate::counters::Reason;
-use crate::probes::{Probes, Record, Returned};
+use crate::probes::{Probes, Record, Returned, id};
 
 const MOVE_MOUNT_SET_GROUP: u64 = 0x100;
+/// The programs keep no more calls in flight than this.
+const MOST_FLIGHTS: usize = 4096;
 
 /// Takes the calls so far, and returns whether there are more.
 pub(super) fn collect(
@@ -44,8 +46,13 @@ fn may_change_in_place(call: &Returned) -> bool {
 /// Keeps those for the watcher's owner that may concern it.
 pub(super) fn hand_over(calls: Vec<Returned>, cache: &mut Cache) {
     for call in calls {
+        cache.served.remove(&id(&call.wire.flight));
         if call.wire.flight.actor.inside != 0 || call.wire.errno != 0 || call.wire.overlapped != 0 {
             cache.keep_call(call.into());
         }
+    }
+    // Those whose return was lost would stay for good.
+    if cache.served.len() > MOST_FLIGHTS + cache.unscanned.len() {
+        cache.served.clear();
     }
 }

@@ -1,23 +1,23 @@
 //! Follows the kernel through fanotify, which names each mount that comes, goes or moves, and the
 //! thread that did it. eBPF adds that thread's call, and tells of the remounts that fanotify leaves out.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
 use std::time::Duration;
 
-use mountwarden_ebpf_events::{Flight, kind};
+use mountwarden_ebpf_events::kind;
 use nix::time::{ClockId, clock_gettime};
 
 use super::Progress;
+use super::blame::Lineup;
 use super::calls::{collect, hand_over};
 use super::index::Index;
 use super::sweep::Sweep;
 use crate::cache::Cache;
 use crate::counters::Reason;
 use crate::fanotify::{Fanotify, Notice};
-use crate::probes::{Probes, Returned, cause};
+use crate::probes::{Probes, Returned, id};
 use crate::statmount::Statmount;
 use crate::{Change, Error, Update};
 
@@ -31,14 +31,11 @@ pub(crate) struct Notified {
     pub(super) index: Index,
     /// mountinfo has woken, and no notice has explained that yet. The wake-up comes first.
     unexplained: bool,
-    /// When each thread began the call in flight that has had its changes.
-    claimed: HashMap<u32, u64>,
 }
 
 impl Notified {
     pub(super) fn new(fanotify: Fanotify, statmount: Statmount) -> Self {
-        let (index, claimed) = Default::default();
-        Self { fanotify, statmount, index, unexplained: false, claimed }
+        Self { fanotify, statmount, index: Index::default(), unexplained: false }
     }
 
     pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
@@ -64,24 +61,24 @@ impl Notified {
 
         let (first, scanned) = (cache.updates.len(), calls.len());
         let origins = self.apply(&notices.list, cache)?;
-        self.blame(cache.updates[first..].iter_mut().zip(&origins), &calls, &[]);
-        if cache.updates[first..].iter().any(|update| update.cause.is_none()) {
-            // A change shows before its call returns, which it may do at any moment.
-            let flights = probes.flights_of(origins.iter().map(|notice| notice.thread));
-            more = collect(probes, cache, &mut calls)?;
-            self.blame(cache.updates[first..].iter_mut().zip(&origins), &calls, &flights);
-            // Threads outside the watcher's PID namespace have no number, so only paths tell.
-            if origins.iter().any(|notice| notice.thread == 0) {
-                super::tracepoints::blame(&mut cache.updates[first..], &calls, &flights);
-            }
-        }
         if cache.doubt.is_some() {
-            self.resync(cache, &calls)?;
+            self.resync(cache)?;
+        }
+        if cache.updates.len() > first {
+            let mut flights = Vec::new();
+            if !is_plain(&notices.list, &cache.updates[first..], &calls, cache) {
+                // A change shows before its call returns, which it may do at any moment.
+                let swept = origins.len() < cache.updates.len() - first;
+                let threads = origins.iter().map(|notice| notice.thread);
+                flights = if swept { probes.flights() } else { probes.flights_of(threads) };
+                more = collect(probes, cache, &mut calls)?;
+            }
+            let updates = &mut cache.updates[first..];
+            Lineup::new(&calls, &flights, &mut cache.served).blame(updates, &origins);
         }
         cache.unscanned = calls.split_off(scanned);
-        calls.iter().for_each(|call| _ = self.claimed.remove(&call.wire.flight.actor.tid));
         hand_over(calls, cache);
-        let behind = more || notices.more || !cache.unscanned.is_empty();
+        let behind = more || notices.more || !cache.unscanned.is_empty() || cache.doubt.is_some();
         Ok(if behind { Progress::Behind } else { Progress::Settled })
     }
 
@@ -107,43 +104,23 @@ impl Notified {
         Ok(origins)
     }
 
-    /// Finds each update's call among its thread's: the one that named its path, or else the last.
-    fn blame<'a>(
-        &mut self,
-        updates: impl Iterator<Item = (&'a mut Update, &'a Notice)>,
-        calls: &[Returned],
-        flights: &[Flight],
-    ) {
-        let mut candidates: HashMap<(u32, u32, Option<&Path>), &Flight> = HashMap::new();
-        let is_new = |it: &Flight| self.claimed.get(&it.actor.tid) != Some(&it.actor.began);
-        let key = |flight: &Flight, path| (flight.actor.tid, flight.expected_hooks(), path);
-        candidates.extend(flights.iter().map(|flight| (key(flight, None), flight)));
-        for call in calls.iter().filter(|it| it.wire.errno == 0 && is_new(&it.wire.flight)) {
-            let flight = &call.wire.flight;
-            candidates.extend([None, Some(&*call.path)].map(|path| (key(flight, path), flight)));
-        }
-        let running: HashSet<_> = flights.iter().map(|flight| flight.actor.began).collect();
-        for (update, notice) in updates.filter(|(update, _)| update.cause.is_none()) {
-            let deed = if notice.kind == kind::REMOVED { kind::REMOVED } else { kind::ATTACHED };
-            let paths = [Some(&*update.change.mount().target), None];
-            let found = paths.iter().find_map(|&path| candidates.get(&(notice.thread, deed, path)));
-            if let Some(Flight { actor, .. }) = found.filter(|_| notice.thread != 0) {
-                update.cause = Some(cause(actor));
-                running.contains(&actor.began).then(|| self.claimed.insert(actor.tid, actor.began));
-            }
-        }
-    }
-
-    fn resync(&mut self, cache: &mut Cache, calls: &[Returned]) -> Result<(), Error> {
-        let first = cache.updates.len();
+    fn resync(&mut self, cache: &mut Cache) -> Result<(), Error> {
         // What it sweeps up may have been announced already.
         cache.mountinfo.take_notice()?;
         Sweep::new(&mut self.statmount, &mut self.index, cache, HashMap::new()).visit_all()?;
-        super::tracepoints::blame(&mut cache.updates[first..], calls, &[]);
-        (self.unexplained, self.claimed) = Default::default();
+        self.unexplained = false;
         cache.resynced();
         Ok(())
     }
+}
+
+/// Whether all the news is one change, and the call that named it. Then no other need be looked for.
+fn is_plain(notices: &[Notice], updates: &[Update], calls: &[Returned], cache: &Cache) -> bool {
+    let ([notice], [update], [Returned { wire, path }]) = (notices, updates, calls) else {
+        return false;
+    };
+    (wire.errno, wire.flight.actor.tid, path) == (0, notice.thread, &update.change.mount().target)
+        && !cache.served.contains(&id(&wire.flight))
 }
 
 /// Whether a call has just begun. If it changes the table, its return wakes the watcher.

@@ -53,6 +53,13 @@ impl From<wire::Flight> for PendingCall {
     }
 }
 
+/// Tells one call from every other: its thread, and when it began.
+pub(crate) type CallId = (u32, u64);
+
+pub(crate) fn id(flight: &wire::Flight) -> CallId {
+    (flight.actor.thread, flight.actor.began)
+}
+
 pub(crate) fn cause(actor: &Actor) -> Cause {
     let comm = actor.comm.split(|&byte| byte == 0).next().unwrap_or_default();
     let syscall = match actor.syscall {

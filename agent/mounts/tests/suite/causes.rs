@@ -1,6 +1,7 @@
 //! Who eBPF says made a change, and the calls that it reports.
 
-use std::{fs, process};
+use std::collections::BTreeMap;
+use std::{fs, process, thread};
 
 use mountwarden_mounts::{CallProbes, Cause, Options, Syscall, Watcher};
 use mountwarden_test_rig::isolate;
@@ -38,6 +39,32 @@ fn a_change_from_another_namespace_names_the_process_and_not_its_thread() {
             .unwrap();
         assert_ours(&only_cause(&mut watcher), Some(Syscall::MoveMount));
         umount(&scratch.path().join("volume")).unwrap();
+    }
+}
+
+#[test]
+fn each_change_of_a_burst_has_its_own_call_whenever_the_watcher_looks() {
+    let Some(scratch) = isolate() else { return };
+    for (options, name) in [(ebpf(), "best"), (fanotify(), "fanotify"), (tracepoints(), "plain")] {
+        let (dir, mut watcher) =
+            (tmpfs(scratch.path().join(name)), Watcher::open(options).unwrap());
+        let mut updates = Vec::new();
+        thread::scope(|scope| {
+            let burst = scope.spawn(|| (0..300).for_each(|n| _ = tmpfs(dir.join(n.to_string()))));
+            while !burst.is_finished() {
+                updates.extend(watcher.catch_up().unwrap());
+            }
+        });
+        updates
+            .extend([watcher.catch_up(), watcher.catch_up()].into_iter().flat_map(Result::unwrap));
+
+        let calls = watcher.take_calls().into_iter().filter(|call| call.path.starts_with(&dir));
+        let mut calls = BTreeMap::from_iter(calls.map(|call| (call.path, call.cause)));
+        assert_eq!((calls.len(), updates.len()), (300, 300), "{watcher:?}");
+        for update in updates {
+            let target = &update.change.mount().target;
+            assert_eq!(update.cause, calls.remove(target), "{target:?} on {}", watcher.source());
+        }
     }
 }
 
