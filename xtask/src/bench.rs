@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
+use mountwarden_test_rig::guest::Kernel;
 
 use crate::{gate, kubelet, run::binary, shell, tools};
 
@@ -10,7 +11,7 @@ const PACKAGES: [&str; 3] = ["mountwarden", "mountwarden-bench", "mountwarden-te
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// Also time a real kubelet. It runs on this machine, in namespaces and cgroups of its own
+    /// Have `pods` time a real kubelet too. That part then runs in a guest, at a tenth of its size
     #[arg(long)]
     kubelet: bool,
     /// Arguments for mountwarden-bench, such as `events`, `--shrink 10` or `--help`
@@ -20,14 +21,14 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     gate::install()?;
-    gate::fetch_kernels()?;
+    Kernel::Latest.install()?;
     tools::need_conda(&[("redis-server", "redis-server=8.8.0")])?;
     let packages = PACKAGES.iter().flat_map(|package| ["--package", package]);
     shell::run(shell::cargo().args(["build", "--release"]).args(packages))?;
     let mut bench = shell::sudo(binary("../release/mountwarden-bench")?)?;
     if options.kubelet {
         let (runtime, image) = kubelet::install()?;
-        bench.arg("--runtime").arg(runtime).arg("--image").arg(image);
+        bench.args(["--guest", "--runtime"]).arg(runtime).arg("--image").arg(image);
     }
     shell::run(bench.args(&options.args))
 }

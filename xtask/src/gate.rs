@@ -62,7 +62,7 @@ pub(crate) fn install() -> Result<()> {
 }
 
 /// A test would fetch its kernel itself, but as root, into the user's `target`.
-pub(crate) fn fetch_kernels() -> Result<()> {
+fn fetch_kernels() -> Result<()> {
     optional([Kernel::V5_10, Kernel::Latest].into_iter().try_for_each(Kernel::install))
 }
 

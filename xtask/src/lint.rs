@@ -11,7 +11,13 @@ const TOOLS: [(&str, &str); 3] = [
     ("shellcheck", "shellcheck=0.11.0"),
     ("actionlint", "actionlint=1.7.12"),
 ];
-const SCRIPTS: [&str; 3] = [".ci/run", "tests/bench/src/node/kubelet.sh", "tests/e2e/src/guest.sh"];
+const SCRIPTS: [&str; 5] = [
+    ".ci/run",
+    "tests/bench/src/node/guest.sh",
+    "tests/bench/src/node/kubelet.sh",
+    "tests/bench/src/node/kubelet-enter.sh",
+    "tests/e2e/src/guest.sh",
+];
 
 pub(crate) fn install() -> Result<()> {
     tools::need_conda(&TOOLS)

@@ -11,7 +11,11 @@ mod meter;
 mod node;
 mod report;
 
-use std::{path::PathBuf, thread, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
 
 use clap::{Parser, ValueEnum};
 
@@ -28,6 +32,9 @@ struct Options {
     /// The image of kubelet's pods
     #[arg(long)]
     image: Option<PathBuf>,
+    /// Keep kubelet off this machine: run `pods` in a guest, at no more than a tenth of its size
+    #[arg(long, requires = "runtime")]
+    guest: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -60,6 +67,8 @@ enum Part {
     InPile,
     #[value(hide = true)]
     InChurn,
+    #[value(hide = true)]
+    InPods,
 }
 
 impl Options {
@@ -72,6 +81,11 @@ impl Options {
         Duration::from_secs(full) / u32::from(self.shrink)
     }
 
+    /// kubelet's runtime, and the image of its pods.
+    fn kubelet(&self) -> Option<(&Path, &Path)> {
+        self.runtime.as_deref().zip(self.image.as_deref())
+    }
+
     fn run(&self, part: Part) {
         match part {
             Part::Events => kernel::events::run(self, 500),
@@ -79,6 +93,7 @@ impl Options {
             Part::Probes => kernel::tax::run(self),
             Part::Storm => kernel::storm::run(self),
             Part::Pods => node::pods::run(self),
+            Part::InPods => node::pods::run_inside(self),
             Part::Idle => node::pods::run_idle(self),
             Part::Scale => node::scale::run(self),
             Part::Requests => node::requests::run(self),

@@ -15,6 +15,8 @@ use crate::{Sandbox, server::Server, wire::Endpoint};
 
 /// Another process may take a free port before the server does.
 const TRIES: u32 = 3;
+/// The address of the Service `kubernetes`.
+pub(crate) const SERVICE: &str = "10.96.0.1";
 const NO_CONTROLLERS: &[&str] = &["--disable-admission-plugins=ServiceAccount"];
 
 /// A control plane with no controllers. It ends with its last clone and sandbox, or the process.
@@ -50,7 +52,7 @@ impl Cluster {
     }
 
     /// Its port on loopback.
-    pub fn port(&self) -> u16 {
+    pub(crate) fn port(&self) -> u16 {
         self.0.port
     }
 
@@ -59,9 +61,10 @@ impl Cluster {
         self.0.dir.join("tls.crt")
     }
 
-    /// The admin's token.
-    pub fn token(&self) -> &str {
-        &self.0.token
+    /// A kubeconfig's user, with which the admin impersonates a node.
+    pub(crate) fn node_user(&self, node: &str) -> Value {
+        let name = format!("system:node:{node}");
+        json!({"token": self.0.token, "as": name, "as-groups": ["system:nodes"]})
     }
 
     /// A new namespace, Node and proxy.
@@ -122,6 +125,10 @@ impl Cluster {
 }
 
 pub(crate) fn write_kubeconfig(path: &Path, cluster: &Value, user: &Value) {
+    fs::write(path, kubeconfig(cluster, user)).expect("the kubeconfig can be written");
+}
+
+pub(crate) fn kubeconfig(cluster: &Value, user: &Value) -> String {
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -130,12 +137,12 @@ pub(crate) fn write_kubeconfig(path: &Path, cluster: &Value, user: &Value) {
         "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
         "current-context": "test",
     });
-    fs::write(path, format!("{config:#}")).expect("the kubeconfig can be written");
+    format!("{config:#}")
 }
 
 /// Returns the server's certificate and the admin's token.
 fn write_credentials(dir: &Path) -> (rcgen::Certificate, String) {
-    let tls = rcgen::generate_simple_self_signed(["127.0.0.1", "10.96.0.1"].map(str::to_owned))
+    let tls = rcgen::generate_simple_self_signed(["127.0.0.1", SERVICE].map(str::to_owned))
         .expect("ring works");
     let [accounts, random] = [(); 2].map(|()| KeyPair::generate().expect("ring works"));
     let token = String::from_iter(random.public_key_raw().iter().map(|byte| format!("{byte:02x}")));

@@ -19,6 +19,7 @@
 
 mod cluster;
 mod fixtures;
+mod guest;
 mod proxy;
 mod rule;
 mod sandbox;

@@ -114,10 +114,7 @@ impl Sandbox {
         let admin = &self.cluster.0.token;
         let user = match identity {
             Identity::Admin => json!({"token": admin}),
-            Identity::Node => {
-                let name = format!("system:node:{}", self.node);
-                json!({"token": admin, "as": name, "as-groups": ["system:nodes"]})
-            }
+            Identity::Node => self.cluster.node_user(&self.node),
             Identity::Token(token) => json!({"token": token}),
             Identity::TokenFile(file) => json!({"tokenFile": file}),
         };

@@ -69,14 +69,10 @@ impl Machine {
         std::os::unix::fs::symlink(&options.binary, dir.path().join("kubectl-mountwarden"))
             .unwrap();
 
-        let network = format!(
-            "net=10.96.0.0/24,guestfwd=tcp:10.96.0.1:443-cmd:busybox nc 127.0.0.1 {},\
-             hostfwd=tcp:127.0.0.1:{shell_port}-10.96.0.15:23,\
-             hostfwd=tcp:127.0.0.1:{kubelet_port}-10.96.0.15:{kubelet_port}",
-            cluster.port()
-        );
-        let guest =
-            Guest::new(Kernel::Latest).cpus(2).memory_mib(6144).disk(disk).network(&network);
+        let forwards = [(shell_port, 23), (kubelet_port, kubelet_port)]
+            .map(|(here, there)| format!("hostfwd=tcp:127.0.0.1:{here}-10.96.0.15:{there}"));
+        let guest = Guest::new(Kernel::Latest).cpus(2).memory_mib(6144).disk(disk);
+        let guest = cluster.serve(guest, NODE, &forwards);
         let guest =
             ["ext4", "loop", "overlay", "veth", "fuse"].into_iter().fold(guest, Guest::module);
         let runtime = "bin/containerd bin/containerd-shim-runc-v2 bin/ctr sbin/runc lib/cni/ptp \
@@ -88,7 +84,7 @@ impl Machine {
         let guest = options.image.iter().enumerate().fold(guest, |guest, (index, image)| {
             guest.file(format!("/images/{index}.tar"), fs::read(image).unwrap())
         });
-        let guest = configure(guest, &cluster, kubelet_port);
+        let guest = configure(guest, kubelet_port);
 
         let controller = |name: &str, flags: &[String]| {
             let mut command = Command::new(tools::find(name).unwrap());
@@ -130,7 +126,8 @@ impl Machine {
     }
 
     pub(crate) fn start_kubelet(&self) {
-        self.daemon("kubelet", "kubelet --config /etc/kubelet.json --kubeconfig /etc/kubeconfig");
+        let flags = format!("--config /etc/kubelet.json --kubeconfig {}", Cluster::NODE_IN_GUEST);
+        self.daemon("kubelet", &format!("kubelet {flags}"));
     }
 
     pub(crate) fn daemon(&self, name: &str, command: &str) {
@@ -215,17 +212,7 @@ impl Machine {
     }
 }
 
-fn configure(guest: Guest, cluster: &Cluster, port: u16) -> Guest {
-    let user = json!({"token": cluster.token(), "as": format!("system:node:{NODE}"), "as-groups": ["system:nodes"]});
-    let server = json!({"server": "https://10.96.0.1", "certificate-authority": "/etc/ca.crt"});
-    let kubeconfig = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": "e2e", "cluster": server}],
-        "users": [{"name": "e2e", "user": user}],
-        "contexts": [{"name": "e2e", "context": {"cluster": "e2e", "user": "e2e"}}],
-        "current-context": "e2e",
-    });
+fn configure(guest: Guest, port: u16) -> Guest {
     let kubelet = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -241,9 +228,7 @@ fn configure(guest: Guest, cluster: &Cluster, port: u16) -> Guest {
     let addresses =
         json!({"type": "host-local", "subnet": "10.96.0.128/25", "routes": [{"dst": "0.0.0.0/0"}]});
     let network = json!({"cniVersion": "0.4.0", "name": "pods", "type": "ptp", "ipam": addresses});
-    (guest.file("/etc/ca.crt", fs::read(cluster.certificate()).unwrap()))
-        .file("/etc/kubeconfig", kubeconfig.to_string())
-        .file("/etc/kubelet.json", kubelet.to_string())
+    (guest.file("/etc/kubelet.json", kubelet.to_string()))
         .file("/etc/containerd.toml", CONTAINERD)
         .file("/etc/cni/pods.conf", network.to_string())
 }

@@ -31,7 +31,7 @@ struct Options {
     /// An image to import
     #[arg(long)]
     image: Vec<PathBuf>,
-    /// How many ordinary pods to start and stop
+    /// How many ordinary pods to start and stop, in at least two waves of ten
     #[arg(long, default_value_t = 200)]
     pods: usize,
     /// Run only these parts

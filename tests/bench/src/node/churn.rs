@@ -1,25 +1,19 @@
 //! An hour of pods coming and going, under a manager with an observer beside it.
 //!
-//! The node is a guest, so that the hour's mounts and probes are not this machine's. The API server
-//! stays outside, where it is not emulated.
+//! The node is a guest, so that the hour's mounts and probes are not this machine's.
 
 use std::{
     collections::VecDeque,
-    fs,
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use mountwarden_test_driver::{DEFAULT_NAME, DevDriver};
-use mountwarden_test_rig::{binary, guest::Running, isolate};
+use mountwarden_test_driver::DEFAULT_NAME;
 use serde_json::{Value, json};
 
-use super::control::Control;
+use super::{control::Control, guest, stand::Stand};
 use crate::{
-    Options,
-    agent::Agent,
-    kernel::guest,
-    meter,
+    Options, meter,
     report::{Samples, at_most},
 };
 
@@ -27,8 +21,6 @@ const SECONDS: u64 = 3600;
 const LIVING: usize = 50;
 const PACE: Duration = Duration::from_millis(500);
 const READY: &str = "the agents are ready";
-/// Where the guest finds the flags that lead an agent to its Node.
-const FLAGS: &str = "/etc/flags";
 /// Each gauge, and how much it may grow from the second quarter of the run to the last.
 type Gauge = (&'static str, fn(u32) -> f64, f64);
 const GAUGES: [Gauge; 4] = [
@@ -41,7 +33,7 @@ const GAUGES: [Gauge; 4] = [
 pub(crate) fn run(options: &Options) {
     let control = Control::new();
     control.create_claims(0..2 * LIVING);
-    let mut node = boot(options, &control);
+    let mut node = guest::boot(options, &control, "in-churn");
     node.wait_for(READY).unwrap();
     let (began, mut living, mut started) = (Instant::now(), VecDeque::new(), 0);
     while began.elapsed() < options.seconds(SECONDS) {
@@ -56,22 +48,6 @@ pub(crate) fn run(options: &Options) {
     assert_eq!(node.wait().unwrap(), 0);
 }
 
-fn boot(options: &Options, control: &Control) -> Running {
-    let cluster = control.kube.cluster();
-    let mut kubeconfig: Value =
-        serde_json::from_slice(&fs::read(&control.kubeconfig).unwrap()).unwrap();
-    kubeconfig["clusters"][0]["cluster"] =
-        json!({"server": "https://10.96.0.1", "certificate-authority": "/etc/ca.crt"});
-    let forward = format!("tcp:10.96.0.1:443-cmd:busybox nc 127.0.0.1 {}", cluster.port());
-    let node = (guest::new().binary(binary("mountwarden-dev-driver")))
-        .network(&format!("net=10.96.0.0/24,guestfwd={forward}"))
-        .file("/etc/ca.crt", fs::read(cluster.certificate()).unwrap())
-        .file("/etc/kubeconfig", kubeconfig.to_string())
-        .file(FLAGS, format!("--kubeconfig /etc/kubeconfig --node-name {}", control.kube.node()));
-    let online = "ip addr add 10.96.0.15/24 dev eth0; ip link set eth0 up";
-    node.boot(&format!("{online}; {}", guest::command(options, "in-churn"))).unwrap()
-}
-
 /// A pod with that claim and an inline volume, whose handle was never seen before.
 fn pod(control: &Control, claim: usize) -> Value {
     let mut pod = control.pod(claim..claim + 1);
@@ -83,14 +59,8 @@ fn pod(control: &Control, claim: usize) -> Value {
 }
 
 pub(crate) fn run_inside(options: &Options) {
-    let scratch = isolate().unwrap();
-    let [root, cgroups] = ["root", "cgroups"].map(|name| scratch.path().join(name));
-    [&root, &cgroups].iter().for_each(|dir| fs::create_dir(dir).unwrap());
-    let _driver = DevDriver::start(&root, scratch.path().join("driver"));
-    let flags = format!("--root-dir {} {}", root.display(), fs::read_to_string(FLAGS).unwrap());
-    let managing = format!("{flags} --mode manage --cgroup-root {}", cgroups.display());
-    let agents = [("manage", managing), ("observe", flags)]
-        .map(|(mode, flags)| (mode, Agent::start(scratch.path(), &flags)));
+    let stand = Stand::in_guest();
+    let agents = [("manage", stand.agent(&stand.managing())), ("observe", stand.agent(""))];
     println!("{READY}");
 
     let mut quarters: [[[Samples; GAUGES.len()]; 2]; 4] = Default::default();

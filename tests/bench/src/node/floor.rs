@@ -60,7 +60,7 @@ impl Floor {
             });
             let pods = format!(
                 "/api/v1/pods?watch=true&resourceVersion=0&fieldSelector=spec.nodeName%3D{}",
-                stand.control.kube.node()
+                stand.control.node
             );
             let api = hands.api.clone();
             let watch =

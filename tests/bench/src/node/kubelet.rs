@@ -1,4 +1,4 @@
-//! A real kubelet and containerd on this machine, only to be timed.
+//! A real kubelet and containerd beside the stand, only to be timed.
 //!
 //! A kubelet changes its whole machine. So the two get mount, PID, cgroup, UTS and IPC namespaces of
 //! their own inside the stand's network, cgroups of their own, and plain files in place of the
@@ -62,23 +62,23 @@ impl Kubelet {
         fs::create_dir(&dir).unwrap();
         fs::write(dir.join("kubelet.json"), config.to_string()).unwrap();
         fs::write(dir.join("containerd.toml"), CONTAINERD).unwrap();
-        fs::write(dir.join("inside.sh"), include_str!("kubelet.sh")).unwrap();
+        fs::write(dir.join("enter.sh"), include_str!("kubelet-enter.sh")).unwrap();
+        fs::write(dir.join("kubelet.sh"), include_str!("kubelet.sh")).unwrap();
         let programs =
             ["usr/bin", "usr/sbin"].map(|it| runtime.join(it).display().to_string()).join(":");
-        let enter = "for cgroup in $CGROUPS; do echo $$ >$cgroup/cgroup.procs; done
-            exec unshare --mount --propagation unchanged --pid --cgroup --uts --ipc --kill-child sh -eu inside.sh";
         let mut command = Command::new("sh");
-        command.args(["-ec", enter]).current_dir(&dir).env_clear();
+        command.args(["-eu", "enter.sh"]).current_dir(&dir).env_clear();
         command
             .env("PATH", format!("{programs}:/usr/sbin:/usr/bin:/sbin:/bin"))
             .env("CGROUPS", cgroups.list());
         command
             .env("KUBELET", tools::find("kubelet").unwrap())
+            .env("UNSHARE", tools::find("unshare").unwrap())
             .env("IMAGE", image)
             .env("ROOT", &stand.root);
         command
             .env("KUBECONFIG", &stand.control.kubeconfig)
-            .env("NODE", stand.control.kube.node())
+            .env("NODE", &stand.control.node)
             .env("HIERARCHIES", cgroups.pairs());
         let mut kubelet =
             Self { node: Process::spawn(&mut command, &dir.join("log")), dir, _cgroups: cgroups };
@@ -122,11 +122,7 @@ impl Kubelet {
                 .len()
         };
         while running() < count {
-            assert!(
-                began.elapsed() < PATIENCE / 250 * count.max(12) as u32,
-                "the pods do not run; see {:?}",
-                self.dir
-            );
+            assert!(began.elapsed() < PATIENCE, "the pods do not run; see {:?}", self.dir);
             sleep(Duration::from_millis(50 + 10 * count as u64));
         }
     }
@@ -135,7 +131,7 @@ impl Kubelet {
         let began = Instant::now();
         while self.node.log().matches(line).count() < times {
             assert!(
-                self.node.exited().is_none() && began.elapsed() < PATIENCE / 10,
+                self.node.exited().is_none() && began.elapsed() < PATIENCE / 4,
                 "kubelet never said {line:?}"
             );
             sleep(Duration::from_millis(20));

@@ -5,6 +5,7 @@ mod calls;
 pub(crate) mod churn;
 mod control;
 mod floor;
+mod guest;
 mod kubelet;
 pub(crate) mod pods;
 pub(crate) mod requests;

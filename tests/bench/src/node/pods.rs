@@ -7,6 +7,7 @@ use nix::mount::{MntFlags, umount2};
 
 use super::{
     floor::Floor,
+    guest,
     kubelet::Kubelet,
     stand::Stand,
     trials::{self, Delays, Manager, idle, one_by_one, start_all, stop_all},
@@ -19,7 +20,18 @@ use crate::{
 const PHASES: [&str; 2] = ["set-up", "teardown"];
 
 pub(crate) fn run(options: &Options) {
-    let (stand, pods) = (Stand::new(), options.count(250));
+    match options.kubelet().filter(|_| options.guest) {
+        Some((runtime, image)) => guest::run_pods(options, runtime, image),
+        None => run_on(options, Stand::new()),
+    }
+}
+
+pub(crate) fn run_inside(options: &Options) {
+    run_on(options, Stand::in_guest());
+}
+
+fn run_on(options: &Options, stand: Stand) {
+    let pods = options.count(250);
     stand.control.create_claims(0..4 * pods);
     let singles = 0..options.count(100);
 
@@ -51,7 +63,7 @@ pub(crate) fn run(options: &Options) {
     }
 
     let boot = full_node(options, &stand, pods);
-    match options.runtime.as_ref().zip(options.image.as_ref()) {
+    match options.kubelet() {
         Some((runtime, image)) => {
             beside_kubelet(
                 options,

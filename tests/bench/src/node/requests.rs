@@ -17,7 +17,7 @@ pub(crate) fn run(options: &Options) {
     let (stand, count) = (Stand::new(), options.count(30));
     stand.control.create_claims(0..count);
     let (proxy, file) =
-        (stand.control.kube.proxy(), stand.control.kube.kubeconfig(&Identity::Node));
+        (stand.control.sandbox().proxy(), stand.control.sandbox().kubeconfig(&Identity::Node));
     let since = |mark: usize| proxy.requests().split_off(mark);
     for (mode, flags) in [("observe", String::new()), ("manage", stand.managing())] {
         println!("{mode}, with {count} pods of one claim each");

@@ -26,9 +26,18 @@ pub(super) struct Stand {
 
 impl Stand {
     pub(super) fn new() -> Self {
-        let (disk, scratch) = (TempDir::new_in(tools::dir()).unwrap(), isolate().unwrap());
+        Self::on(&tools::dir(), Control::new)
+    }
+
+    /// A guest's root lies in its memory.
+    pub(super) fn in_guest() -> Self {
+        Self::on("/tmp".as_ref(), Control::outside)
+    }
+
+    fn on(disk: &Path, control: fn() -> Control) -> Self {
+        let (disk, scratch) = (TempDir::new_in(disk).unwrap(), isolate().unwrap());
         // Its threads do the floor's work on the root, so they must start in this mount namespace.
-        let control = Control::new();
+        let control = control();
         let root = scratch.path().join("root");
         mount::bind(&disk.path().join("root"), &root);
         mount::bind(&disk.path().join("agents"), &scratch.path().join("agents"));
@@ -47,8 +56,7 @@ impl Stand {
     }
 
     pub(super) fn agent_with(&self, kubeconfig: &Path, flags: &str) -> Agent {
-        let (root, file, node) =
-            (self.root.display(), kubeconfig.display(), self.control.kube.node());
+        let (root, file, node) = (self.root.display(), kubeconfig.display(), &self.control.node);
         let flags = format!("--root-dir {root} --kubeconfig {file} --node-name {node} {flags}");
         Agent::start(&self.dir().join("agents"), &flags)
     }

@@ -85,7 +85,7 @@ fn wait(
 ) -> mpsc::UnboundedReceiver<SystemTime> {
     let (tell, told) = mpsc::unbounded_channel();
     let (namespace, name, socket) =
-        (stand.control.kube.namespace().into(), name(pod).into(), agent.socket.display());
+        (stand.control.namespace.clone(), name(pod).into(), agent.socket.display());
     let request = WaitRequest {
         namespace,
         name,
