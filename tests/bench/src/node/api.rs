@@ -6,6 +6,8 @@ use http_body_util::BodyExt;
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 
+const MOST_CONNECTIONS: usize = 64;
+
 #[derive(Clone)]
 pub(super) struct Api(kube::Client);
 
@@ -59,9 +61,18 @@ impl Api {
     ) -> http::Response<kube::client::Body> {
         let kind =
             if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request =
-            http::Request::builder().method(method).uri(path).header("content-type", kind);
         let body = body.map(|body| body.to_string()).unwrap_or_default();
-        self.0.send(request.body(body.into_bytes().into()).unwrap()).await.unwrap()
+        let send = || {
+            let request =
+                http::Request::builder().method(method).uri(path).header("content-type", kind);
+            self.0.send(request.body(body.clone().into_bytes().into()).unwrap())
+        };
+        // The server closes idle connections, and a guest learns of that only as it uses each.
+        for _ in 0..MOST_CONNECTIONS {
+            if let Ok(answer) = send().await {
+                return answer;
+            }
+        }
+        send().await.unwrap()
     }
 }
