@@ -89,6 +89,9 @@ impl Guest {
     }
 
     /// Sets the number of CPUs.
+    ///
+    /// The kernel patches its own code to attach a probe. With several CPUs, QEMU 7.2 may go on running
+    /// the breakpoint that stood there meanwhile, and the guest dies with `Oops: int3`.
     pub fn cpus(self, cpus: u32) -> Self {
         Self { cpus, ..self }
     }

@@ -11,9 +11,18 @@ use mountwarden_test_rig::{
 use super::{events, tax};
 use crate::Options;
 
+/// This attaches probes dozens of times, which takes [one CPU](Guest::cpus) to be safe.
+pub(crate) fn run(options: &Options) {
+    run_part(&new().cpus(1), options, "in-guest");
+}
+
+pub(crate) fn run_pile(options: &Options) {
+    run_part(&new(), options, "in-pile");
+}
+
 /// Has a guest run one of the hidden parts.
-pub(crate) fn run(options: &Options, part: &str) {
-    assert_eq!(new().boot(&command(options, part)).unwrap().wait().unwrap(), 0);
+fn run_part(guest: &Guest, options: &Options, part: &str) {
+    assert_eq!(guest.boot(&command(options, part)).unwrap().wait().unwrap(), 0);
 }
 
 /// A guest that carries the agent and this program.
