@@ -11,23 +11,23 @@ use mountwarden_test_rig::{
 use super::{events, tax};
 use crate::Options;
 
-/// This attaches probes dozens of times, which takes [one CPU](Guest::cpus) to be safe.
 pub(crate) fn run(options: &Options) {
-    run_part(&new().cpus(1), options, "in-guest");
+    run_part(options, "in-guest");
 }
 
 pub(crate) fn run_pile(options: &Options) {
-    run_part(&new(), options, "in-pile");
+    run_part(options, "in-pile");
 }
 
 /// Has a guest run one of the hidden parts.
-fn run_part(guest: &Guest, options: &Options, part: &str) {
-    assert_eq!(guest.boot(&command(options, part)).unwrap().wait().unwrap(), 0);
+fn run_part(options: &Options, part: &str) {
+    assert_eq!(new().boot(&command(options, part)).unwrap().wait().unwrap(), 0);
 }
 
-/// A guest that carries the agent and this program.
+/// A guest that carries the agent and this program. It has [one CPU](Guest::cpus), so that probes can be
+/// attached again and again.
 pub(crate) fn new() -> Guest {
-    let guest = Guest::new(Kernel::Latest).cpus(2).memory_mib(4096);
+    let guest = Guest::new(Kernel::Latest).memory_mib(4096);
     guest.binary(binary("mountwarden")).binary(binary("mountwarden-bench"))
 }
 

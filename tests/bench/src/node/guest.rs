@@ -35,5 +35,5 @@ pub(super) fn run_pods(options: &Options, runtime: &Path, image: &Path) {
 }
 
 fn new(control: &Control) -> Guest {
-    control.serve(guest::new().binary(binary("mountwarden-dev-driver")))
+    control.serve(guest::new().cpus(2).binary(binary("mountwarden-dev-driver")))
 }
