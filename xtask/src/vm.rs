@@ -1,6 +1,10 @@
 //! `cargo xtask vm`: the kernel suites in QEMU guests, with one binary of the agent for all.
 
-use std::path::{Path, PathBuf};
+use std::{
+    panic::resume_unwind,
+    path::{Path, PathBuf},
+    thread,
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
@@ -46,9 +50,16 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// The gate's share: the whole agent on the oldest kernel.
+/// The gate's share: the whole agent on the oldest kernel. A guest uses one core, so two of them
+/// take half of the tests each.
 pub(crate) fn run_oldest() -> Result<()> {
-    test(Kernel::V5_10, &binary("mountwarden")?, &[AGENT]).map(drop)
+    let agent = binary("mountwarden")?;
+    let half = |args| test(Kernel::V5_10, &agent, &[(AGENT.0, args)]).map(drop);
+    thread::scope(|scope| {
+        let first = scope.spawn(|| half("--include-ignored doctor:: ::with_"));
+        let second = half("--include-ignored --skip doctor:: --skip ::with_");
+        first.join().unwrap_or_else(|panic| resume_unwind(panic)).and(second)
+    })
 }
 
 fn has_hooks(kernel: Kernel) -> bool {

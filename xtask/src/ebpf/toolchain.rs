@@ -106,7 +106,8 @@ fn linker(sysroot: &Path, release: &str, llvm: &str) -> Result<PathBuf> {
     let major = llvm.split('.').next().unwrap_or(llvm);
     shell::run(
         shell::cargo()
-            .args(["install", LINKER, "--locked", "--force", "--no-default-features"])
+            // LLVM does its work, so optimising it would only make the first run longer.
+            .args(["install", LINKER, "--debug", "--locked", "--force", "--no-default-features"])
             .args(["--features", &format!("llvm-{major}"), "--root"])
             .arg(&prefix)
             .env("LLVM_PREFIX", &prefix)
