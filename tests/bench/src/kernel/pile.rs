@@ -13,7 +13,7 @@ use std::{
 use mountwarden_test_node::mount;
 use mountwarden_test_rig::isolate;
 
-use super::{Bind, storm::differences};
+use super::{Bind, storm::expect_exact};
 use crate::{
     Options,
     agent::Agent,
@@ -38,33 +38,35 @@ fn pile(doublings: u32) -> (f64, f64) {
     let target = Bind::new(scratch.path(), TARGET).target;
     mount::tmpfs(&target);
     let agent = Agent::alone(scratch.path(), "--probe-interval 0");
-    let _heartbeat = heartbeat(agent.pid());
+    let _heartbeat = heartbeat();
     let (before, resident) = (agent.cpu(), meter::resident(agent.pid()));
     let began = Instant::now();
     (0..doublings).for_each(|_| mount::bind(&target, &target));
     println!("the binds took {}", time(began.elapsed().as_secs_f64()));
     meter::await_quiet(agent.pid());
     let (cpu, grown) = (agent.cpu() - before, meter::resident(agent.pid()) - resident);
+    let table = agent.ask("mounts");
+    // Its later looks at the pile would slow the read severalfold, on the guest's one CPU.
+    agent.stop();
     let began = meter::own_cpu();
-    let table = fs::read_to_string("/proc/thread-self/mountinfo").unwrap();
+    let kernel = fs::read_to_string("/proc/thread-self/mountinfo").unwrap();
     let read = meter::own_cpu() - began;
     println!(
         "{} mounts on one path: the agent took {} of CPU and {grown:.0} MiB; one read of mountinfo takes {}",
-        table.lines().filter(|line| line.contains(TARGET)).count(),
+        kernel.lines().filter(|line| line.contains(TARGET)).count(),
         time(cpu),
         time(read)
     );
-    at_most("mounts that the table has wrong", differences(&agent) as f64, 0.0);
-    agent.stop();
+    expect_exact(&table, kernel.as_bytes());
     (cpu / read, grown)
 }
 
 /// Prints a line each minute until it is dropped, since a silent guest counts as hung.
-fn heartbeat(pid: u32) -> mpsc::Sender<()> {
+fn heartbeat() -> mpsc::Sender<()> {
     let (guard, dropped) = mpsc::channel();
     thread::spawn(move || {
         while dropped.recv_timeout(Duration::from_secs(60)) == Err(RecvTimeoutError::Timeout) {
-            println!("the agent has used {} so far", time(meter::cpu(pid)));
+            println!("still working");
         }
     });
     guard

@@ -10,6 +10,7 @@ use std::{
 
 use mountwarden_mounts::mountinfo;
 use mountwarden_test_rig::isolate;
+use serde_json::Value;
 
 use super::Bind;
 use crate::{Options, agent::Agent, meter, report::at_most};
@@ -45,7 +46,8 @@ pub(crate) fn run(options: &Options) {
             );
             at_most("events that the trace lost", untraced as f64, 0.0);
         }
-        at_most("mounts that the table has wrong", differences(&agent) as f64, 0.0);
+        let kernel = fs::read("/proc/thread-self/mountinfo").unwrap();
+        expect_exact(&agent.ask("mounts"), &kernel);
         agent.stop();
     }
 }
@@ -72,14 +74,14 @@ fn storm(dir: &Path, period: Duration) -> usize {
     })
 }
 
-/// In how many mounts the agent's table and the kernel's differ.
-pub(super) fn differences(agent: &Agent) -> usize {
-    let kernel = mountinfo::parse(&fs::read("/proc/thread-self/mountinfo").unwrap()).unwrap();
+/// Reports in how many mounts the agent's table and the kernel's mountinfo differ.
+pub(super) fn expect_exact(table: &Value, kernel: &[u8]) {
+    let kernel = mountinfo::parse(kernel).unwrap();
     let kernel = BTreeSet::from_iter(kernel.into_iter().map(|it| (it.id, it.parent_id, it.target)));
-    let table = agent.ask("mounts");
     let cached = table.as_array().unwrap().iter().map(|it| {
         let id = |key| it[key].as_u64().unwrap();
         (id("id"), id("parentId"), PathBuf::from(it["target"].as_str().unwrap()))
     });
-    kernel.symmetric_difference(&cached.collect()).count()
+    let wrong = kernel.symmetric_difference(&cached.collect()).count();
+    at_most("mounts that the table has wrong", wrong as f64, 0.0);
 }
