@@ -1,7 +1,8 @@
 //! A directory handle from which no lookup follows a symlink or enters a mount.
 //!
 //! That is enforced in each [`lookup`], so no race can get around it, and a hung volume hangs nothing
-//! here.
+//! here. But the kernel holds a mount for an instant before it refuses to enter it, and an unmount
+//! at that instant fails. So code that only watches looks up no name that may be a mount point.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -186,16 +187,32 @@ impl Dir {
 
     /// The names of its entries, sorted.
     pub(crate) fn names(&self) -> Result<Vec<OsString>> {
-        let mut names = Vec::new();
+        Ok(self.entries()?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// Its entries by name, each with the type that lies beneath any mount. Not every filesystem
+    /// tells that.
+    pub(crate) fn entries(&self) -> Result<Vec<(OsString, FileType)>> {
+        let mut entries = Vec::new();
         for entry in fs::Dir::read_from(self).doing("list", &self.path)? {
             let entry = entry.doing("list", &self.path)?;
             match entry.file_name().to_bytes() {
                 b"." | b".." => {}
-                name => names.push(OsStr::from_bytes(name).to_owned()),
+                name => entries.push((OsStr::from_bytes(name).to_owned(), entry.file_type())),
             }
         }
-        names.sort();
-        Ok(names)
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(entries)
+    }
+
+    /// Whether it has an entry, which is not looked up.
+    pub(crate) fn has(&self, name: &str) -> Result<bool> {
+        for entry in fs::Dir::read_from(self).doing("list", &self.path)? {
+            if entry.doing("list", &self.path)?.file_name().to_bytes() == name.as_bytes() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// A handle on an entry. A mount point gives [`Error::Mounted`].

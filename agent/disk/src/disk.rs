@@ -11,7 +11,7 @@ use mountwarden_core::{DirName, Site};
 
 use crate::{
     Error, Kubelet, Layout, Result, claim,
-    dir::{Dir, Kind},
+    dir::Dir,
     error::Doing,
     kubelet,
     layout::{self, Place},
@@ -147,9 +147,9 @@ impl Disk {
 }
 
 impl Place<'_> {
-    /// What lies here.
-    pub(crate) fn kind(&self, root: &Dir) -> Result<Option<Kind>> {
-        root.descend(&self.dir)?.map_or(Ok(None), |dir| dir.kind(self.name))
+    /// Whether anything lies here. A mount on it is left untouched.
+    pub(crate) fn exists(&self, root: &Dir) -> Result<bool> {
+        root.descend(&self.dir)?.map_or(Ok(false), |dir| dir.has(self.name))
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::{
     collections::BTreeSet,
+    ffi::OsString,
     path::{Path, PathBuf},
 };
 
 use mountwarden_core::{
     DirName, Found, Note, PodUid, RecordFault, Site, Stage, Target, VolumeMode,
 };
+use rustix::fs::FileType;
 
 use crate::{
     Disk, Error, Result,
@@ -86,9 +88,12 @@ fn found(reading: Result<Option<Reading>>, note: Option<Note>) -> Option<Found> 
 }
 
 fn is_on_disk(root: &Dir, site: &Site) -> Result<bool> {
-    let has = |place: Place| Ok::<_, Error>(place.kind(root)?.is_some());
+    let has = |place: Place| place.exists(root);
     Ok(match site {
-        Site::Pod(_) => has(Place::of(site))?,
+        // It is no mount point, and has too many neighbours to list them for each.
+        Site::Pod(pod) => {
+            root.descend(PODS)?.map_or(Ok(None), |pods| pods.kind(pod.as_str()))?.is_some()
+        }
         Site::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
             has(Place::map(target))? || has(Place::target(target))? || has(Place::link(target))?
         }
@@ -111,7 +116,7 @@ pub(crate) fn block_users(root: &Dir, volume: &DirName) -> Result<BTreeSet<Site>
         let target = |pod: &str| layout::target(pod, volume.as_str(), VolumeMode::Block);
         users.extend(pods.iter().filter_map(|pod| target(pod.to_str()?)));
     }
-    if Place::block_stage(volume).kind(root)?.is_some() {
+    if Place::block_stage(volume).exists(root)? {
         users.insert(Stage::Block(volume.clone()).into());
     }
     Ok(users)
@@ -190,20 +195,21 @@ impl Search {
         parse: impl Fn(&str) -> Option<T>,
     ) -> Vec<T> {
         let Some(dir) = self.note(root.descend(path)).flatten() else { return Vec::new() };
-        let names = self.note(dir.names()).unwrap_or_default();
-        let check = |name: std::ffi::OsString| {
+        let entries = self.note(dir.entries()).unwrap_or_default();
+        let check = |(name, listed_as): (OsString, FileType)| {
             let path = || dir.path().join(&name);
             let parsed = name.to_str().and_then(&parse).ok_or_else(|| Error::OddName(path()))?;
-            match (expect, dir.kind(&name)) {
-                (Expect::Directories, Ok(Some(kind)))
-                    if !matches!(kind, Kind::Directory | Kind::Mount) =>
-                {
+            if expect == Expect::Anything || listed_as == FileType::Directory {
+                return Ok(parsed);
+            }
+            match dir.kind(&name) {
+                Ok(Some(kind)) if !matches!(kind, Kind::Directory | Kind::Mount) => {
                     Err(Error::NotADirectory(path()))
                 }
                 _ => Ok(parsed),
             }
         };
-        names.into_iter().filter_map(|name| self.note(check(name))).collect()
+        entries.into_iter().filter_map(|entry| self.note(check(entry))).collect()
     }
 
     fn note<T>(&mut self, result: Result<T>) -> Option<T> {

@@ -1,12 +1,13 @@
 //! The mount points of every volume plugin, as the disk has them. No mount is entered.
 
 use std::{
-    ffi::OsString,
+    collections::HashSet,
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
 };
 
 use crate::{
-    Disk,
+    Disk, Error,
     dir::Dir,
     layout::{POD_VOLUMES, PODS},
 };
@@ -38,37 +39,61 @@ pub struct MountPoint {
 impl Disk {
     /// Each pod's volumes of any kind, and the global mount points that are not CSI's. What can't
     /// be read is left out: [`scan`](Self::scan) tells of that.
+    ///
+    /// This holds each mount for an instant, in which an unmount fails. Beside a process that
+    /// unmounts, use [`mount_points_given`](Self::mount_points_given).
     pub fn mount_points(&self) -> Vec<MountPoint> {
-        let mut found = Vec::new();
+        self.mount_points_given(&HashSet::new())
+    }
+
+    /// As [`mount_points`](Self::mount_points), but it takes the paths in `mounted`, relative to the
+    /// root, to have mounts on them, and touches none of those.
+    pub fn mount_points_given(&self, mounted: &HashSet<PathBuf>) -> Vec<MountPoint> {
+        let mut survey = Survey { mounted, found: Vec::new() };
         if let Ok(Some(root)) = self.root() {
             for pattern in PATTERNS {
-                let pattern = Vec::from_iter(pattern.split('/'));
-                visit(&root, Path::new(""), &pattern, &mut found);
+                survey.visit(&root, Path::new(""), &Vec::from_iter(pattern.split('/')));
             }
         }
-        found
+        survey.found
     }
 }
 
-fn visit(dir: &Dir, path: &Path, pattern: &[&str], found: &mut Vec<MountPoint>) {
-    let Some((&first, rest)) = pattern.split_first() else { return };
-    let names = if first == "*" { dir.names().unwrap_or_default() } else { vec![first.into()] };
-    let is_csi = path.starts_with(PODS) && path.ends_with(POD_VOLUMES);
-    let rest = if is_csi { &["mount"] } else { rest };
-    for name in names {
-        let path = path.join(&name);
-        match (dir.child(&name), rest) {
-            (Ok(Some(child)), []) => {
-                let mut names = child.names().unwrap_or_default();
+struct Survey<'a> {
+    mounted: &'a HashSet<PathBuf>,
+    found: Vec<MountPoint>,
+}
+
+impl Survey<'_> {
+    fn visit(&mut self, dir: &Dir, path: &Path, pattern: &[&str]) {
+        let Some((&first, rest)) = pattern.split_first() else { return };
+        let names = if first == "*" { dir.names().unwrap_or_default() } else { vec![first.into()] };
+        let is_csi = path.starts_with(PODS) && path.ends_with(POD_VOLUMES);
+        let rest = if is_csi { &["mount"] } else { rest };
+        for name in names {
+            let path = path.join(&name);
+            if rest.is_empty() {
+                self.found.extend(self.point(dir, &name, path));
+            } else if let Ok(Some(child)) = dir.child(&name) {
+                self.visit(&child, &path, rest);
+            }
+        }
+    }
+
+    fn point(&self, dir: &Dir, name: &OsStr, path: PathBuf) -> Option<MountPoint> {
+        let mounted = |path| MountPoint { path, mounted: true, entries: 0, names: Vec::new() };
+        if self.mounted.contains(&path) {
+            return Some(mounted(path));
+        }
+        match dir.child(name) {
+            Ok(Some(bare)) => {
+                let mut names = bare.names().unwrap_or_default();
                 let entries = names.len();
                 names.truncate(NAMED);
-                found.push(MountPoint { path, mounted: false, entries, names });
+                Some(MountPoint { path, mounted: false, entries, names })
             }
-            (Err(crate::Error::Mounted(_)), []) => {
-                found.push(MountPoint { path, mounted: true, entries: 0, names: Vec::new() });
-            }
-            (Ok(Some(child)), rest) => visit(&child, &path, rest, found),
-            _ => {}
+            Err(Error::Mounted(_)) => Some(mounted(path)),
+            _ => None,
         }
     }
 }

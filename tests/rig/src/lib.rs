@@ -8,6 +8,7 @@ mod namespace;
 mod process;
 pub mod seccomp;
 pub mod tools;
+mod tripwire;
 mod wait;
 
 use std::io::Write;
@@ -17,6 +18,7 @@ pub use namespace::{Scratch, isolate};
 pub use nix::sys::signal::Signal;
 pub use process::Process;
 pub use tools::binary;
+pub use tripwire::Tripwire;
 pub use wait::{PATIENCE, eventually, until};
 
 /// Says that the running test lacks `what`, and so can't do its job. Under CI that is a failure.

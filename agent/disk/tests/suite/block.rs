@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use mountwarden_core::*;
 use mountwarden_disk::Error;
-use mountwarden_test_rig::is_mounted;
+use mountwarden_test_rig::{Tripwire, is_mounted};
 
 use crate::node::*;
 
@@ -49,6 +49,26 @@ fn a_device_is_mapped_once_and_unmapped_whoever_holds_it() {
     node.disk.unmount(&published).unwrap();
     assert_eq!(node.disk.remove(&site, &ALL).unwrap(), None);
     assert!(node.is_bare());
+}
+
+#[test]
+fn reading_the_disk_holds_no_mount_of_a_block_volume() {
+    let Some(node) = Node::new() else { return };
+    let sites: [Site; 2] = [
+        target("a", "pv", VolumeMode::Block).into(),
+        Stage::Block(DirName::new("pv").unwrap()).into(),
+    ];
+    let [published, staged] = sites.each_ref().map(|site| node.restored(site));
+    let map = node.root.join("plugins/kubernetes.io/csi/volumeDevices/pv/dev/a");
+    tmpfs(&staged);
+    for file in [&published, &map] {
+        write(file, "");
+        run("mount", &["--bind", "/dev/null"], file);
+    }
+    let tripwire = Tripwire::set([published, staged, map]);
+    assert_eq!(node.sites().len(), sites.len());
+    assert!(sites.iter().all(|site| node.disk.inspect(site).is_some()));
+    assert_eq!(tripwire.tripped(), Vec::<std::path::PathBuf>::new());
 }
 
 #[test]

@@ -10,3 +10,4 @@ mod ownership;
 mod parsers;
 mod records;
 mod removal;
+mod survey;

@@ -3,6 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use mountwarden_test_node::{Node, Pod, Volume, is_mounted, json, mount, until, write_file};
+use mountwarden_test_rig::Tripwire;
 use nix::mount::MsFlags;
 
 /// Each plugin's directory under a pod, and its global mount if it has one.
@@ -49,6 +50,24 @@ fn paths(node: &Node, kind: &str) -> Vec<PathBuf> {
 
 fn sorted(paths: &[PathBuf]) -> Vec<PathBuf> {
     Vec::from_iter(std::collections::BTreeSet::from_iter(paths.iter().cloned()))
+}
+
+/// A mount that is held for an instant makes kubelet's unmount at that instant fail.
+#[test]
+fn watching_holds_no_mount_even_for_an_instant() {
+    for mode in ["observe", "repair"] {
+        let Some(mut node) = Node::with_manifests() else { return };
+        let data = node.claim("data");
+        let db = node.lay_out_db(&data);
+        let (_, binds, globals) = lay_out(&node);
+        let csi = [node.target(&db, &data), node.stage(&data)];
+        let tripwire = Tripwire::set(binds.into_iter().chain(globals).chain(csi));
+        assert_eq!(node.check(&[]).code, 0);
+        node.guard(mode, &[]);
+        node.outlast_grace();
+        assert!(node.stop().success());
+        assert_eq!(tripwire.tripped(), Vec::<PathBuf>::new(), "{mode}");
+    }
 }
 
 #[test]

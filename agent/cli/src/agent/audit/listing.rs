@@ -1,7 +1,8 @@
 //! Lists the root again and again beside kubelet, whose writes to it come with no event.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -101,12 +102,15 @@ impl Listing {
             inputs.extend(suspects.into_iter().map(Input::Suspect));
         }
         if let Some(memory) = self.memory.clone().filter(|_| self.chore.is_due()) {
-            let (disk, mounted) = (scene.disk.clone(), mounted_stages(scene));
+            let (disk, stages) = (scene.disk.clone(), mounted_stages(scene));
+            let mounted = mounted_paths(scene);
             self.chore.start_blocking(move || {
                 timed(|| {
+                    // First, while few mounts can be newer than `mounted`.
+                    let points = disk.mount_points_given(&mounted);
                     let sites = BTreeMap::from_iter(disk.scan().sites);
-                    memory.update(mounted, |stage| sites.contains_key(&stage.clone().into()));
-                    Listed { sites, points: disk.mount_points() }
+                    memory.update(stages, |stage| sites.contains_key(&stage.clone().into()));
+                    Listed { sites, points }
                 })
             });
         }
@@ -124,6 +128,14 @@ fn suspects(scene: &Scene, on_disk: &BTreeMap<Site, Found>) -> Vec<Site> {
     });
     let differs = on_disk.iter().filter(|(site, found)| !scene.reconciler.agrees(site, found));
     gone.chain(differs.map(|(site, _)| site)).cloned().collect()
+}
+
+/// Where the table has mounts, relative to the root.
+fn mounted_paths(Scene { kernel, layout, .. }: &Scene) -> HashSet<PathBuf> {
+    let targets = kernel.watcher().table().iter().map(|mount| &mount.target);
+    targets
+        .filter_map(|path| Some(path.strip_prefix(layout.resolved_root()).ok()?.into()))
+        .collect()
 }
 
 fn mounted_stages(Scene { reconciler, .. }: &Scene) -> BTreeSet<Stage> {
