@@ -28,7 +28,12 @@ pub(crate) fn audit(view: View<'_>) -> Vec<Observation> {
         if global.mount.is_none() {
             let users: Vec<_> =
                 kin.filter(|bind| !is_backed(bind) && is_used(view, bind)).collect();
-            let what = (FindingKind::MissingStage, Weight::Certain);
+            let mut pods = users.iter().filter_map(|bind| bind.spot.pod());
+            let passing = pods.all(|uid| view.weight_of_loss(uid) == Weight::Passing);
+            let what = (
+                FindingKind::MissingStage,
+                if passing { Weight::Passing } else { Weight::Certain },
+            );
             let seen = observe(what, "a volume in use has lost its global mount");
             return match users[..] {
                 [] => None,

@@ -112,8 +112,9 @@ fn other_plugin<'a>(slot: &'a Slot<'_>) -> Option<(&'a PodUid, &'a Plugin)> {
 fn missing(view: View<'_>, slot: &Slot<'_>) -> Option<Observation> {
     let (uid, _) = other_plugin(slot)?;
     let message = || "it is not mounted, so writes to it land on the node's disk".into();
-    (slot.mount.is_none() && view.runs(uid) && must_mount(view, slot))
-        .then(|| view.observe(slot.path, &slot.spot, (MissingMount, Certain), message()))
+    (slot.mount.is_none() && view.runs(uid) && must_mount(view, slot)).then(|| {
+        view.observe(slot.path, &slot.spot, (MissingMount, view.weight_of_loss(uid)), message())
+    })
 }
 
 fn wrong_device(view: View<'_>, slot: &Slot<'_>) -> Option<Observation> {

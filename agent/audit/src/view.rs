@@ -112,6 +112,15 @@ impl<'a> View<'a> {
         self.pod(uid).is_some_and(|pod| self.facts.reconciler.runs(pod))
     }
 
+    /// How much it shows that a running pod lacks a mount.
+    pub(crate) fn weight_of_loss(self, uid: &PodUid) -> Weight {
+        if self.pod(uid).is_some_and(Pod::may_end_unseen) {
+            Weight::Passing
+        } else {
+            Weight::Certain
+        }
+    }
+
     /// A path as people and drivers know it.
     pub(crate) fn shown(self, path: &Path) -> PathBuf {
         path.strip_prefix(self.root())

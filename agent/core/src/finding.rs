@@ -134,7 +134,8 @@ impl Reconciler {
         match kind {
             FindingKind::MissingMount => !node.manages() && node.want_at(site).is_some_and(ending),
             FindingKind::MissingStage => {
-                let unused = |id| !node.desired.wants_of(id).any(|want| node.runs(want.pod));
+                let in_use = |want: Want<'_>| node.runs(want.pod) && !want.pod.may_end_unseen();
+                let unused = |id| !node.desired.wants_of(id).any(in_use);
                 !node.manages() && node.volume_at(site).is_some_and(unused)
             }
             kind => !matches!(kind, FindingKind::WrongDevice | FindingKind::StackedMount),

@@ -91,7 +91,8 @@ impl Node {
     /// Whether kubelet may be taking a pod's volumes down, which it does before the status says so.
     pub(crate) fn may_be_ending(&self, pod: &Pod) -> bool {
         let unstarted = pod.life == Life::Active && !pod.details.exited;
-        !self.runs(pod) && (!unstarted || self.processes.contains_key(&pod.info.uid))
+        pod.may_end_unseen()
+            || !self.runs(pod) && (!unstarted || self.processes.contains_key(&pod.info.uid))
     }
 
     /// Whether a probe has found this stage's filesystem dead.

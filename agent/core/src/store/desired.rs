@@ -154,6 +154,13 @@ impl Desired {
 }
 
 impl Pod {
+    /// Whether kubelet may take its volumes down while it still runs, with no sign of that anywhere.
+    /// A kubelet that starts after a static pod's manifest has gone does so, and only then stops the
+    /// pod and deletes its mirror.
+    pub fn may_end_unseen(&self) -> bool {
+        self.life == Life::Static
+    }
+
     /// Whether its volumes are to be kept mounted.
     pub fn needs_volumes(&self) -> bool {
         match self.life {

@@ -2,7 +2,9 @@
 
 use std::{fs, path::PathBuf};
 
-use mountwarden_test_node::{Node, Pod, Volume, is_mounted, json, mount, until, write_file};
+use mountwarden_test_node::{
+    Node, Pod, Value, Volume, is_mounted, json, merged, mount, until, write_file,
+};
 use mountwarden_test_rig::Tripwire;
 use nix::mount::MsFlags;
 
@@ -21,14 +23,20 @@ const PLUGINS: [(&str, Option<&str>); 9] = [
 
 /// A running pod with a volume of each plugin. Returns its binds and the global mounts.
 fn lay_out(node: &Node) -> (Pod, Vec<PathBuf>, Vec<PathBuf>) {
-    let entry = json!({"name": "vol", "emptyDir": {"medium": "Memory"}});
-    let pod = node.run_pod(
-        "all",
-        &[&Volume { name: "vol".into(), dir: String::new(), handle: String::new(), entry }],
-    );
+    let pod = node.run_pod("all", &[&memory()]);
     node.set_running(&pod, true);
+    let (binds, globals) = mount_each(node, &pod);
+    (pod, binds, globals)
+}
+
+fn memory() -> Volume {
+    let entry = json!({"name": "vol", "emptyDir": {"medium": "Memory"}});
+    Volume { name: "vol".into(), dir: String::new(), handle: String::new(), entry }
+}
+
+fn mount_each(node: &Node, pod: &Pod) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let (volumes, mut binds, mut globals) =
-        (node.pod_dir(&pod).join("volumes"), Vec::new(), Vec::new());
+        (node.pod_dir(pod).join("volumes"), Vec::new(), Vec::new());
     for (plugin, global) in PLUGINS {
         let bind = volumes.join(plugin).join("vol");
         let global = global.map(|global| node.root.join("plugins/kubernetes.io").join(global));
@@ -40,7 +48,7 @@ fn lay_out(node: &Node) -> (Pod, Vec<PathBuf>, Vec<PathBuf>) {
     // These two are no mounts.
     write_file(volumes.join("kubernetes.io~configmap/settings/file"), "");
     write_file(volumes.join("kubernetes.io~empty-dir/scratch/file"), "");
-    (pod, binds, globals)
+    (binds, globals)
 }
 
 fn paths(node: &Node, kind: &str) -> Vec<PathBuf> {
@@ -68,6 +76,30 @@ fn watching_holds_no_mount_even_for_an_instant() {
         assert!(node.stop().success());
         assert_eq!(tripwire.tripped(), Vec::<PathBuf>::new(), "{mode}");
     }
+}
+
+/// A kubelet that starts after a static pod's manifest has gone unmounts before it stops the pod.
+#[test]
+fn a_static_pod_has_lost_its_mounts_only_once_that_has_lasted() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let (inline, data) = (node.inline("inline", "dir"), node.claim("data"));
+    let hash = "66f2edb0dd5c8cce4fb88ebb46a3b8cc";
+    let marks = json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": hash}}});
+    let mirror = merged(node.pod("static", &[&inline, &memory()]), &marks);
+    let [mirror, db] = node.lay_out([mirror, node.pod("db", &[&data])]);
+    let pod = Pod { uid: hash.into(), ..mirror };
+    let (mut binds, globals) = mount_each(&node, &pod);
+    binds.extend([node.target(&pod, &inline), node.target(&db, &data)]);
+    binds.iter().chain(&globals).for_each(|path| mount::umount(path));
+
+    let checked = node.check(&["-o", "json", "--manifests", node.manifests().to_str().unwrap()]);
+    let report: Value = checked.stdout.parse().unwrap();
+    let certain = report["findings"].as_array().unwrap().iter().filter(|it| it["passing"] != true);
+    assert_eq!(Vec::from_iter(certain.map(|it| &it["pod"]["name"])), ["db"], "{report:#}");
+    node.guard("observe", &[]);
+    node.outlast_grace();
+    assert_eq!(paths(&node, "missing-mount"), sorted(&binds));
+    assert_eq!(paths(&node, "missing-stage"), sorted(&globals));
 }
 
 #[test]
