@@ -1,7 +1,7 @@
 //! The commands of `docs/install.md` that need a node, as they are written there.
 
 use crate::{
-    machine::{Machine, NODE},
+    machine::{Machine, NODE, until},
     objects::claimed,
 };
 
@@ -34,5 +34,9 @@ pub(crate) fn as_documented(machine: &mut Machine) {
     machine.delete_pod("first");
     machine.sh("mountwarden wait --node --for released --timeout 5m");
     machine.tool("helm", "uninstall mountwarden -n mountwarden --wait --cascade foreground");
+    // Helm can return before that, and the next part installs under the same names.
+    until("the agent is gone", || {
+        machine.kubectl("-n mountwarden get daemonsets,pods -o name").is_empty()
+    });
     println!("doctor, check, a debug pod and the chart work as the manual has them");
 }
