@@ -12,8 +12,10 @@
 //! ```
 
 mod cpio;
+mod debian;
 mod initramfs;
 mod kernel;
+mod qemu;
 
 use std::{
     fs,
@@ -49,7 +51,7 @@ impl Guest {
     /// Whether QEMU and busybox are installed. If not, this calls [`lacks`](crate::lacks).
     #[track_caller]
     pub fn is_available() -> bool {
-        crate::tools::find("qemu-system-x86_64").and(crate::tools::find("busybox")).is_some()
+        crate::tools::find(qemu::PROGRAM).and(crate::tools::find("busybox")).is_some()
     }
 
     /// A guest with one CPU and nothing but busybox.
@@ -88,10 +90,7 @@ impl Guest {
         self.module("virtio_pci").module("virtio_blk")
     }
 
-    /// Sets the number of CPUs.
-    ///
-    /// The kernel patches its own code to attach a probe. With several CPUs, QEMU 7.2 may go on running
-    /// the breakpoint that stood there meanwhile, and the guest dies with `Oops: int3`.
+    /// Sets the number of CPUs. For several, a later QEMU is fetched if the machine's is unsound.
     pub fn cpus(self, cpus: u32) -> Self {
         Self { cpus, ..self }
     }
@@ -107,14 +106,20 @@ impl Guest {
         self.module("virtio_pci").module("virtio_net")
     }
 
-    /// Boots, fetching the kernel the first time, and runs `script` with `sh -e`, as root.
+    /// Downloads what it needs, ahead of the first boot.
+    pub fn install(&self) -> Result<()> {
+        self.kernel.install()?;
+        qemu::for_cpus(self.cpus).map(drop)
+    }
+
+    /// Boots, fetching what it needs the first time, and runs `script` with `sh -e`, as root.
     pub fn boot(&self, script: &str) -> Result<Running> {
         let kernel = self.kernel.fetch()?;
         let dir = TempDir::new()?;
         let initramfs = dir.path().join("initramfs");
         fs::write(&initramfs, self.contents.pack(&kernel, script)?)?;
 
-        let mut qemu = Command::new("qemu-system-x86_64");
+        let mut qemu = Command::new(qemu::for_cpus(self.cpus)?);
         qemu.args([
             "-accel",
             "tcg",

@@ -1,23 +1,18 @@
-//! Fetches Debian's cloud kernels from the machine's apt mirror, and finds their modules.
-//!
-//! apt gets a private source list and state, so this needs no root and changes nothing outside
-//! `target/tools`.
+//! Fetches Debian's cloud kernels, and finds their modules.
 
 use std::{
-    env,
-    fs::{self, File},
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use anyhow::{Context, Result, ensure};
-use tempfile::TempDir;
 
-use super::{output, text};
+use super::{
+    debian::{self, Suite},
+    output,
+};
 
-const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-/// Names a Debian mirror, on a machine whose apt uses none.
-const MIRROR: &str = "MOUNTWARDEN_DEBIAN_MIRROR";
 /// The packages that newer suites split a kernel into.
 const PARTS: [&str; 3] = ["linux-base-", "linux-binary-", "linux-modules-"];
 
@@ -65,85 +60,29 @@ impl Kernel {
         self.fetch().map(drop)
     }
 
-    /// Downloads it, unless that was done before. Tests in any process may ask at once.
+    /// Downloads it, unless that was done before.
     pub(super) fn fetch(self) -> Result<Unpacked> {
-        let kernels = crate::tools::dir().join("kernels");
-        fs::create_dir_all(&kernels)?;
-        let dir = kernels.join(self.series());
-        let lock = File::create(dir.with_added_extension("lock"))?;
-        lock.lock()?;
-        if !dir.is_dir() {
-            let work = TempDir::new_in(&kernels)?;
-            let unpacked = download(self, work.path()).with_context(|| {
-                format!("can't fetch Linux {} from Debian {}", self.series(), self.suite())
-            })?;
-            fs::rename(unpacked, &dir)?;
-        }
+        let dir = crate::tools::dir().join("kernels").join(self.series());
+        debian::unpack(&dir, self.suite(), |suite| self.packages(suite)).with_context(|| {
+            format!("can't fetch Linux {} from Debian {}", self.series(), self.suite())
+        })?;
         let mut files = Vec::new();
         list(&dir, &mut files)?;
         Ok(Unpacked { files })
     }
-}
 
-fn download(kernel: Kernel, work: &Path) -> Result<PathBuf> {
-    let suite = kernel.suite();
-    ensure!(Path::new(KEYRING).exists(), "install the package debian-archive-keyring");
-    let source = format!("deb [arch=amd64 signed-by={KEYRING}] {} {suite} main\n", mirror()?);
-    fs::write(work.join("sources.list"), source)?;
-    fs::write(work.join("status"), "")?;
-    for dir in ["lists/partial", "cache/archives/partial", "none"] {
-        fs::create_dir_all(work.join(dir))?;
+    fn packages(self, suite: &Suite) -> Result<Vec<String>> {
+        let series =
+            if self == Self::Latest { String::new() } else { format!("{}.", self.series()) };
+        let names = suite.ask(&["pkgnames", &format!("linux-image-{series}")])?;
+        let image = (names.lines().filter(|name| name.ends_with("-cloud-amd64")))
+            .max_by_key(|name| numbers(name))
+            .context("it has no cloud kernel")?;
+        let needs = suite.ask(&["depends", image])?;
+        let parts = (needs.lines().filter_map(|line| line.trim().strip_prefix("Depends: ")))
+            .filter(|name| PARTS.iter().any(|part| name.starts_with(part)));
+        Ok(parts.chain([image]).map(String::from).collect())
     }
-    output(apt("apt-get", work).args(["update", "--error-on=any"]))?;
-
-    let series =
-        if kernel == Kernel::Latest { String::new() } else { format!("{}.", kernel.series()) };
-    let names = text(apt("apt-cache", work).args(["pkgnames", &format!("linux-image-{series}")]))?;
-    let image = (names.lines().filter(|name| name.ends_with("-cloud-amd64")))
-        .max_by_key(|name| numbers(name))
-        .context("it has no cloud kernel")?;
-    let needs = text(apt("apt-cache", work).args(["depends", image]))?;
-    let parts = (needs.lines().filter_map(|line| line.trim().strip_prefix("Depends: ")))
-        .filter(|name| PARTS.iter().any(|part| name.starts_with(part)));
-    output(apt("apt-get", work).args(["download", image]).args(parts))?;
-
-    let unpacked = work.join("unpacked");
-    for file in fs::read_dir(work)? {
-        let path = file?.path();
-        if path.extension().is_some_and(|extension| extension == "deb") {
-            output(Command::new("dpkg-deb").arg("--extract").args([&path, &unpacked]))?;
-        }
-    }
-    Ok(unpacked)
-}
-
-fn mirror() -> Result<String> {
-    if let Ok(mirror) = env::var(MIRROR) {
-        return Ok(mirror);
-    }
-    let list = ["indextargets", "--no-release-info", "--format", "$(REPO_URI)"];
-    let sources = text(Command::new("apt-get").args(list))?;
-    let is_debian = |uri: &&str| {
-        ["/debian", "/debian.list"].iter().any(|end| uri.trim_end_matches('/').ends_with(end))
-    };
-    let mirror = sources.lines().find(is_debian);
-    Ok(mirror.with_context(|| format!("apt uses no Debian mirror: name one in {MIRROR}"))?.into())
-}
-
-fn apt(program: &str, work: &Path) -> Command {
-    let mut apt = Command::new(program);
-    apt.current_dir(work).env("LC_ALL", "C");
-    for (setting, path) in [
-        ("Dir::Etc::SourceList", "sources.list"),
-        ("Dir::Etc::SourceParts", "none"),
-        ("Dir::State::Lists", "lists"),
-        ("Dir::State::Status", "status"),
-        ("Dir::Cache", "cache"),
-    ] {
-        apt.arg(format!("-o{setting}={}", work.join(path).display()));
-    }
-    apt.args(["-oAPT::Architecture=amd64", "-oAcquire::Languages=none", "-oAcquire::Retries=3"]);
-    apt
 }
 
 /// The numbers of the version in a package's name, to sort by.
