@@ -82,8 +82,11 @@ impl Auditor {
             && let Ok(path) = mount.target.strip_prefix(facts.layout.resolved_root())
             && matches!(Spot::of(path), Some(Spot::Volume(..) | Spot::Global(_)))
         {
-            let point =
+            let empty =
                 MountPoint { path: path.into(), mounted: false, entries: 0, names: Vec::new() };
+            // What lay beneath the mount is still there. What a bare directory held may not be.
+            let listed = points.remove(&mount.target).filter(|point| point.mounted);
+            let point = listed.map_or(empty, |point| MountPoint { mounted: false, ..point });
             points.insert(mount.target.clone(), point);
         }
         self.touch_mount(facts, mount);

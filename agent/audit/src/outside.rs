@@ -125,8 +125,9 @@ impl Brief {
             containers::stale(self.pods.get(uid)?, volume, by_pod.get(uid)?)
         });
         let holders = self.stuck.iter().filter_map(|(kind, volume)| {
-            let remark = self.unreturned(volume).or_else(|| holders(&survey, volume, watched))?;
-            Some(volume.observe(*kind, Weight::Remark, remark))
+            let unreturned = self.unreturned(volume).map(|remark| (remark, true));
+            let (remark, holds_mount) = unreturned.or_else(|| holders(&survey, volume, watched))?;
+            Some(Observation { holds_mount, ..volume.observe(*kind, Weight::Remark, remark) })
         });
         let held =
             self.released.iter().map(|(number, used)| (*number, used.holding(&survey, watched)));
@@ -156,15 +157,17 @@ impl Brief {
     }
 }
 
-/// A stage shows the same files as its binds, and is not in their way.
-fn holders(survey: &Survey, volume: &MountedVolume, watched: u64) -> Option<String> {
+/// Names those who hold a volume's files, and tells whether one of them holds this very mount. A
+/// stage shows the same files as its binds, and is not in their way.
+fn holders(survey: &Survey, volume: &MountedVolume, watched: u64) -> Option<(String, bool)> {
     let mut holders = survey.holders(&content(&volume.mount), watched);
     holders.retain(|holder| {
         holder.mount == Some(volume.mount.id)
             || !matches!(holder.hold, mountwarden_host::Hold::Mount(_))
     });
     holders.sort_by_key(|holder| holder.mount != Some(volume.mount.id));
-    (!holders.is_empty()).then(|| some_of(holders.iter().map(name), holders.len()))
+    let holds_mount = holders.first()?.mount == Some(volume.mount.id);
+    Some((some_of(holders.iter().map(name), holders.len()), holds_mount))
 }
 
 /// A holder, with the pod that it runs in.

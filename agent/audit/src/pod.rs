@@ -89,11 +89,14 @@ fn must_mount(view: View<'_>, Slot { path, spot, .. }: &Slot<'_>) -> bool {
 
 fn stray_data(view: View<'_>, slot @ Slot { path, spot, mount }: &Slot<'_>) -> Option<Observation> {
     let point = view.index.points.get(*path).filter(|point| point.entries > 0)?;
-    if mount.is_some() || !must_mount(view, slot) {
+    if !must_mount(view, slot) {
         return None;
     }
     let names = some_of(point.names.iter().map(|name| format!("{name:?}")), point.entries);
-    let mut message = format!("nothing is mounted, and the node's own disk holds {names} there");
+    let mut message = match mount {
+        None => format!("nothing is mounted, and the node's own disk holds {names} there"),
+        Some(_) => format!("the node's own disk holds {names} there, hidden beneath the mount"),
+    };
     let containers = view.pod(spot.pod()?).into_iter().flat_map(|pod| {
         let uses = |name: &String| entries(pod, spot).any(|volume| volume.name == *name);
         pod.details.containers.iter().filter(move |it| it.mounts.iter().any(|m| uses(&m.volume)))

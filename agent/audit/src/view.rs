@@ -144,6 +144,7 @@ impl<'a> View<'a> {
             pod: spot.pod().cloned(),
             claim: claim.or_else(|| self.facts.reconciler.claim_of(volume?).cloned()),
             volume: volume.cloned(),
+            mount: self.top(path).map(|mount| mount.id),
             plugin: spot.plugin().filter(|_| !is_csi).map(Plugin::name),
             ..Observation::new(
                 kind,

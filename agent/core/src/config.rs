@@ -18,7 +18,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    /// Whether a step may run with no warrant.
+    /// Whether a step may run outside a repair.
     pub(crate) fn permits(self, step: &Step) -> bool {
         self == Self::Manage || matches!(step, Step::Inspect | Step::Census)
     }

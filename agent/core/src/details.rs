@@ -10,6 +10,12 @@ pub struct PodDetails {
     pub opts_out: bool,
     /// A controller will replace it if it is evicted.
     pub replaceable: bool,
+    /// That controller.
+    pub controller: Option<Controller>,
+    /// Its annotation says that neither its scratch space nor its Job stands against an eviction.
+    pub safe_to_evict: bool,
+    /// The names of its generic ephemeral volumes, whose claims are deleted with it.
+    pub ephemeral_volumes: Vec<String>,
     /// Its `runtimeClassName`.
     pub runtime_class: Option<String>,
     /// Its status shows a container that has ended.
@@ -18,6 +24,15 @@ pub struct PodDetails {
     pub memory_volumes: Vec<String>,
     /// Its containers of all kinds.
     pub containers: Vec<Container>,
+}
+
+/// The owner that controls a pod.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Controller {
+    /// Its kind, such as `ReplicaSet`.
+    pub kind: String,
+    /// Its name, in the pod's namespace.
+    pub name: String,
 }
 
 /// One of a pod's containers.

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::{
-    Effect, FindingKind, ObjectRef, Observation, Place, PodInfo, PodUid, Prospect, Reconciler,
-    Site, Step, Time, VolumeId, Weight,
+    Effect, FindingKind, ObjectRef, Observation, Place, PodInfo, PodUid, ProposedRepair,
+    Reconciler, Site, Step, Time, VolumeId, Weight,
     plan::Wait,
     reconciler::Task,
     store::{Key, Want},
@@ -40,7 +40,7 @@ pub struct Finding {
     /// What auditors have to add.
     pub remarks: Vec<String>,
     /// What `repair` does about it, if anything.
-    pub repair: Option<Prospect>,
+    pub repair: Option<ProposedRepair>,
 }
 
 impl Reconciler {
@@ -61,20 +61,25 @@ impl Reconciler {
             claim: None,
             ..self.finding(now, &(FindingKind::DriverMissing, Place::Site(site.clone())), since)
         });
-        let raised = self.raised(now).into_iter();
-        raised.map(|(key, since)| self.finding(now, &key, since)).chain(missing).collect()
+        self.raised(now).map(|(key, since)| self.finding(now, &key, since)).chain(missing).collect()
     }
 
     /// What has lasted long enough, and since when.
-    pub(crate) fn raised(&self, now: Time) -> Vec<(Key, Time)> {
-        let own = self.tasks.iter().flat_map(|(site, task)| {
+    fn raised(&self, now: Time) -> impl Iterator<Item = (Key, Time)> {
+        let own = self.tasks.iter().flat_map(move |(site, task)| {
             task.symptoms.iter().filter_map(move |(&kind, &since)| {
                 let (kind, after) = self.diagnose(kind, site, task);
                 (now.since(since) >= after).then(|| ((kind, Place::Site(site.clone())), since))
             })
         });
-        let observed = self.observations().filter(|&(_, since, after)| now.since(since) >= after);
-        own.chain(observed.map(|(key, since, _)| (key.clone(), since))).collect()
+        let lasted =
+            self.observations().filter(move |&(_, since, after)| now.since(since) >= after);
+        own.chain(lasted.map(|(key, since, _)| (key.clone(), since)))
+    }
+
+    /// All that is amiss, whether or not it has lasted, and since when.
+    pub(crate) fn faults(&self) -> impl Iterator<Item = (Key, Time)> {
+        self.raised(Time(Duration::MAX))
     }
 
     /// When the next state that is only being watched becomes a finding, if nothing changes.
@@ -94,7 +99,8 @@ impl Reconciler {
         observed.keys().filter(|key| self.symptom_since(key).is_none()).filter_map(|key| {
             let (seen, since) = observed.get(key)?;
             let passing = seen.weight == Weight::Passing;
-            Some((key, *since, if passing { self.node.config.grace } else { Duration::ZERO }))
+            let after = if passing { self.node.config.grace } else { Duration::ZERO };
+            Some((key, *since, after.saturating_sub(self.repairs.head_start(|| key.clone()))))
         })
     }
 
@@ -124,7 +130,7 @@ impl Reconciler {
             OrphanMount | OrphanRecord | OrphanStage | BadRecord if stalled => self.patience(),
             _ => self.node.config.grace,
         };
-        (kind, after)
+        (kind, after.saturating_sub(self.repairs.head_start(|| (kind, Place::Site(site.clone())))))
     }
 
     /// Whether set-up or teardown passes through a symptom.
@@ -167,7 +173,7 @@ impl Reconciler {
             observation: seen.cloned(),
             obstacle,
             remarks: node.observed.remarks(key),
-            repair: self.prospect(now, key, since),
+            repair: self.propose(now, key, since),
         }
     }
 }

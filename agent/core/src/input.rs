@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Account, DriverName, FindingKind, Lifecycle, Outcome, Place, Pod, PodUid, Position, Site,
-    Stage, VolumeId,
+    Account, DriverName, FindingKind, Lifecycle, Outcome, Place, Pod, PodUid, Position,
+    RepairHistory, Site, Stage, VolumeId,
 };
 
 /// One piece of news.
@@ -39,6 +39,10 @@ pub enum Input {
     Processes(PodUid, bool),
     /// A person asks for the repair of this finding, with no grace and no pace.
     Repair(FindingKind, Place),
+    /// Beside kubelet: the CSI volumes that the Node's `volumesInUse` has just been read to list.
+    VolumesInUse(BTreeSet<VolumeId>),
+    /// From an earlier run: what [`Reconciler::history`](crate::Reconciler::history) gave.
+    History(RepairHistory),
 }
 
 /// News of the desired state.
@@ -125,9 +129,24 @@ pub struct Mount {
     pub content: Content,
     /// Set if it is a bind of this stage's own directory on the node's disk, not of a volume.
     pub bare_stage: Option<Stage>,
+    /// Its peer groups.
+    #[serde(default)]
+    pub propagation: Propagation,
+    /// Its filesystem was mounted with an SELinux `context`.
+    #[serde(default)]
+    pub has_context: bool,
 }
 
-/// Somebody else's mount, which matters if it shows a volume.
+/// A mount's part in propagation. The default is a private mount.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Propagation {
+    /// The peer group that it shares mounts with.
+    pub shared: Option<u64>,
+    /// The peer group that it receives mounts from.
+    pub master: Option<u64>,
+}
+
+/// A mount that is not a CSI volume's or a subPath bind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OtherMount {
     /// Its id in the mount table.
@@ -136,6 +155,27 @@ pub struct OtherMount {
     pub path: PathBuf,
     /// What it shows.
     pub content: Content,
+    /// Its parent's id.
+    #[serde(default)]
+    pub parent: u64,
+    /// Its peer groups.
+    #[serde(default)]
+    pub propagation: Propagation,
+    /// Whose it is.
+    #[serde(default)]
+    pub owner: Owner,
+}
+
+/// Whose a mount is, going by its path.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Owner {
+    /// It is no volume's.
+    #[default]
+    Host,
+    /// It is a volume of this pod.
+    Pod(PodUid),
+    /// It is the global mount of an FC, iSCSI, local or FlexVolume volume.
+    Global,
 }
 
 /// What a mount shows. Two mounts with equal content are binds of one directory.

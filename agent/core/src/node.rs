@@ -1,13 +1,15 @@
 //! All that is known of the node, and the questions that planning and reporting both ask of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Capabilities, Config, DriverName, FindingKind, Life, Lifecycle, Mode, ObjectRef, Place, Pod,
     PodUid, Position, PublishContext, Record, Site, Stage, Time, VolumeId, VolumeMode, VolumeSpec,
-    store::{Desired, Entry, Key, Mounted, Observed, Phase, Recorded, Standing, Want},
+    store::{
+        Desired, Entry, Key, Listing, Mounted, Observed, OptOuts, Phase, Recorded, Standing, Want,
+    },
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -23,6 +25,11 @@ pub(crate) struct Node {
     pub(crate) volumes: BTreeMap<VolumeId, Volume>,
     /// From each known volume's hashed stage back to it.
     pub(crate) homes: BTreeMap<Stage, VolumeId>,
+    #[serde(default)]
+    pub(crate) opt_outs: OptOuts,
+    /// What kubelet lists in the Node's `volumesInUse`, as last read.
+    #[serde(default)]
+    pub(crate) in_use: BTreeSet<VolumeId>,
 }
 
 /// A driver that has registered in this run.
@@ -71,11 +78,17 @@ impl Node {
             drivers: BTreeMap::new(),
             volumes: BTreeMap::new(),
             homes: BTreeMap::new(),
+            opt_outs: OptOuts::default(),
+            in_use: BTreeSet::new(),
         }
     }
 
     pub(crate) fn manages(&self) -> bool {
         self.config.mode == Mode::Manage
+    }
+
+    pub(crate) fn lists_all_pods(&self) -> bool {
+        self.desired.listing == Listing::Complete
     }
 
     pub(crate) fn mounts_nothing(&self, volume: &VolumeId) -> bool {

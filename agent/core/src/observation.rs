@@ -61,6 +61,12 @@ pub struct Observation {
     /// For an orphan's mount with no driver to ask: one plain unmount releases it, and loses no
     /// file.
     pub unmountable: bool,
+    /// The id of the top mount at its place, if there is one.
+    #[serde(default)]
+    pub mount: Option<u64>,
+    /// It names something that makes an unmount there fail.
+    #[serde(default)]
+    pub holds_mount: bool,
 }
 
 impl Observation {
@@ -77,6 +83,8 @@ impl Observation {
             plugin: None,
             server: None,
             unmountable: false,
+            mount: None,
+            holds_mount: false,
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use crate::{
     DriverName, Found, Mount, ObjectRef, Observation, Pod, PodUid, Position, Reconciler, Site,
-    VolumeId, plan::Unwanted, store::Listing,
+    VolumeId, plan::Unwanted,
 };
 
 impl Reconciler {
     /// Whether every pod of the node is known at this moment.
     pub fn knows_all_pods(&self) -> bool {
-        self.node.desired.listing == Listing::Complete
+        self.node.lists_all_pods()
     }
 
     /// The pods that are in the source.
@@ -31,9 +31,9 @@ impl Reconciler {
         self.node.config.no_mount_drivers.iter()
     }
 
-    /// Whether a pod here wants a volume, or anything of it is on disk.
-    pub fn has_volume(&self, volume: &VolumeId) -> bool {
-        self.node.desired.is_wanted(volume) || self.node.recorded.has_volume(volume)
+    /// The CSI volumes that kubelet lists in the Node's `volumesInUse`, as last read.
+    pub fn volumes_in_use(&self) -> impl Iterator<Item = &VolumeId> {
+        self.node.in_use.iter()
     }
 
     /// All that auditors see, whether or not it has lasted.

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Found, OwnershipPolicy, PodInfo, Premise, Record, RepairNews, Site, Stage, Target, VolumeId,
-    VolumeSpec,
+    Found, OwnershipPolicy, PodInfo, PodUid, Precondition, Record, RepairNews, Site, Stage, Target,
+    VolumeId, VolumeSpec,
 };
 
 /// What a VolumeAttachment passes on to the driver's node service.
@@ -89,9 +89,12 @@ pub enum Step {
     },
     /// Remove a site at which nothing is mounted.
     Remove(Removal),
-    /// Succeed only if the API server, asked now, bears a repair's premise out.
-    Verify(Premise),
-    /// Evict a pod, unless files lie in place of one of these targets or beneath its mount.
+    /// Succeed only if the API server, asked now, confirms a repair's precondition.
+    Verify(Precondition),
+    /// Succeed only if no `emptyDir` in the pod's directory holds a file.
+    CheckEmptyDirs,
+    /// Evict a pod, unless files lie in place of one of these targets or of a volume that is not
+    /// CSI's, or beneath the mount there.
     Evict(Arc<PodInfo>, Vec<Target>),
 }
 
@@ -115,6 +118,7 @@ impl Step {
             Self::Unmount(_) => "unmounting",
             Self::Remove(_) => "removing the directory",
             Self::Verify(_) => "asking the API server again",
+            Self::CheckEmptyDirs => "looking for files in emptyDir volumes",
             Self::Evict(..) => "evicting the pod",
         }
     }
@@ -177,6 +181,8 @@ pub enum Outcome {
     Inspected(Option<Found>),
     /// The volume is attached.
     Attached(PublishContext),
+    /// [`Step::Verify`] found that this pod opts out of repairs.
+    OptedOut(PodUid),
     /// It failed.
     Failed(Failure),
 }

@@ -1,11 +1,19 @@
 //! What is amiss at one site, going by the stores at this moment.
 
 use crate::{
-    FindingKind, Life, RecordFault, Site,
+    FindingKind, Life, Place, RecordFault, Site,
     node::Node,
     plan::{Unwanted, Wait},
-    store::{Entry, Phase, Standing, Want},
+    store::{Entry, Key, Phase, Standing, Want},
 };
+
+impl Node {
+    /// Whether the stores or an auditor show this fault right now.
+    pub(crate) fn has_fault(&self, key: &Key) -> bool {
+        self.observed.get(key).is_some()
+            || matches!(&key.1, Place::Site(site) if symptoms(self, site).contains(&key.0))
+    }
+}
 
 /// What is amiss at a site right now, whether or not it is passing.
 pub(crate) fn symptoms(node: &Node, site: &Site) -> Vec<FindingKind> {

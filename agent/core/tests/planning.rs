@@ -136,6 +136,8 @@ impl Node {
             path: site.to_string().into(),
             content: content(),
             bare_stage: None,
+            propagation: Default::default(),
+            has_context: false,
         };
         self.core.handle(self.now, Input::Mounted(mount));
     }
@@ -246,7 +248,14 @@ fn a_name_that_could_leave_its_directory_is_refused_in_few_words() {
 fn a_volume_stays_staged_while_someone_has_it_mounted_elsewhere() {
     let mut node = Node::managed();
     node.desire(Update::Pod(pod("a", &[&spec("pv")])));
-    let backup = OtherMount { id: 99, path: "/mnt/backup".into(), content: content() };
+    let backup = OtherMount {
+        id: 99,
+        path: "/mnt/backup".into(),
+        content: content(),
+        parent: 1,
+        propagation: Default::default(),
+        owner: Owner::Host,
+    };
     node.tell(Input::MountedElsewhere(backup));
     assert_eq!(node.desire(Update::PodGone(uid("a"))), ["NodeUnpublishVolume a"]);
     assert_eq!(node.tell(Input::Unmounted(99)), ["NodeUnstageVolume"]);

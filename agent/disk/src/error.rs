@@ -57,6 +57,12 @@ pub enum Error {
         /// What it holds.
         names: Vec<OsString>,
     },
+    /// An `emptyDir` holds this file, among others perhaps.
+    #[error(
+        "an emptyDir holds {0:?}, which would be erased with the pod; the annotation \
+         mountwarden/safe-to-evict allows it"
+    )]
+    Scratch(PathBuf),
     /// A second manager holds the root.
     #[error("another mountwarden already manages {0:?}: stop it, or choose another --root-dir")]
     Held(PathBuf),

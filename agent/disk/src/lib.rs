@@ -24,6 +24,7 @@ mod remove;
 mod rescue;
 mod restore;
 mod scan;
+mod strays;
 mod survey;
 mod unmount;
 mod walk;

@@ -113,22 +113,12 @@ impl<'a> Rescue<'a> {
 }
 
 impl Disk {
-    /// Fails with [`Error::Remains`] if anybody's files lie at a site's path, or beneath its mount.
-    pub fn refuse_strays(&self, site: &Site) -> Result<()> {
-        let Some(root) = self.root()? else { return Ok(()) };
-        let Some((dir, name)) = self.bare_place(&root, site)? else { return Ok(()) };
-        let (path, names) = match dir.kind(name)? {
-            Some(Kind::Directory) => {
-                (dir.path().join(name), dir.child(name)?.map_or(Ok(Vec::new()), |dir| dir.names())?)
-            }
-            Some(kind) if !is_placeholder(site, kind) => (dir.path().into(), vec![name.into()]),
-            _ => return Ok(()),
-        };
-        if names.is_empty() { Ok(()) } else { Err(Error::Remains { path, names }) }
-    }
-
     /// The directory and name of a site's path, with no mount on that.
-    fn bare_place<'a>(&self, root: &Dir, site: &'a Site) -> Result<Option<(Dir, &'a str)>> {
+    pub(crate) fn bare_place<'a>(
+        &self,
+        root: &Dir,
+        site: &'a Site,
+    ) -> Result<Option<(Dir, &'a str)>> {
         let Place { dir, name } = Place::of(site);
         let Some(dir) = root.descend(dir)? else { return Ok(None) };
         if dir.kind(name)? != Some(Kind::Mount) {

@@ -30,7 +30,8 @@ pub struct MountPoint {
     pub path: PathBuf,
     /// Whether something was mounted on it.
     pub mounted: bool,
-    /// How many entries lie in it, if nothing is mounted on it.
+    /// How many entries it has on the node's own disk. Those beneath a mount are counted only in a
+    /// pod's directory, and only where the agent may clone a mount.
     pub entries: usize,
     /// The names of the first few.
     pub names: Vec<OsString>,
@@ -49,11 +50,11 @@ impl Disk {
     /// As [`mount_points`](Self::mount_points), but it takes the paths in `mounted`, relative to the
     /// root, to have mounts on them, and touches none of those.
     pub fn mount_points_given(&self, mounted: &HashSet<PathBuf>) -> Vec<MountPoint> {
-        let mut survey = Survey { mounted, found: Vec::new() };
-        if let Ok(Some(root)) = self.root() {
-            for pattern in PATTERNS {
-                survey.visit(&root, Path::new(""), &Vec::from_iter(pattern.split('/')));
-            }
+        let Ok(Some(root)) = self.root() else { return Vec::new() };
+        let bare_pods = root.child(PODS).ok().flatten().and_then(|pods| pods.beneath_mounts().ok());
+        let mut survey = Survey { mounted, bare_pods, found: Vec::new() };
+        for pattern in PATTERNS {
+            survey.visit(&root, Path::new(""), &Vec::from_iter(pattern.split('/')));
         }
         survey.found
     }
@@ -61,6 +62,8 @@ impl Disk {
 
 struct Survey<'a> {
     mounted: &'a HashSet<PathBuf>,
+    /// The pods' directories with nothing mounted in them.
+    bare_pods: Option<Dir>,
     found: Vec<MountPoint>,
 }
 
@@ -81,19 +84,18 @@ impl Survey<'_> {
     }
 
     fn point(&self, dir: &Dir, name: &OsStr, path: PathBuf) -> Option<MountPoint> {
-        let mounted = |path| MountPoint { path, mounted: true, entries: 0, names: Vec::new() };
-        if self.mounted.contains(&path) {
-            return Some(mounted(path));
-        }
-        match dir.child(name) {
-            Ok(Some(bare)) => {
-                let mut names = bare.names().unwrap_or_default();
-                let entries = names.len();
-                names.truncate(NAMED);
-                Some(MountPoint { path, mounted: false, entries, names })
-            }
-            Err(Error::Mounted(_)) => Some(mounted(path)),
-            _ => None,
-        }
+        let bare = match self.mounted.contains(&path) {
+            true => None,
+            false => match dir.child(name) {
+                Err(Error::Mounted(_)) => None,
+                opened => Some(opened.ok()??),
+            },
+        };
+        let mounted = bare.is_none();
+        let beneath = || self.bare_pods.as_ref()?.child(path.strip_prefix(PODS).ok()?).ok()?;
+        let mut names = bare.or_else(beneath).and_then(|dir| dir.names().ok()).unwrap_or_default();
+        let entries = names.len();
+        names.truncate(NAMED);
+        Some(MountPoint { path, mounted, entries, names })
     }
 }

@@ -1,16 +1,23 @@
 //! What audits and repairs need to know of a pod.
 
 use k8s_openapi::api::core::v1 as k8s;
-use mountwarden_core::{Container, ContainerMount, PodDetails};
+use mountwarden_core::{Container, ContainerMount, Controller, PodDetails};
 
 use crate::request;
 
 /// With the value `false`, nothing of the pod is repaired.
 const REPAIR: &str = "mountwarden/repair";
+/// With the value `true`, the pod may be evicted though it is a Job's or has scratch files.
+const SAFE_TO_EVICT: &str = "mountwarden/safe-to-evict";
 
 pub(crate) fn of(pod: &k8s::Pod) -> PodDetails {
-    let annotation = pod.metadata.annotations.as_ref().and_then(|all| all.get(REPAIR));
+    let says_true = |key: &str| {
+        let value = pod.metadata.annotations.as_ref()?.get(key)?;
+        Some(value.trim().eq_ignore_ascii_case("true"))
+    };
     let mut owners = pod.metadata.owner_references.iter().flatten();
+    // A mirror pod's controller is its Node.
+    let controller = owners.find(|owner| owner.controller == Some(true) && owner.kind != "Node");
     let containers = pod.spec.iter().flat_map(request::containers).map(|container| Container {
         name: container.name.to_owned(),
         id: pod.status.as_ref().and_then(|status| running_id(status, container.name)),
@@ -23,9 +30,14 @@ pub(crate) fn of(pod: &k8s::Pod) -> PodDetails {
     };
     PodDetails {
         // A value that is not understood is more likely a "no" than a "yes".
-        opts_out: annotation.is_some_and(|value| !value.trim().eq_ignore_ascii_case("true")),
-        // A mirror pod's controller is its Node.
-        replaceable: owners.any(|owner| owner.controller == Some(true) && owner.kind != "Node"),
+        opts_out: says_true(REPAIR) == Some(false),
+        replaceable: controller.is_some(),
+        controller: controller
+            .map(|it| Controller { kind: it.kind.clone(), name: it.name.clone() }),
+        safe_to_evict: says_true(SAFE_TO_EVICT) == Some(true),
+        ephemeral_volumes: (volumes.clone().filter(|volume| volume.ephemeral.is_some()))
+            .map(|volume| volume.name.clone())
+            .collect(),
         runtime_class: pod.spec.as_ref().and_then(|spec| spec.runtime_class_name.clone()),
         exited: statuses
             .filter_map(|one| one.state.as_ref())

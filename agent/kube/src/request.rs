@@ -21,7 +21,7 @@ pub(crate) struct PodRequest {
     pub(crate) object_uid: String,
     pub(crate) life: Life,
     pub(crate) running: bool,
-    details: Arc<PodDetails>,
+    pub(crate) details: Arc<PodDetails>,
     pub(crate) fs_group: Option<i64>,
     pub(crate) on_root_mismatch: bool,
     /// The pod opts out of SELinux mounts.

@@ -221,7 +221,9 @@ impl World {
                 must(self.kernel.unmount_top(site, position), "busy")?;
             }
             Step::Call(_) | Step::Measure(_) => {}
-            Step::Verify(_) | Step::Evict(..) => unreachable!("a manager makes no repairs"),
+            Step::Verify(_) | Step::CheckEmptyDirs | Step::Evict(..) => {
+                unreachable!("a manager makes no repairs")
+            }
         }
         Ok(Outcome::Done)
     }

@@ -49,7 +49,17 @@ impl Kernel {
         let parent = self.top(site, position).or(inside).map_or(0, |mount| mount.id);
         let id = (1..).find(|id| !self.mounts.contains_key(id)).unwrap_or_default();
         let path = path(position);
-        let mount = Mount { id, parent, site: site.clone(), position, path, content, bare_stage };
+        let mount = Mount {
+            id,
+            parent,
+            site: site.clone(),
+            position,
+            path,
+            content,
+            propagation: Default::default(),
+            has_context: false,
+            bare_stage,
+        };
         self.changes.push(Input::Mounted(mount.clone()));
         self.mounts.insert(id, mount);
     }

@@ -18,6 +18,7 @@ use tracing::{info, warn};
 use super::{
     Agent, Announcer, Audit, Clock, Executor, Guard, Health, Inbox, Kernel, Locator, Rounds, Scene,
     Tracer,
+    repair_history::HistoryFile,
     repairs::{self, Repairs},
     steps::{DISK_WORKERS, Tools},
     verifier::Verifier,
@@ -99,12 +100,15 @@ pub(super) async fn assemble(parts: Parts<'_>) -> Result<(Registry, Agent, Inbox
         guard.watch_root(disk.clone());
     }
     let cgroups = Cgroups::new(args.cgroup_root.clone());
+    let open = || HistoryFile::open(&args.state_dir, disk.layout().resolved_root());
+    let (history, inherited) = (run.is_some() && !manages).then(open).unzip();
     let tools = Tools {
         disk: disk.clone(),
         disk_workers: Semaphore::new(DISK_WORKERS),
         cgroups: cgroups.clone(),
         source: source.clone(),
         verifier: Verifier::new(source.clone(), &node),
+        saved: history.as_ref().map(HistoryFile::saved),
         beside_kubelet: !manages,
         csi_timeout: run.map_or(Duration::ZERO, |run| run.csi_timeout),
         no_mount_drivers: config.no_mount_drivers.clone(),
@@ -137,6 +141,7 @@ pub(super) async fn assemble(parts: Parts<'_>) -> Result<(Registry, Agent, Inbox
         tape: run.and_then(|run| super::tape::start(run, &scene)),
         audit: Audit::start(args, &scene),
         repairs: Repairs::default(),
+        history,
         scene,
         locator,
         guard,
@@ -151,7 +156,7 @@ pub(super) async fn assemble(parts: Parts<'_>) -> Result<(Registry, Agent, Inbox
         let news = agent.meet(event);
         agent.absorb(Some(news))?;
     }
-    agent.absorb(None)?;
+    agent.absorb(inherited.flatten())?;
     Ok((registry, agent, inbox))
 }
 

@@ -65,6 +65,7 @@ impl Executor {
             claim: reconciler.claim_at(&site),
             site: site.clone(),
             decided: Instant::now(),
+            history_revision: reconciler.history_revision(),
         };
         self.running.spawn(async move { (site, job.run(step).await) });
     }

@@ -6,7 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mountwarden_core::{Content, Input, OtherMount, Position};
+use mountwarden_audit::Spot;
+use mountwarden_core::{Content, Input, OtherMount, Owner, Position, Propagation};
 use mountwarden_disk::Layout;
 use mountwarden_mounts::{Change, Mount, Table, Update};
 
@@ -91,7 +92,18 @@ impl Locator {
                 id: mount.id,
                 path: mount.target.clone(),
                 content: content(mount),
+                parent: mount.parent_id,
+                propagation: propagation(mount),
+                owner: self.owner(mount),
             }),
+        }
+    }
+
+    fn owner(&self, mount: &Mount) -> Owner {
+        match mount.target.strip_prefix(self.layout.resolved_root()).ok().and_then(Spot::of) {
+            Some(Spot::Volume(uid, ..) | Spot::SubPath(uid, _)) => Owner::Pod(uid),
+            Some(Spot::Global(_)) => Owner::Global,
+            None => Owner::Host,
         }
     }
 
@@ -106,6 +118,9 @@ impl Locator {
             path: mount.target.clone(),
             content: content(mount),
             bare_stage: self.layout.bare_stage(&mount.root),
+            propagation: propagation(mount),
+            has_context: (mount.super_options.as_encoded_bytes().split(|&byte| byte == b','))
+                .any(|option| option.starts_with(b"context=")),
         })
     }
 
@@ -128,6 +143,10 @@ impl Locator {
 
 fn content(mount: &Mount) -> Content {
     Content { device: mount.device, root: mount.root.clone() }
+}
+
+fn propagation(mount: &Mount) -> Propagation {
+    Propagation { shared: mount.propagation.shared, master: mount.propagation.master }
 }
 
 fn is_in_staging_tree(path: &Path) -> bool {

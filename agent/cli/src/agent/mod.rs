@@ -15,6 +15,7 @@ mod keepsake;
 pub(crate) mod kernel;
 mod locator;
 pub(crate) mod once;
+mod repair_history;
 pub(crate) mod repairs;
 mod scene;
 mod steps;
@@ -41,6 +42,7 @@ use self::{
     health::Health,
     kernel::{Changes, Kernel},
     locator::Locator,
+    repair_history::HistoryFile,
     tracer::Tracer,
 };
 use crate::{args::RunArgs, serve::Question};
@@ -55,6 +57,8 @@ pub(crate) struct Agent {
     pub(crate) tape: Option<mountwarden_replay::Recorder>,
     pub(crate) audit: Audit,
     pub(crate) repairs: repairs::Repairs,
+    /// Only a lasting agent beside kubelet keeps one.
+    history: Option<HistoryFile>,
     locator: Locator,
     guard: Guard,
     /// The entries that reconstruction could not read.
@@ -101,6 +105,9 @@ impl Agent {
         let now = self.scene.clock.now();
         let actions = self.scene.reconciler.poll(now);
         self.tape.iter_mut().for_each(|tape| tape.polled(now, &actions, &self.scene.reconciler));
+        if let Some(history) = &self.history {
+            history.update(&self.scene);
+        }
         actions.into_iter().for_each(|action| self.perform(action));
         self.announce().iter().for_each(|announcement| self.follow_up(announcement));
         inbox.open.retain_mut(|answered| !answered(self));
@@ -238,6 +245,8 @@ impl Agent {
     /// What the auditors can't look at and the recorder can't keep. None of it holds a pod up.
     pub(crate) fn blind_spots(&self) -> Vec<String> {
         let recorder = self.tracer.as_ref().and_then(Tracer::problem);
-        [self.audit.problems(), self.health.problems(), Vec::from_iter(recorder)].concat()
+        let unsaved =
+            recorder.into_iter().chain(self.history.as_ref().and_then(HistoryFile::problem));
+        [self.audit.problems(), self.health.problems(), unsaved.collect()].concat()
     }
 }

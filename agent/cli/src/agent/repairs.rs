@@ -13,7 +13,7 @@ use tracing::{debug, info, warn};
 use super::Scene;
 use crate::{
     args::{RunArgs, duration, named},
-    serve::findings::{deed, place_path},
+    serve::findings::place_path,
     text::Text,
 };
 
@@ -43,7 +43,7 @@ pub(crate) struct RepairFlags {
 }
 
 pub(crate) fn opt_in() -> impl TypedValueParser<Value = Remedy> {
-    named(Remedy::ALL.into_iter().filter(|remedy| remedy.is_opt_in()).collect(), Remedy::name)
+    named(Remedy::ALL.iter().copied().filter(|remedy| remedy.is_opt_in()).collect(), Remedy::name)
 }
 
 pub(super) fn policy(args: &RunArgs) -> RepairPolicy {
@@ -66,7 +66,7 @@ pub(super) fn policy(args: &RunArgs) -> RepairPolicy {
 pub(crate) struct Repairs(Vec<((FindingKind, Place), oneshot::Sender<RepairState>)>);
 
 impl Repairs {
-    /// Resolves when the repair of this finding has ended.
+    /// Resolves when the repair of this finding has ended, or has taken its last step.
     pub(crate) fn await_end(
         &mut self,
         key: (FindingKind, Place),
@@ -81,16 +81,23 @@ impl Repairs {
     pub(super) fn tell(&mut self, scene: &Scene, news: &RepairNews) {
         let path = place_path(scene, news.kind, &news.place);
         let what = format!("{} at {}", news.kind.name(), path.display());
-        let (deed, pod) = (deed(news.remedy), news.pod.as_deref());
+        let (deed, pod) = (news.remedy.deed(), news.pod.as_deref());
         match &news.state {
             RepairState::Started => return debug!("{}: about to {deed}", Text(what)),
+            // The others are judged in a moment, or have changed nothing that a person would see.
+            RepairState::Applied if news.remedy != Remedy::Evict => {}
+            RepairState::Applied => {
+                let message = format!("evicted the pod for {what}");
+                info!("{}", Text(&message));
+                scene.source.note(pod, false, "Evicted", &message);
+            }
             RepairState::Done => {
                 let message = format!("repaired {what}: {}", news.remedy.name());
                 info!("{}", Text(&message));
                 scene.source.note(pod, false, "Repaired", &message);
             }
             RepairState::Failed(why) => {
-                let message = format!("{what}: did not {deed}: {why}");
+                let message = format!("{what} is not repaired by the attempt to {deed}: {why}");
                 warn!("{}", Text(&message));
                 scene.source.note(pod, true, "FailedRepair", &message);
             }

@@ -19,7 +19,7 @@ use mountwarden_kube::Source;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 use tracing::{debug, info, warn};
 
-use super::{journal::Subject, verifier::Verifier};
+use super::{journal::Subject, repair_history::Saved, verifier::Verifier};
 use crate::text::Text;
 
 /// How many steps work on the node's own disk at once.
@@ -36,6 +36,7 @@ pub(super) struct Tools {
     pub(super) cgroups: Cgroups,
     pub(super) source: Source,
     pub(super) verifier: Verifier,
+    pub(super) saved: Option<Saved>,
     pub(super) beside_kubelet: bool,
     pub(super) csi_timeout: Duration,
     pub(super) no_mount_drivers: BTreeSet<DriverName>,
@@ -50,6 +51,7 @@ pub(super) struct Job {
     pub(super) driver: Option<Driver>,
     pub(super) claim: Option<ObjectRef>,
     pub(super) decided: Instant,
+    pub(super) history_revision: u64,
 }
 
 pub(super) enum Ended {
@@ -75,13 +77,17 @@ impl Job {
                 let context = self.tools.source.attachment(&volume).await;
                 context.map(Outcome::Attached).map_err(|error| failure(Effect::None, error))
             }
-            Step::Verify(premise) => {
-                let verified = self.tools.verifier.verify(&premise, self.decided).await;
-                verified.map(|()| Outcome::Done).map_err(|error| failure(Effect::None, error))
+            Step::Verify(precondition) => {
+                let verified = self.tools.verifier.verify(&precondition, self.decided).await;
+                verified.map_err(|error| failure(Effect::None, error))
             }
             Step::Evict(ref pod, _) => self.evict(pod, step.clone()).await,
             // These touch a volume, which can hang, so they take none of the disk's workers.
-            Step::Own { .. } | Step::Map | Step::Unmap | Step::Unmount(_) => self.block(step).await,
+            Step::Own { .. }
+            | Step::Map
+            | Step::Unmap
+            | Step::Unmount(_)
+            | Step::CheckEmptyDirs => self.block(step).await,
             _ => {
                 let _turn = self.tools.disk_workers.acquire().await;
                 self.block(step).await
@@ -91,6 +97,9 @@ impl Job {
     }
 
     async fn evict(&self, pod: &PodInfo, step: Step) -> Result<Outcome, Failure> {
+        if let Some(saved) = self.tools.saved.clone() {
+            saved.reach(self.history_revision).await;
+        }
         self.block(step).await?;
         let evicted = self.tools.source.evict(pod).await;
         evicted.map(|()| Outcome::Done).map_err(|error| failure(Effect::Ended, error))
@@ -119,7 +128,9 @@ impl Job {
                 disk.restore(site, &record)?;
                 info!("{}: restored its record", self.subject);
             }
-            (Step::Evict(_, targets), _) => {
+            (Step::CheckEmptyDirs, Site::Pod(pod)) => disk.refuse_scratch_files(pod)?,
+            (Step::Evict(pod, targets), _) => {
+                disk.refuse_strays_of_other_plugins(&pod.uid)?;
                 targets.into_iter().try_for_each(|target| disk.refuse_strays(&target.into()))?;
             }
             (Step::Prepare { record, rescue }, _) => {

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, fs, sync::Arc, time::Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use mountwarden_core::{Expected, Life, PodUid, Premise};
+use mountwarden_core::{ListedPod, Outcome, PodUid, Precondition};
 use mountwarden_kube::{NodeFacts, Source};
 use tokio::sync::Mutex;
 
-type Reading = Result<(Option<NodeFacts>, BTreeMap<PodUid, Life>), String>;
+type Reading = Result<(Option<NodeFacts>, BTreeMap<PodUid, ListedPod>), String>;
 
 pub(super) struct Verifier {
     source: Source,
@@ -27,13 +27,17 @@ impl Verifier {
     }
 
     /// Goes by a reading that began after `asked`. Manifests are watched, and have no more to say.
-    pub(super) async fn verify(&self, premise: &Premise, asked: Instant) -> Result<()> {
+    pub(super) async fn verify(
+        &self,
+        precondition: &Precondition,
+        asked: Instant,
+    ) -> Result<Outcome> {
         let node = &self.node;
         let other =
             || format!("records on disk name another node than {node:?}; check --node-name");
         if !self.source.has_api() {
-            ensure!(premise.vouched, other());
-            return Ok(());
+            ensure!(precondition.vouched, other());
+            return Ok(Outcome::Done);
         }
         let reading = self.read(asked).await;
         let (facts, pods) = reading.as_ref().as_ref().map_err(|why| anyhow!("{why}"))?;
@@ -46,20 +50,9 @@ impl Verifier {
                 "Node {node:?} has another boot id than this machine; check --node-name, and that \
                  kubelet has run since the last boot"
             ),
-            None => ensure!(premise.vouched, other()),
+            None => ensure!(precondition.vouched, other()),
         }
-        match &premise.expected {
-            Expected::Nothing => {}
-            Expected::Gone(uid) => ensure!(!pods.contains_key(uid), "the API server has the pod"),
-            Expected::Active(uid) => {
-                ensure!(pods.get(uid) == Some(&Life::Active), "the pod is ending")
-            }
-            Expected::Unused(volume, known) => {
-                ensure!(!facts.in_use.contains(volume), "the Node's volumesInUse lists the volume");
-                ensure!(pods.keys().all(|uid| known.contains(uid)), "the node has a new pod");
-            }
-        }
-        Ok(())
+        Ok(precondition.verify(pods, &facts.in_use))
     }
 
     async fn read(&self, asked: Instant) -> Arc<Reading> {

@@ -38,14 +38,18 @@ impl Control for Asker {
             Condition::Unspecified => return Err(tonic::Status::invalid_argument("no condition")),
         };
         let pod = ObjectRef { namespace: request.namespace, name: request.name };
+        let asked = std::time::Instant::now();
         let check = move |agent: &Agent| match request.node {
-            true => drain::released(agent),
+            true => drain::released(agent, asked),
             false => check(&agent.scene.reconciler, &pod),
         };
         let holds = check.clone();
         // Just after boot a pod can be ready a moment before the first list has a verdict. Waiting
         // for that too means that a status taken next agrees.
-        let met = self.ask_until(move |agent| {
+        let met = self.act_until(move |agent| {
+            if request.node {
+                agent.audit.watch_node(&agent.scene, asked);
+            }
             let listed = agent.scene.reconciler.is_ready() || !agent.problems().is_empty();
             holds(agent).ok().filter(|()| listed)
         });

@@ -2,13 +2,15 @@
 //!
 //! A drain leaves the DaemonSets' pods, so their tmpfs and inline volumes don't count.
 
+use std::time::Instant;
+
 use mountwarden_audit::{MountedVolume, Spot};
 use mountwarden_core::{FindingKind, Lifecycle, Reconciler};
 
 use crate::agent::Agent;
 
 /// `Ok` if so, and else the first reason why not.
-pub(super) fn released(agent: &Agent) -> Result<(), String> {
+pub(super) fn released(agent: &Agent, asked: Instant) -> Result<(), String> {
     let reconciler = &agent.scene.reconciler;
     if !reconciler.is_ready() {
         return Err("the list of pods has not been read yet".into());
@@ -30,6 +32,10 @@ pub(super) fn released(agent: &Agent) -> Result<(), String> {
     if let Some((volume, _)) = reconciler.volumes().find(|(_, staged)| *staged) {
         return Err(format!("volume {volume} is still staged"));
     }
+    if let Some(volume) = reconciler.volumes_in_use().next() {
+        return Err(format!("the Node's volumesInUse still lists volume {volume}"));
+    }
+    agent.audit.has_read_node(&agent.scene, asked)?;
     let holds = |kind| matches!(kind, FindingKind::PinnedMount | FindingKind::DeviceBusy);
     match reconciler.observed_now().find(|seen| holds(seen.kind)) {
         Some(seen) => Err(format!("{}: {}", seen.kind.name(), seen.message)),

@@ -80,7 +80,7 @@ impl Metrics {
         let tally = &agent.announcer.tally;
         let repairs =
             self.counter("repairs_total", "Repairs that ended.", &["repair", "result"])?;
-        for remedy in Remedy::ALL {
+        for &remedy in Remedy::ALL {
             for (done, result) in [(true, "done"), (false, "failed")] {
                 let count = tally.repairs.get(&(remedy, done)).copied().unwrap_or(0);
                 repairs.with_label_values(&[remedy.name(), result]).inc_by(count);

@@ -1,6 +1,6 @@
 //! Repairs that a person asks for, on the control socket.
 
-use mountwarden_core::{Input, Mode, Prospect, RepairState};
+use mountwarden_core::{Input, Mode, ProposedRepair, RepairState};
 use mountwarden_proto::control::{
     RepairReport, RunRepairRequest,
     repairs_server::{Repairs, RepairsServer},
@@ -31,7 +31,11 @@ impl Repairs for Asker {
                 RepairState::Failed(why) => {
                     ("failed".into(), format!("did not {}: {why}", report.message))
                 }
-                _ => ("done".into(), report.message),
+                RepairState::Applied => (
+                    "done".into(),
+                    format!("{}; `status` will show whether that helps", report.message),
+                ),
+                RepairState::Started | RepairState::Done => ("done".into(), report.message),
             };
         }
         Ok(Response::new(report))
@@ -67,8 +71,8 @@ fn begin(agent: &mut Agent, request: &RunRepairRequest) -> tonic::Result<Begun> 
         .repair
         .as_ref()
         .is_some_and(|it| request.allow.iter().any(|name| name == it.remedy.name()));
-    let Some(Prospect { remedy, hold }) =
-        scene.reconciler.prospect_on_request(now, key.clone(), allowed)
+    let Some(ProposedRepair { remedy, hold }) =
+        scene.reconciler.propose_on_request(now, &key, allowed)
     else {
         let why = match scene.mode {
             Mode::Manage => "manage does by itself all that can be done".into(),
@@ -81,7 +85,7 @@ fn begin(agent: &mut Agent, request: &RunRepairRequest) -> tonic::Result<Begun> 
         return Ok((report(None, "refused", why), None));
     };
     let (name, path) = (Some(remedy.name()), findings::place_path(scene, key.0, &key.1));
-    let deed = format!("{} ({} at {})", findings::deed(remedy), key.0.name(), path.display());
+    let deed = format!("{} ({} at {})", remedy.deed(), key.0.name(), path.display());
     Ok(match hold {
         Some(hold) => (report(name, "refused", format!("won't {deed}: {hold}")), None),
         None if request.dry_run => (report(name, "planned", format!("would {deed}")), None),

@@ -1,8 +1,10 @@
 //! Applies news from those who look beyond the three stores.
 
+use std::collections::BTreeSet;
+
 use super::Reconciler;
 use crate::{
-    Account, FindingKind, Place, PodUid, Site, Stage, Time,
+    Account, FindingKind, Observation, Place, Pod, PodUid, Site, Stage, Time, VolumeId, Weight,
     store::{Entry, Phase, Standing},
 };
 
@@ -13,6 +15,29 @@ impl Reconciler {
                 self.touch(&stage);
             }
         }
+    }
+
+    /// Each volume that no pod here wants and that is not mounted is `stuck-in-use`. A record that
+    /// a pod has left is no use of it.
+    pub(super) fn volumes_in_use_read(&mut self, now: Time, volumes: BTreeSet<VolumeId>) {
+        let node = &self.node;
+        let has_unread =
+            |pod: &Pod| pod.needs_volumes() && pod.volumes.iter().any(|it| it.is_unread());
+        let knows_all = node.lists_all_pods() && !node.desired.all().any(has_unread);
+        let is_used = |id: &VolumeId| {
+            let mut sites = node.recorded.targets_of(id).chain(node.recorded.stages_of(id));
+            node.desired.is_wanted(id) || sites.any(|site| node.mounted.occupies(site))
+        };
+        let observe = |volume: &VolumeId| {
+            let place = Place::Site(Stage::hashed(volume).into());
+            let message = "it is in the Node's volumesInUse, and nothing here uses it".into();
+            let seen = Observation::new(FindingKind::StuckInUse, place, Weight::Passing, message);
+            Observation { volume: Some(volume.clone()), ..seen }
+        };
+        let observations =
+            volumes.iter().filter(|id| knows_all && !is_used(id)).map(observe).collect();
+        self.observed(now, Account { field: "the Node's volumesInUse".into(), observations });
+        self.node.in_use = volumes;
     }
 
     pub(super) fn processes(&mut self, uid: PodUid, live: bool) {

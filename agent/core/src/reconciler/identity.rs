@@ -1,11 +1,9 @@
 //! Draws conclusions from the stores before any plan is made: which volume a site without a record
 //! belongs to, and whether an inherited site can be taken as set up.
 
-use std::collections::BTreeSet;
-
 use super::{Changed, Reconciler};
 use crate::{
-    Lifecycle, OwnershipPolicy, Position, Record, Site, Stage, Time, VolumeMode,
+    DirName, Lifecycle, OwnershipPolicy, Position, Record, Site, Stage, Time, VolumeId, VolumeMode,
     node::Node,
     store::{Entry, Phase, Progress, Standing},
 };
@@ -88,8 +86,8 @@ impl Reconciler {
             // An observer makes no call that could resolve a doubt.
             phase => !node.manages() && !matches!(phase, Phase::Up(_)),
         };
-        let warrant = self.tasks.get(site).and_then(|task| task.warrant.as_ref());
-        if !node.recorded.get(site).is_some_and(open) || warrant.is_some_and(|it| it.sets_up()) {
+        let repair = self.tasks.get(site).and_then(|task| task.operation.as_ref());
+        if !node.recorded.get(site).is_some_and(open) || repair.is_some_and(|it| it.sets_up()) {
             return;
         }
         let Some(want) = node.want_at(site) else { return };
@@ -144,22 +142,45 @@ fn identify(node: &Node, site: &Site) -> Option<Record> {
     }
 }
 
-/// A target and a stage that show the same files are one volume. So are two such targets of one
-/// name; with two names they may be two volumes on one network share.
+/// A target and a stage that show the same files are one volume, and so are two targets of one
+/// name. But two volumes can show one network share, so any sign of a second one gives no answer.
 fn by_content(node: &Node, site: &Site) -> Option<Record> {
-    let related = |other: &&Site| match (site, other) {
-        (Site::Target(this), Site::Target(other)) => this.dir == other.dir,
-        (Site::Stage(_), Site::Stage(_)) => false,
-        _ => true,
+    let sharing = || node.mounted.sharing(site).chain(node.mounted.behind_subpaths(site));
+    let identity = |other: &Site| {
+        let record = node.recorded.get(other)?.identity()?;
+        (record.lifecycle == Lifecycle::Persistent).then(|| record.clone())
     };
-    let others =
-        node.mounted.sharing(site).chain(node.mounted.behind_subpaths(site)).filter(related);
-    let records = others.filter_map(|other| node.recorded.get(other)?.identity());
-    only(records.filter(|record| record.lifecycle == Lifecycle::Persistent).cloned())
+    let own_name = name_of(site);
+    let namesakes = sharing().filter(|other| own_name.is_some() && name_of(other) == own_name);
+    if let Some(record) = only(namesakes.filter_map(identity)) {
+        return Some(record);
+    }
+    let stages = || sharing().filter(|other| other.pod().is_none());
+    let (Site::Target(_), Some(own_name)) = (site, own_name) else { return None };
+    let record = only(stages().filter_map(identity))?;
+    let is_other_volume = |stage: &Site| node.volume_at(stage) != Some(&record.volume);
+    let has_other_name = names_of(node, &record.volume).any(|name| name != own_name);
+    (!has_other_name && !stages().any(is_other_volume)).then_some(record)
 }
 
+/// The name of the PersistentVolume, where the path has it.
+fn name_of(site: &Site) -> Option<&DirName> {
+    match site {
+        Site::Target(target) => Some(&target.dir),
+        Site::Stage(Stage::Legacy(name) | Stage::Block(name)) => Some(name),
+        Site::Stage(Stage::Hashed(..)) | Site::Pod(_) => None,
+    }
+}
+
+/// The names of the PersistentVolumes that are known to stand for a volume.
+fn names_of<'a>(node: &'a Node, id: &'a VolumeId) -> impl Iterator<Item = &'a DirName> {
+    let recorded = node.recorded.targets_of(id).chain(node.recorded.stages_of(id));
+    recorded.filter_map(name_of).chain(node.desired.wants_of(id).map(|want| &want.spec.dir))
+}
+
+/// The one volume that all these records name.
 fn only(records: impl Iterator<Item = Record>) -> Option<Record> {
     let mut records: Vec<_> = records.collect();
-    let volumes: BTreeSet<_> = records.iter().map(|record| &record.volume).collect();
-    if volumes.len() == 1 { records.pop() } else { None }
+    let last = records.pop()?;
+    records.iter().all(|record| record.volume == last.volume).then_some(last)
 }

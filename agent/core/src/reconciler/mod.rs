@@ -4,10 +4,12 @@ mod audits;
 mod identity;
 mod interlock;
 mod news;
+mod operation;
 mod outcome;
+mod queue;
 mod review;
 mod task;
-mod warrant;
+mod verdicts;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -43,7 +45,8 @@ pub struct Reconciler {
     lingering: BTreeSet<VolumeId>,
     /// Drivers whose absence has been told.
     missed: BTreeSet<DriverName>,
-    docket: review::Docket,
+    #[serde(alias = "docket")]
+    pub(crate) repairs: queue::RepairQueue,
     actions: Vec<Action>,
 }
 
@@ -72,14 +75,13 @@ impl Reconciler {
             held: BTreeSet::new(),
             lingering: BTreeSet::new(),
             missed: BTreeSet::new(),
-            docket: review::Docket::default(),
+            repairs: queue::RepairQueue::default(),
             actions: Vec::new(),
         }
     }
 
     /// Takes in one piece of news. It decides nothing.
     pub fn handle(&mut self, now: Time, input: Input) {
-        self.stir(now);
         match input {
             Input::Desired(update) => self.desire(now, update),
             Input::Found(site, found) => self.record(&site, found.into()),
@@ -97,7 +99,10 @@ impl Reconciler {
             Input::Repair(kind, place) => self.request(now, &(kind, place)),
             Input::Suspect(site) => self.reread(site),
             Input::StageMounted(stage) => self.stage_mounted(stage),
+            Input::VolumesInUse(volumes) => self.volumes_in_use_read(now, volumes),
+            Input::History(history) => self.inherit(now, history),
         }
+        self.mark_for_review(now);
     }
 
     /// Decides on all that has changed or come due. Start the actions in the order given.
@@ -107,8 +112,15 @@ impl Reconciler {
             self.timers.pop_first();
         }
         self.changed.volumes.append(&mut self.lingering);
-        self.review(now);
         self.learn(now);
+        self.advance_changed(now);
+        // A review goes by each directory's symptoms, which are now up to date.
+        self.review(now);
+        self.advance_changed(now);
+        mem::take(&mut self.actions)
+    }
+
+    fn advance_changed(&mut self, now: Time) {
         let Changed { finished, sites, volumes, .. } = mem::take(&mut self.changed);
         volumes.iter().for_each(|volume| self.interlock(volume));
         for site in finished.iter().chain(sites.difference(&finished)) {
@@ -119,7 +131,6 @@ impl Reconciler {
                 self.advance(now, &site);
             }
         }
-        mem::take(&mut self.actions)
     }
 
     fn next_in_queue(&mut self, volume: &VolumeId) -> Option<Site> {
@@ -133,7 +144,7 @@ impl Reconciler {
 
     /// When to poll again if no input comes. `None` means never.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.docket.next_review).min()
+        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.repairs.next_review).min()
     }
 }
 

@@ -18,7 +18,9 @@ impl Reconciler {
     pub(super) fn desire(&mut self, now: Time, update: Update) {
         match update {
             Update::Pod(pod) => {
-                self.change_pod(now, &pod.info.uid.clone(), |desired| desired.put(pod))
+                let (uid, opts_out) = (pod.info.uid.clone(), pod.details.opts_out);
+                self.change_pod(now, &uid, |desired| desired.put(pod));
+                self.set_opt_out(&uid, opts_out);
             }
             Update::PodGone(uid) => {
                 self.node.processes.remove(&uid);
@@ -32,6 +34,17 @@ impl Reconciler {
                 failed.is_some() && reconciler.node.want_at(site).is_some()
             }),
         }
+    }
+
+    pub(super) fn set_opt_out(&mut self, uid: &PodUid, opts_out: bool) {
+        let before = self.node.opt_outs.0.get(uid).map(BTreeSet::len);
+        if opts_out && !self.node.manages() {
+            self.node.opt_out(uid);
+        } else {
+            self.node.opt_outs.0.remove(uid);
+        }
+        let after = self.node.opt_outs.0.get(uid).map(BTreeSet::len);
+        self.repairs.revision += u64::from(before != after);
     }
 
     fn change_listing(&mut self, listing: Listing) {
@@ -200,6 +213,7 @@ impl Reconciler {
     pub(super) fn driver_up(&mut self, name: &DriverName, can: Capabilities) {
         self.node.drivers.insert(name.clone(), Driver { can, present: true });
         self.missed.remove(name);
+        self.restart_graces_of(name);
         self.hasten_where(|reconciler, site| reconciler.is_served_by(site, name));
         self.touch_driver(name);
     }

@@ -4,6 +4,7 @@ use super::{Reconciler, task::Running};
 use crate::{
     Call, Effect, Failure, Found, Outcome, Position, RecordFault, Site, Step, Time, VolumeMode,
     node::Attachment,
+    repair::Hold,
     store::{Entry, Phase, Progress, Standing},
 };
 
@@ -20,10 +21,14 @@ impl Reconciler {
         self.touch(site);
         let result = match outcome {
             Outcome::Failed(failure) => Err(failure),
+            Outcome::OptedOut(uid) => {
+                self.set_opt_out(&uid, true);
+                Err(Failure::new(Effect::None, Hold::OptedOut.to_string()))
+            }
             outcome => self.confirm(site, &running).map(|()| outcome),
         };
-        if let Some(warrant) = self.tasks.get_mut(site).and_then(|task| task.warrant.as_mut()) {
-            warrant.finished(now, result.as_ref().err().map(|failure| failure.message.as_str()));
+        if let Some(operation) = self.tasks.get_mut(site).and_then(|task| task.operation.as_mut()) {
+            operation.finished(now, result.as_ref().err().map(|failure| failure.message.as_str()));
         }
         match result {
             Ok(outcome) => {

@@ -1,183 +1,230 @@
-//! Decides which repairs run now. It looks at every finding, so it is done a few times a second at
-//! most, and only after news.
+//! Decides which repairs start now. A review looks at every fault, so it is made a few times a
+//! second at most, and only after an input or when a grace or a pause is over.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
-
-use serde::{Deserialize, Serialize};
+use std::{collections::BTreeSet, time::Duration};
 
 use super::Reconciler;
 use crate::{
-    FindingKind, Mode, Place, Prospect, Site, Step, Time,
-    repair::{Case, Hold},
+    DriverName, FindingKind, Mode, Place, ProposedRepair, Remedy, RepairHistory, Step, Time,
+    Workload,
+    repair::{Candidate, Hold, Present},
     store::Key,
 };
 
 const REVIEW_GAP: Duration = Duration::from_millis(250);
 /// How many repairs run at once.
 const BATCH: usize = 500;
-/// For how many paces a repair that unmounts or evicts counts toward the breaker.
-const REMEMBERED_PACES: u32 = 120;
-/// The pause after a repair that leaves its finding in place. It doubles up to the longest.
-const RESPITE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(3600));
-
-/// What is kept of repairs between reviews.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Docket {
-    pub(super) next_review: Option<Time>,
-    last_review: Time,
-    attempts: BTreeMap<Key, Attempt>,
-    /// When each pod or stage last had a drastic repair.
-    drastic: BTreeMap<Site, Time>,
-    /// The count that is over the limit, while the breaker is tripped.
-    tripped: Option<usize>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Attempt {
-    count: u32,
-    not_before: Time,
-    failure: Option<String>,
-}
-
-impl Docket {
-    pub(super) fn ended(&mut self, now: Time, key: &Key, failure: Option<String>) {
-        let attempt = self.attempts.entry(key.clone()).or_default();
-        let respite = RESPITE.0.saturating_mul(1 << attempt.count.min(16)).min(RESPITE.1);
-        *attempt = Attempt { count: attempt.count + 1, not_before: now + respite, failure };
-    }
-}
 
 impl Reconciler {
     /// Why repairs that unmount or evict are all held, if they are.
     pub fn repair_problem(&self) -> Option<String> {
         let blind = self.node.config.repairs.blind.clone();
-        let problem = blind.or_else(|| Some(Hold::Breaker(self.docket.tripped?).to_string()));
+        let problem = blind.or_else(|| Some(Hold::Breaker(self.repairs.tripped?).to_string()));
         problem.filter(|_| self.node.config.mode == Mode::Repair)
     }
 
     /// Whether the breaker is tripped.
     pub fn is_breaker_tripped(&self) -> bool {
-        self.docket.tripped.is_some()
+        self.repairs.tripped.is_some()
+    }
+
+    /// What the next run is to be given as [`Input::History`](crate::Input::History).
+    pub fn history(&self, now: Time) -> RepairHistory {
+        RepairHistory { opt_outs: self.node.opt_outs.0.clone(), ..self.repairs.history(now) }
+    }
+
+    /// A number that rises whenever the [`history`](Self::history) changes. Save the history before
+    /// starting the steps of the poll that changed it.
+    pub fn history_revision(&self) -> u64 {
+        self.repairs.revision
+    }
+
+    pub(super) fn inherit(&mut self, now: Time, mut history: RepairHistory) {
+        self.node.opt_outs.0.append(&mut history.opt_outs);
+        self.repairs.inherit(now, history);
     }
 
     /// What would come of a person's request to repair a finding. `allowed` stands for `--allow`.
-    pub fn prospect_on_request(
+    pub fn propose_on_request(
         &self,
         now: Time,
-        (kind, place): (FindingKind, Place),
+        key: &(FindingKind, Place),
         allowed: bool,
-    ) -> Option<Prospect> {
-        let case = Case::of(&self.node, &(kind, place)).filter(|_| !self.node.manages())?;
-        let hold = self.check_request(now, &case, allowed).err();
-        Some(Prospect { remedy: case.remedy, hold: hold.map(|hold| hold.to_string()) })
+    ) -> Option<ProposedRepair> {
+        let candidate = Candidate::of(&self.node, key).filter(|_| !self.node.manages())?;
+        let hold = self.check_request(now, &candidate, allowed).err();
+        Some(ProposedRepair { remedy: candidate.remedy, hold: hold.map(|hold| hold.to_string()) })
     }
 
-    pub(crate) fn prospect(&self, now: Time, key: &Key, since: Time) -> Option<Prospect> {
-        let case = Case::of(&self.node, key).filter(|_| !self.node.manages())?;
-        let hold = match self.check_due(now, &case, since) {
-            _ if self.warrant_at(&case.site).is_some_and(|running| running.key == *key) => None,
+    pub(crate) fn propose(&self, now: Time, key: &Key, since: Time) -> Option<ProposedRepair> {
+        let candidate = Candidate::of(&self.node, key).filter(|_| !self.node.manages())?;
+        let observes = self.node.config.mode == Mode::Observe;
+        let served =
+            if observes { Some(now.since(since)) } else { self.repairs.grace_served(now, key) };
+        let checked = self.check_unobstructed(now, &candidate);
+        let hold = match checked.and_then(|()| self.check_due(now, &candidate, served)) {
+            _ if self.operation_at(&candidate.site).is_some_and(|it| it.key == *key) => None,
             Err(hold) => Some(hold),
-            Ok(()) if self.node.config.mode == Mode::Observe => None,
+            Ok(()) if observes => None,
             Ok(()) => {
-                let tripped = self.docket.tripped.filter(|_| case.remedy.is_drastic());
+                let tripped = self.repairs.tripped.filter(|_| candidate.remedy.is_paced());
                 Some(tripped.map_or(Hold::Turn, Hold::Breaker))
             }
         };
-        Some(Prospect { remedy: case.remedy, hold: hold.map(|hold| hold.to_string()) })
+        Some(ProposedRepair { remedy: candidate.remedy, hold: hold.map(|hold| hold.to_string()) })
     }
 
     pub(super) fn request(&mut self, now: Time, key: &Key) {
-        let case = Case::of(&self.node, key).filter(|_| !self.node.manages());
-        if let Some(case) = case.filter(|case| self.check_request(now, case, true).is_ok()) {
-            self.timers.insert((now, case.site.clone()));
-            self.grant(case, true, self.is_vouched());
+        let candidate = Candidate::of(&self.node, key).filter(|_| !self.node.manages());
+        if let Some(candidate) = candidate.filter(|it| self.check_request(now, it, true).is_ok()) {
+            self.timers.insert((now, candidate.site.clone()));
+            self.repairs.applied.remove(key);
+            self.begin(candidate, true, self.is_vouched());
         }
     }
 
-    fn check_request(&self, now: Time, case: &Case, allowed: bool) -> Result<(), Hold> {
-        let listed = self.node.config.repairs.allow.contains(&case.remedy);
-        if case.remedy.is_opt_in() && !allowed && !listed {
-            return Err(Hold::NotAllowed(case.remedy));
-        }
-        case.check_safety(&self.node, now)?;
-        self.warrant_at(&case.site).map_or(Ok(()), |_| Err(Hold::Busy))
+    fn check_allowed(&self, remedy: Remedy) -> Result<(), Hold> {
+        let listed = self.node.config.repairs.allow.contains(&remedy);
+        if remedy.is_opt_in() && !listed { Err(Hold::NotAllowed(remedy)) } else { Ok(()) }
     }
 
-    fn check_due(&self, now: Time, case: &Case, since: Time) -> Result<(), Hold> {
-        case.check_scope(&self.node)?;
-        self.check_request(now, case, false)?;
-        let failure = self.tasks.get(&case.site).and_then(|task| task.failure());
-        match (failure, self.docket.attempts.get(&case.key)) {
-            (Some((Step::Census, failure)), _) => Err(Hold::Blind(failure.message.clone())),
-            _ if now.since(since) < self.node.config.grace => Err(Hold::Grace),
-            (_, Some(attempt)) if now < attempt.not_before => {
-                Err(attempt.failure.clone().map_or(Hold::JustDone, Hold::Failed))
-            }
+    fn check_request(&self, now: Time, candidate: &Candidate, allowed: bool) -> Result<(), Hold> {
+        if !allowed {
+            self.check_allowed(candidate.remedy)?;
+        }
+        candidate.check_safety(&self.node, now)?;
+        self.operation_at(&candidate.site).map_or(Ok(()), |_| Err(Hold::Busy))
+    }
+
+    /// The grace runs only while this passes. kubelet's backoff starts from its last failure, so
+    /// its turn begins when the last obstacle has gone.
+    fn check_unobstructed(&self, now: Time, candidate: &Candidate) -> Result<(), Hold> {
+        candidate.check_scope(&self.node)?;
+        self.check_allowed(candidate.remedy)?;
+        candidate.check_safety(&self.node, now)?;
+        if candidate.remedy == Remedy::Evict {
+            self.repairs.check_evictions(&self.node, candidate)?;
+        }
+        let task =
+            self.tasks.get(&candidate.site).filter(|_| candidate.remedy.terms().reads_record);
+        match task.and_then(|task| task.failure()) {
+            Some((Step::Census, failure)) => Err(Hold::Blind(failure.message.clone())),
             _ => Ok(()),
         }
     }
 
-    /// There is news, so a review is owed.
-    pub(super) fn stir(&mut self, now: Time) {
-        if self.node.config.mode == Mode::Repair {
-            let soonest = now.max(self.docket.last_review + REVIEW_GAP);
-            self.docket.next_review = self.docket.next_review.into_iter().chain([soonest]).min();
+    fn check_due(
+        &self,
+        now: Time,
+        candidate: &Candidate,
+        served: Option<Duration>,
+    ) -> Result<(), Hold> {
+        let in_grace = served.is_none_or(|served| served < self.node.config.grace);
+        match self.repairs.last_failure(&candidate.key) {
+            _ if self.operation_at(&candidate.site).is_some() => Err(Hold::Busy),
+            _ if self.awaits_verdict(now, candidate) => Err(Hold::Applied),
+            Some((why, retry_at)) if now < retry_at || in_grace => Err(Hold::Failed(why.into())),
+            _ if in_grace => Err(Hold::Grace),
+            _ => Ok(()),
+        }
+    }
+
+    /// A driver that comes back was away, even if no review saw that.
+    pub(super) fn restart_graces_of(&mut self, driver: &DriverName) {
+        let served = |key: &&Key| self.node.subjects(key).1.is_some_and(|id| id.driver == *driver);
+        for key in Vec::from_iter(self.repairs.faults_in_grace().filter(served).cloned()) {
+            self.repairs.restart_grace(&key);
+        }
+    }
+
+    /// Has a review made soon. An observer needs one only to follow up what it already keeps.
+    pub(super) fn mark_for_review(&mut self, now: Time) {
+        let keeps = !self.repairs.applied.is_empty() || !self.node.opt_outs.0.is_empty();
+        if self.node.config.mode == Mode::Repair || keeps {
+            let soonest = now.max(self.repairs.last_review + REVIEW_GAP);
+            self.repairs.next_review = self.repairs.next_review.into_iter().chain([soonest]).min();
         }
     }
 
     pub(super) fn review(&mut self, now: Time) {
-        if self.docket.next_review.is_none_or(|due| due > now) {
+        if self.repairs.next_review.is_none_or(|due| due > now) {
             return;
         }
-        let raised: BTreeMap<Key, Time> = self.raised(now).into_iter().collect();
-        self.docket.attempts.retain(|key, _| raised.contains_key(key));
-        let mut due: Vec<_> = (raised.iter())
-            .filter_map(|(key, &since)| Some((since, Case::of(&self.node, key)?)))
-            .filter(|(since, case)| self.check_due(now, case, *since).is_ok())
+        let opt_outs = self.node.opt_outs.0.len();
+        self.node.prune_opt_outs();
+        self.repairs.revision += u64::from(self.node.opt_outs.0.len() != opt_outs);
+
+        let mut candidates: Vec<_> = (self.faults())
+            .filter_map(|(key, since)| Some((Candidate::of(&self.node, &key)?, since)))
             .collect();
-        due.sort_by_key(|(since, _)| *since);
-        let (drastic, gentle): (Vec<_>, Vec<_>) =
-            due.into_iter().map(|(_, case)| case).partition(|case| case.remedy.is_drastic());
-
-        let (turn, next_turn) = self.take_turn(now, drastic);
-        let room =
-            BATCH.saturating_sub(self.tasks.values().filter(|t| t.warrant.is_some()).count());
-        let vouched = self.is_vouched();
-        for case in turn.into_iter().chain(gentle.into_iter().take(room)) {
-            if self.warrant_at(&case.site).is_none() {
-                self.grant(case, false, vouched);
-            }
+        candidates.sort_by_key(|(_, since)| *since);
+        let mut times = self.judge_all(&Present { now, candidates: &candidates });
+        if self.node.config.mode == Mode::Repair {
+            times.extend(self.start_due(now, candidates));
         }
-
-        let ripe = raised.values().map(|&since| since + self.node.config.grace);
-        let rested = self.docket.attempts.values().map(|attempt| attempt.not_before);
-        let times = ripe.chain(rested).chain(next_turn).chain(self.next_finding(now));
-        let next = times.filter(|&time| time > now).min();
-        self.docket.next_review = next.map(|next| next.max(now + REVIEW_GAP));
-        self.docket.last_review = now;
+        let next = times.into_iter().filter(|&time| time > now).min();
+        self.repairs.next_review = next.map(|next| next.max(now + REVIEW_GAP));
+        self.repairs.last_review = now;
     }
 
-    /// The one drastic repair that may start now, and when to look again for the others.
-    fn take_turn(&mut self, now: Time, due: Vec<Case>) -> (Option<Case>, Option<Time>) {
-        let (policy, docket) = (&self.node.config.repairs, &mut self.docket);
-        let memory = policy.pace.saturating_mul(REMEMBERED_PACES);
-        docket.drastic.retain(|_, at| now.since(*at) < memory);
-        let subject = |case: &Case| case.uid.clone().map_or_else(|| case.site.clone(), Site::Pod);
-        let subjects: BTreeSet<_> =
-            due.iter().map(subject).chain(docket.drastic.keys().cloned()).collect();
-        docket.tripped = Some(subjects.len()).filter(|&n| n > policy.burst && !due.is_empty());
-        let Some(first) = due.into_iter().next() else { return (None, None) };
-        if docket.tripped.is_some() {
-            return (None, docket.drastic.values().min().map(|&oldest| oldest + memory));
+    /// Starts the repairs that are due. Returns the times at which others may be.
+    fn start_due(&mut self, now: Time, mut candidates: Vec<(Candidate, Time)>) -> Vec<Time> {
+        let node = &self.node;
+        let evictable = candidates.iter().filter(|(it, _)| it.remedy == Remedy::Evict);
+        self.repairs.note_faults(now, evictable.flat_map(|(it, _)| Workload::of(node, it)));
+        let standing: BTreeSet<_> = candidates.iter().map(|(it, _)| &it.key).collect();
+        self.repairs.expire(node, now, |key| standing.contains(key));
+
+        let mut obstructed = Vec::new();
+        candidates.retain(|(candidate, _)| {
+            let passes = self.check_unobstructed(now, candidate).is_ok();
+            obstructed.extend((!passes && node.lists_all_pods()).then(|| candidate.key.clone()));
+            passes
+        });
+        for key in &obstructed {
+            self.repairs.restart_grace(key);
         }
-        match docket.drastic.values().max().map(|&last| last + policy.pace) {
-            Some(turn) if turn > now => (None, Some(turn)),
-            _ => {
-                docket.drastic.insert(subject(&first), now);
-                (Some(first), Some(now + policy.pace.max(REVIEW_GAP)))
+        let keys = candidates.iter().map(|(candidate, since)| (&candidate.key, *since));
+        let mut times = self.repairs.run_graces(now, self.node.config.grace, keys);
+
+        let candidates = candidates.into_iter().map(|(candidate, _)| candidate);
+        let (paced, batched): (Vec<_>, Vec<_>) = candidates.partition(|it| it.remedy.is_paced());
+        let (turn, next_turn) = self.take_turn(now, paced);
+        let running = self.tasks.values().filter(|task| task.operation.is_some()).count();
+        let batch = batched.into_iter().filter(|candidate| self.is_due(now, candidate));
+        let batch: Vec<_> = batch.take(BATCH.saturating_sub(running)).collect();
+        let vouched = self.is_vouched();
+        for candidate in turn.into_iter().chain(batch) {
+            if self.operation_at(&candidate.site).is_none() {
+                self.begin(candidate, false, vouched);
+            }
+        }
+        times.extend(self.repairs.retry_times().chain(next_turn));
+        times
+    }
+
+    fn is_due(&self, now: Time, candidate: &Candidate) -> bool {
+        self.check_due(now, candidate, self.repairs.grace_served(now, &candidate.key)).is_ok()
+    }
+
+    /// The one paced repair that may start now, and when to look again for the others.
+    ///
+    /// An outage reaches its pods one after another. So the breaker counts the faults that are
+    /// still in their grace too, and trips before the first of them is acted on.
+    fn take_turn(&mut self, now: Time, paced: Vec<Candidate>) -> (Option<Candidate>, Option<Time>) {
+        let (pace, burst) = (self.node.config.repairs.pace, self.node.config.repairs.burst);
+        let lasting = paced.iter().filter(|it| self.repairs.is_lasting(&it.key));
+        let recent = self.repairs.recently_paced().cloned();
+        let count = lasting.map(Candidate::subject).chain(recent).collect::<BTreeSet<_>>().len();
+        let first = paced.into_iter().find(|candidate| self.is_due(now, candidate));
+        self.repairs.tripped = Some(count).filter(|&count| count > burst && first.is_some());
+        match (first, self.repairs.next_turn(pace)) {
+            (None, _) => (None, None),
+            _ if self.repairs.tripped.is_some() => (None, self.repairs.next_expiry(pace)),
+            (_, Some(turn)) if turn > now => (None, Some(turn)),
+            (Some(first), _) => {
+                self.repairs.count_paced(now, first.subject());
+                (Some(first), Some(now + pace.max(REVIEW_GAP)))
             }
         }
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, mem};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Reconciler, warrant::Warrant};
+use super::{Reconciler, operation::Operation};
 use crate::{
     Action, Call, Failure, FindingKind, Setback, Site, Step, Time, VolumeId,
     plan::{Clearance, Plan, Wait, plan},
@@ -24,8 +24,9 @@ pub(crate) struct Task {
     wake: Option<Time>,
     /// The disk is to be read before anything else is decided.
     pub(super) suspect: bool,
-    /// Lets a repair's steps through.
-    pub(super) warrant: Option<Box<Warrant>>,
+    /// The repair in flight here.
+    #[serde(alias = "warrant")]
+    pub(super) operation: Option<Box<Operation>>,
     /// What is amiss here, and since when.
     pub(crate) symptoms: BTreeMap<FindingKind, Time>,
 }
@@ -186,7 +187,9 @@ impl Reconciler {
             return;
         }
         self.busy.extend(volume.clone());
-        task.warrant.iter_mut().for_each(|warrant| warrant.started(&step));
+        if let Some(operation) = &mut task.operation {
+            operation.started(&step);
+        }
         task.suspect &= step != Step::Inspect;
         if let (Step::Prepare { record, .. }, None) = (&step, self.node.recorded.get(site)) {
             self.node.recorded.insert(site, Entry::new(record.clone()));

@@ -62,6 +62,8 @@ fn booted(pods: u64, pod: fn(u64) -> Input) -> Reconciler {
                 path,
                 content,
                 bare_stage: None,
+                propagation: Default::default(),
+                has_context: false,
             };
             node.handle(now, Input::Mounted(mount));
         }

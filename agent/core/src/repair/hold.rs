@@ -1,6 +1,9 @@
 //! Why a repair is not running.
 
-use crate::{Remedy, plan::Wait};
+use std::path::PathBuf;
+
+use super::{Remedy, Workload};
+use crate::{ObjectRef, plan::Wait};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Hold {
@@ -14,26 +17,59 @@ pub(crate) enum Hold {
     StaticPod,
     #[error("no controller would replace the pod")]
     Irreplaceable,
+    #[error(
+        "the pod is a Job's, so its eviction would count against backoffLimit; the annotation \
+         mountwarden/safe-to-evict allows it"
+    )]
+    Job,
+    #[error(
+        "the ephemeral volume {0:?} would be erased with the pod; the annotation \
+         mountwarden/safe-to-evict allows it"
+    )]
+    Ephemeral(String),
+    #[error("the pod's volume {0:?} is not resolved, so a new pod may not start")]
+    Unresolved(String),
+    #[error(
+        "pod {0} shares the broken global mount, so a new pod would get that too: stop all pods \
+         that use the volume on this node, and then start them again"
+    )]
+    SharedStage(ObjectRef),
+    #[error("two pods of {0} have been evicted already, and the fault has come back")]
+    EvictedTwice(Workload),
     #[error("files lie in the volume's place, and would be covered or erased: move them first")]
     StrayData,
     #[error("mounts are piled on a path of the pod's, and a driver may erase what it finds there")]
     Stacked,
+    #[error("the unmount would propagate to {0:?}, and take the mount from there too")]
+    Propagates(PathBuf),
+    #[error("a process holds the mount, and the grace starts when it lets go")]
+    Held,
+    #[error("the mounts there have just changed")]
+    Changing,
     #[error("the volume is still staged, and this record is kubelet's only way to that mount")]
     LastRecord,
+    #[error("the volume is still mounted at {0:?}, and this last bind is kubelet's only way to it")]
+    LastBind(PathBuf),
+    #[error("the Node's volumesInUse lists the volume, so kubelet has not finished with it")]
+    InUse,
+    #[error("nothing tells which SELinux label kubelet mounted it with, and a wrong one does harm")]
+    UnknownLabel,
+    #[error("kubelet mounted it with another SELinux label than the agent would")]
+    OtherLabel,
     #[error("{0}")]
     Blind(String),
     #[error("{0}")]
     Blocked(#[from] Wait),
-    #[error("the fault has not lasted --grace yet")]
+    #[error("kubelet has its turn first: nothing has stood in the way for --grace yet")]
     Grace,
     #[error("the last attempt failed, and is repeated later: {0}")]
     Failed(String),
-    #[error("it has just been done, and is repeated later if the fault stays")]
-    JustDone,
+    #[error("it has just been done, and the fault has not been seen to go yet")]
+    Applied,
     #[error("another repair is under way there")]
     Busy,
     #[error(
-        "the breaker has tripped: {0} pods and stages are due to be unmounted or evicted, or just \
+        "the breaker has tripped: {0} pods and stages are to be unmounted or evicted, or just \
          were, which is over --repair-burst; check them, and use `mountwarden repair`"
     )]
     Breaker(usize),

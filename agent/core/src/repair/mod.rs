@@ -1,16 +1,167 @@
 //! Repairs: the few things that may be done beside kubelet.
 //!
-//! A finding gives a [`Case`], which runs once no [`Hold`] stands against it. The reconciler then
-//! grants its site a warrant, under which the planner's own steps are let through.
+//! A finding gives a [`Candidate`]. Once no [`Hold`] has stood against it for a grace, the
+//! reconciler starts an operation that takes the repair's steps. The repair is done when its
+//! [`Verdict`] is that the fault has gone.
+//!
+//! Each repair is a module that implements [`Repair`], and has one line in `remedy.rs`.
 
-mod case;
+mod candidate;
+mod checks;
+mod history;
 mod hold;
 mod policy;
-mod premise;
+mod precondition;
 mod remedy;
+mod report;
 
-pub(crate) use case::Case;
+mod clear;
+mod evict;
+mod republish;
+mod restore;
+mod unmount;
+mod unpublish;
+mod unstage;
+
+pub(crate) use candidate::Candidate;
+pub use history::*;
 pub(crate) use hold::Hold;
 pub use policy::RepairPolicy;
-pub use premise::*;
-pub use remedy::*;
+pub use precondition::*;
+pub use remedy::Remedy;
+pub use report::*;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    PodUid, Step, Time,
+    node::Node,
+    plan::{Clearance, Plan, Wait, plan},
+};
+
+/// What every repair must state. No method has a default, so none can be left out.
+pub(crate) trait Repair {
+    /// Its name, whether it is opt-in, and how it is paced.
+    fn terms(&self) -> Terms;
+
+    /// What the API server must confirm just before the first change.
+    fn expects(&self, node: &Node, candidate: &Candidate) -> Expected;
+
+    /// What makes it unsafe or useless, whoever asks. The grace starts when this first passes, and
+    /// it is asked again before each step.
+    fn check(&self, node: &Node, candidate: &Candidate, now: Time) -> Result<(), Hold>;
+
+    /// Its next step.
+    fn next(&self, turn: &Turn<'_>) -> Result<Next, Hold>;
+
+    /// Whether it has helped, once its steps are taken.
+    fn verdict(&self, node: &Node, applied: &Applied, present: &Present<'_>) -> Verdict;
+}
+
+/// The fixed facts of one repair.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    /// Its name in flags, JSON and metrics.
+    pub(crate) name: &'static str,
+    /// What it does, in words that follow "would".
+    pub(crate) deed: &'static str,
+    /// It runs only when `--allow` names it.
+    pub(crate) opt_in: bool,
+    pub(crate) pacing: Pacing,
+    /// It does a part of kubelet's teardown. So it needs a view of the host's processes, and what
+    /// made it fail will have put kubelet in backoff too: a failure starts the grace again.
+    pub(crate) tears_down: bool,
+    /// It goes by its directory's record, which is therefore read again first.
+    pub(crate) reads_record: bool,
+}
+
+/// How many of a repair may start at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pacing {
+    /// Hundreds, since it takes no mount and no pod away.
+    Batched,
+    /// One for each `--repair-pace`, and none while the breaker is tripped.
+    OneAtATime,
+}
+
+/// What a repair goes by when it chooses a step.
+pub(crate) struct Turn<'a> {
+    pub(crate) node: &'a Node,
+    pub(crate) candidate: &'a Candidate,
+    /// What the steps just before have established.
+    pub(crate) clearance: Clearance,
+    /// This operation has already started a step that changes something.
+    pub(crate) acted: bool,
+    /// A person asked for it.
+    pub(crate) manual: bool,
+    pub(crate) now: Time,
+}
+
+impl Turn<'_> {
+    /// What `manage` would do next in the candidate's directory.
+    fn planned(&self) -> Result<Option<(Step, Clearance)>, Wait> {
+        Ok(match plan(self.node, &self.candidate.site, self.clearance, self.now)? {
+            Plan::Do(step, grants) => Some((step, grants)),
+            Plan::Rest(_) => None,
+        })
+    }
+}
+
+/// What a repair does next.
+pub(crate) enum Next {
+    /// Take this step. If it succeeds, the next turn has this clearance.
+    Step(Step, Clearance),
+    /// It has no more steps.
+    End,
+}
+
+/// A repair whose steps are taken, and whose fault has not been seen to go yet.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Applied {
+    pub(crate) candidate: Candidate,
+    pub(crate) news: RepairNews,
+    pub(crate) at: Time,
+    /// When its pod was first seen to have left the node.
+    pub(crate) pod_left: Option<Time>,
+    /// What an eviction of its pod counts against.
+    pub(crate) workloads: Vec<Workload>,
+    /// The pods that were here then. Any other may be its pod's replacement.
+    pub(crate) neighbours: Vec<PodUid>,
+}
+
+/// The moment at which a verdict is asked for.
+pub(crate) struct Present<'a> {
+    pub(crate) now: Time,
+    /// Every fault that has a repair, whether or not it has lasted.
+    pub(crate) candidates: &'a [(Candidate, Time)],
+}
+
+/// Whether a repair has helped.
+pub(crate) enum Verdict {
+    /// The fault is seen to be gone.
+    Cured,
+    /// It has not helped, for this reason.
+    Failed(String),
+    /// It is too early to tell. Ask again after any input, and at this time if one is given.
+    Pending(Option<Time>),
+    /// It has a second half, which runs when it is due again.
+    Unfinished,
+}
+
+impl Applied {
+    /// For a repair that has helped if its finding goes within a grace.
+    fn awaits_finding(&self, node: &Node, now: Time) -> Verdict {
+        /// The auditors need a moment, however short the grace is.
+        const LEAST: std::time::Duration = std::time::Duration::from_secs(5);
+        let deadline = self.at + node.config.grace.max(LEAST);
+        if !node.lists_all_pods() {
+            Verdict::Pending(None)
+        } else if !node.has_fault(&self.candidate.key) {
+            Verdict::Cured
+        } else if now < deadline {
+            Verdict::Pending(Some(deadline))
+        } else {
+            Verdict::Failed("the fault is still there".into())
+        }
+    }
+}

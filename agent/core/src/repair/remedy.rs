@@ -1,127 +1,71 @@
-//! The repairs that there are, and what is told of each.
+//! The list of repairs.
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, FindingKind, Place, PodInfo, PodUid, Step, VolumeId};
+use super::{Pacing, Repair, Terms};
 
-/// One way to mend a finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Remedy {
+/// Declares the enum, its list and its dispatch from one list, so that they can't differ.
+macro_rules! remedies {
+    ($($(#[$doc:meta])* $variant:ident => $repair:path,)*) => {
+        /// One way to repair a finding.
+        #[derive(
+            Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+        )]
+        pub enum Remedy {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Remedy {
+            /// All of them.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub(crate) fn repair(self) -> &'static dyn Repair {
+                match self {
+                    $(Self::$variant => &$repair,)*
+                }
+            }
+        }
+    };
+}
+
+remedies! {
     /// Write a record whose content is known.
-    Restore,
-    /// Unpublish an orphan at which nothing is mounted, and remove its record and directories.
-    Clear,
-    /// Have the driver unpublish an orphan's mount, and then clear it.
-    Unpublish,
+    Restore => super::restore::Restore,
+    /// Unpublish an orphan at which nothing is mounted, and later remove its record.
+    Clear => super::clear::Clear,
+    /// Have the driver unpublish a volume of a pod that is gone or has ended.
+    Unpublish => super::unpublish::Unpublish,
     /// Unmount an orphan's mount that has no driver.
-    Unmount,
+    Unmount => super::unmount::Unmount,
     /// Set up a mount that is missing.
-    Republish,
+    Republish => super::republish::Republish,
     /// Have the driver unstage a volume that nothing uses.
-    Unstage,
+    Unstage => super::unstage::Unstage,
     /// Evict a pod that a controller will replace.
-    Evict,
+    Evict => super::evict::Evict,
 }
 
 impl Remedy {
-    /// All of them.
-    pub const ALL: [Self; 7] = [
-        Self::Restore,
-        Self::Clear,
-        Self::Unpublish,
-        Self::Unmount,
-        Self::Republish,
-        Self::Unstage,
-        Self::Evict,
-    ];
+    pub(crate) fn terms(self) -> Terms {
+        self.repair().terms()
+    }
 
     /// Its name in flags, JSON and metrics.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Restore => "restore",
-            Self::Clear => "clear",
-            Self::Unpublish => "unpublish",
-            Self::Unmount => "unmount",
-            Self::Republish => "republish",
-            Self::Unstage => "unstage",
-            Self::Evict => "evict",
-        }
+        self.terms().name
     }
 
-    /// Whether it runs only when it is allowed by name.
+    /// What it does, in words that follow "would".
+    pub fn deed(self) -> &'static str {
+        self.terms().deed
+    }
+
+    /// Whether it runs only when `--allow` names it.
     pub fn is_opt_in(self) -> bool {
-        matches!(self, Self::Republish | Self::Unstage | Self::Evict)
+        self.terms().opt_in
     }
 
-    /// Whether it unmounts or evicts. Those are paced, and a burst of them trips the breaker.
-    pub(crate) fn is_drastic(self) -> bool {
-        matches!(self, Self::Unpublish | Self::Unmount | Self::Unstage | Self::Evict)
+    pub(crate) fn is_paced(self) -> bool {
+        self.terms().pacing == Pacing::OneAtATime
     }
-
-    /// Whether it takes something from a pod that is thought to be gone.
-    pub(crate) fn tears_down(self) -> bool {
-        matches!(self, Self::Clear | Self::Unpublish | Self::Unmount | Self::Unstage)
-    }
-
-    /// Whether one of the planner's steps is a part of it.
-    pub(crate) fn covers(self, step: &Step) -> bool {
-        match (self, step) {
-            (Self::Restore, step) => matches!(step, Step::Restore(_)),
-            (Self::Republish, Step::Call(call)) => {
-                matches!(call, Call::Stage(_) | Call::Publish(..))
-            }
-            (Self::Republish, step) => {
-                matches!(step, Step::Attach(_) | Step::Prepare { .. } | Step::Map)
-            }
-            (Self::Unstage, Step::Call(call)) => matches!(call, Call::Unstage(_)),
-            (Self::Clear | Self::Unpublish, Step::Call(call)) => matches!(call, Call::Unpublish(_)),
-            (Self::Clear | Self::Unpublish, Step::Census | Step::Unmap) => true,
-            (Self::Unpublish, Step::Unmount(_)) => true,
-            (Self::Clear | Self::Unpublish | Self::Unstage, step) => {
-                matches!(step, Step::Prepare { .. } | Step::Remove(_))
-            }
-            (Self::Unmount | Self::Evict, _) => false,
-        }
-    }
-}
-
-/// What `repair` does, or would do, about a finding.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Prospect {
-    /// The repair.
-    pub remedy: Remedy,
-    /// Why it is not running. `None` if it is, or if nothing but the mode holds it back.
-    pub hold: Option<String>,
-}
-
-/// News of one repair.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct RepairNews {
-    /// The repair.
-    pub remedy: Remedy,
-    /// The kind of the finding that it is for.
-    pub kind: FindingKind,
-    /// That finding's place.
-    pub place: Place,
-    /// The pod's UID, if it is about a pod.
-    pub uid: Option<PodUid>,
-    /// The pod, where it is known.
-    pub pod: Option<std::sync::Arc<PodInfo>>,
-    /// The volume, where it is known.
-    pub volume: Option<VolumeId>,
-    /// A person asked for it.
-    pub manual: bool,
-    /// How far it is.
-    pub state: RepairState,
-}
-
-/// How far a repair is.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum RepairState {
-    /// It has begun, with its last checks.
-    Started,
-    /// It has done its work.
-    Done,
-    /// It has stopped, for this reason.
-    Failed(String),
 }

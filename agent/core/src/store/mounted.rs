@@ -1,11 +1,11 @@
 //! The kernel's mounts at the sites. This is the only evidence that anything is mounted.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize};
 
 use super::index::Index;
-use crate::{Content, Mount, OtherMount, Position, Site};
+use crate::{Content, Mount, OtherMount, Owner, PodUid, Position, Propagation, Site};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "Stored")]
@@ -19,6 +19,31 @@ pub(crate) struct Mounted {
     by_content: BTreeMap<Content, Vec<(Site, usize)>>,
     #[serde(skip)]
     others_by_content: Index<Content, u64>,
+    /// The mounts of any plugin in each pod's directory.
+    #[serde(skip)]
+    by_pod: Index<PodUid, u64>,
+}
+
+/// What propagation goes by, for a mount of either kind.
+struct Link<'a> {
+    id: u64,
+    parent: u64,
+    path: &'a Path,
+    propagation: Propagation,
+    is_volume: bool,
+}
+
+impl<'a> From<&'a Mount> for Link<'a> {
+    fn from(Mount { id, parent, path, propagation, .. }: &'a Mount) -> Self {
+        Self { id: *id, parent: *parent, path, propagation: *propagation, is_volume: true }
+    }
+}
+
+impl<'a> From<&'a OtherMount> for Link<'a> {
+    fn from(OtherMount { id, parent, path, propagation, owner, .. }: &'a OtherMount) -> Self {
+        let is_volume = *owner != Owner::Host;
+        Self { id: *id, parent: *parent, path, propagation: *propagation, is_volume }
+    }
 }
 
 /// What a checkpoint holds. The indexes follow from it.
@@ -56,13 +81,65 @@ impl Mounted {
 
     pub(crate) fn insert_other(&mut self, mount: OtherMount) {
         self.others_by_content.set(mount.content.clone(), mount.id, true);
+        if let Owner::Pod(uid) = &mount.owner {
+            self.by_pod.set(uid.clone(), mount.id, true);
+        }
         self.others.insert(mount.id, mount);
     }
 
     pub(crate) fn remove_other(&mut self, id: u64) -> Option<OtherMount> {
         let mount = self.others.remove(&id)?;
         self.others_by_content.set(mount.content.clone(), id, false);
+        if let Owner::Pod(uid) = &mount.owner {
+            self.by_pod.set(uid.clone(), id, false);
+        }
         Some(mount)
+    }
+
+    pub(crate) fn other(&self, id: u64) -> Option<&OtherMount> {
+        self.others.get(&id)
+    }
+
+    pub(crate) fn others_showing<'a>(
+        &'a self,
+        content: &Content,
+    ) -> impl Iterator<Item = &'a OtherMount> + use<'a> {
+        self.others_by_content.get(content).filter_map(|id| self.others.get(id))
+    }
+
+    /// The ids of the mounts in a pod's directory.
+    pub(crate) fn of_pod(&self, uid: &PodUid) -> impl Iterator<Item = u64> {
+        self.by_pod.get(uid).copied()
+    }
+
+    fn link(&self, id: u64) -> Option<Link<'_>> {
+        self.by_id.get(&id).map(Link::from).or_else(|| self.others.get(&id).map(Link::from))
+    }
+
+    /// Whether this mount is in a pod's directory, and has no other on top of it or inside it.
+    pub(crate) fn is_on_top(&self, id: u64) -> bool {
+        let pod = match self.others.get(&id) {
+            Some(OtherMount { owner: Owner::Pod(uid), .. }) => Some(uid),
+            _ => self.by_id.get(&id).and_then(|mount| mount.site.pod()),
+        };
+        pod.is_some_and(|uid| {
+            self.of_pod(uid).filter_map(|other| self.link(other)).all(|it| it.parent != id)
+        })
+    }
+
+    /// A path that would lose a mount if this one were unmounted.
+    ///
+    /// An unmount is repeated under each peer and slave of the mount's parent. Where the parent is
+    /// the node's own filesystem, those are only other views of the same directory. Where it is a
+    /// volume, they are its source and other pods' binds of it.
+    pub(crate) fn unmount_propagates_to(&self, id: u64) -> Option<&Path> {
+        let parent = self.link(self.link(id)?.parent).filter(|parent| parent.is_volume)?;
+        let group = Some(parent.propagation.shared?);
+        let mut all =
+            self.by_id.values().map(Link::from).chain(self.others.values().map(Link::from));
+        let receives =
+            |it: &Link<'_>| it.propagation.shared == group || it.propagation.master == group;
+        all.find(|it| it.id != parent.id && receives(it)).map(|it| it.path)
     }
 
     /// A mount outside the sites that shows what this site does.
@@ -79,6 +156,9 @@ impl Mounted {
 
     fn index(&mut self, mount: &Mount, present: bool) {
         self.by_place.set((mount.site.clone(), mount.position), mount.id, present);
+        if let Some(uid) = mount.site.pod() {
+            self.by_pod.set(uid.clone(), mount.id, present);
+        }
         if mount.position == Position::SubPath {
             return;
         }

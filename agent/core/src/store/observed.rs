@@ -52,6 +52,11 @@ impl Observed {
         self.all(key).filter(|(seen, _)| seen.weight != Weight::Remark).min_by_key(|(_, at)| *at)
     }
 
+    /// Whether an auditor has seen something that makes an unmount there fail.
+    pub(crate) fn has_holder(&self, key: &Key) -> bool {
+        self.all(key).any(|(seen, _)| seen.holds_mount)
+    }
+
     pub(crate) fn remarks(&self, key: &Key) -> Vec<String> {
         let remarks = self.all(key).filter(|(seen, _)| seen.weight == Weight::Remark);
         remarks.map(|(seen, _)| seen.message.clone()).collect()

@@ -7,7 +7,7 @@ use k8s_openapi::{
     List,
     api::core::v1::{Event, Node, Pod},
 };
-use mountwarden_core::{Life, PodInfo, PodUid, VolumeId};
+use mountwarden_core::{ListedPod, PodInfo, PodUid, VolumeId};
 use serde_json::{Value, json};
 
 use super::{Api, in_use::volume_id, path::Path};
@@ -48,7 +48,7 @@ impl Source {
     }
 
     /// The node's pods at this very moment.
-    pub async fn read_pods(&self) -> Result<BTreeMap<PodUid, Life>, Error> {
+    pub async fn read_pods(&self) -> Result<BTreeMap<PodUid, ListedPod>, Error> {
         let selector = format!("spec.nodeName={}", self.node());
         let first =
             Path::collection::<Pod>(None).with("fieldSelector", selector).with("limit", PAGE);
@@ -59,7 +59,10 @@ impl Source {
                 .resource_version
                 .ok_or_else(|| ApiError::new("read", &path, "it is no list"))?;
             let named = items.into_iter().flat_map(PodRequest::new);
-            pods.extend(named.map(|pod| (pod.info.uid.clone(), pod.life)));
+            pods.extend(named.map(|pod| {
+                let (life, running, opts_out) = (pod.life, pod.running, pod.details.opts_out);
+                (pod.info.uid.clone(), ListedPod { life, running, opts_out })
+            }));
             match metadata.continue_.filter(|token| !token.is_empty()) {
                 Some(token) => path = first.clone().with("continue", token),
                 None => return Ok(pods),

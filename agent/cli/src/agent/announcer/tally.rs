@@ -39,7 +39,9 @@ impl Tally {
                 let method = (call.volume().driver.clone(), step.name());
                 self.in_flight.insert(site.clone(), (method, Instant::now()));
             }
-            Action::Repair(news) if news.state != RepairState::Started => {
+            Action::Repair(news)
+                if matches!(news.state, RepairState::Done | RepairState::Failed(_)) =>
+            {
                 let done = news.state == RepairState::Done;
                 *self.repairs.entry((news.remedy, done)).or_default() += 1;
             }

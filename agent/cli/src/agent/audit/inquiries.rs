@@ -2,12 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use mountwarden_core::{
-    Account, Finding, FindingKind, Mode, Observation, Place, Stage, VolumeId, Weight,
-};
+use mountwarden_core::{Account, Finding, FindingKind, Input, Mode, Observation, VolumeId, Weight};
 use mountwarden_kube::{Error, Source};
 use mountwarden_trace::mask;
 use tokio::select;
@@ -18,8 +16,13 @@ use crate::agent::{Scene, chore::Chore};
 const NODE_READS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(300));
 /// For how many stuck volumes the reason is asked at a time.
 const ASKED: usize = 10;
+const IN_USE: &str = "the Node's volumesInUse";
+const EVENTS: &str = "kubelet's Events";
 
 pub(super) struct Inquiries {
+    /// When the last read of the Node began, and when the last one that has ended did.
+    node_asked: Option<Instant>,
+    node_read: Option<Instant>,
     node: Chore<Result<BTreeSet<VolumeId>, Error>>,
     complaints: Chore<(Vec<Observation>, Option<Error>)>,
     problems: BTreeMap<&'static str, String>,
@@ -31,7 +34,13 @@ fn can_ask(scene: &Scene) -> bool {
 
 impl Inquiries {
     pub(super) fn new() -> Self {
-        Self { node: Chore::new(), complaints: Chore::new(), problems: BTreeMap::new() }
+        Self {
+            node_asked: None,
+            node_read: None,
+            node: Chore::new(),
+            complaints: Chore::new(),
+            problems: BTreeMap::new(),
+        }
     }
 
     pub(super) fn read_node(&mut self, scene: &Scene) {
@@ -57,23 +66,44 @@ impl Inquiries {
         self.problems.values().cloned().collect()
     }
 
-    pub(super) fn poll(&mut self, scene: &Scene) -> Vec<Account> {
-        let mut accounts = Vec::new();
-        if let Some(read) = self.node.take() {
-            let unused = read.map(|in_use| unused(scene, in_use));
-            // What the Node lists must be read again before it can outlast the grace.
-            let share = if unused.as_ref().is_ok_and(|all| !all.is_empty()) { 4 } else { 1 };
-            scene
-                .lasting
-                .then(|| self.node.ask(scene.grace.clamp(NODE_READS.0, NODE_READS.1) / share));
-            let (unused, error) = unused.map_or_else(|it| (Vec::new(), Some(it)), |it| (it, None));
-            accounts.push(self.account("the Node's volumesInUse", unused, error));
+    /// `Ok` if the Node has been read since `asked`, or is not this agent's to read.
+    pub(super) fn has_read_node(&self, scene: &Scene, asked: Instant) -> Result<(), String> {
+        match self.problems.get(IN_USE) {
+            _ if !can_ask(scene) => Ok(()),
+            Some(problem) => Err(problem.clone()),
+            None if self.node_read.is_some_and(|began| began >= asked) => Ok(()),
+            None => Err("the Node's volumesInUse is still being read".into()),
         }
-        if let Some((remarks, error)) = self.complaints.take() {
-            accounts.push(self.account("kubelet's Events", remarks, error));
+    }
+
+    /// Has the Node read again and again, for somebody who waits for its list to change.
+    pub(super) fn watch_node(&mut self, scene: &Scene, asked: Instant) {
+        if can_ask(scene) {
+            let is_first = self.node_asked.is_none_or(|began| began < asked);
+            self.node.ask(if is_first { Duration::ZERO } else { NODE_READS.0 });
+        }
+    }
+
+    pub(super) fn poll(&mut self, scene: &Scene) -> Vec<Input> {
+        let mut inputs = Vec::new();
+        if let Some(read) = self.node.take() {
+            // What the Node lists must be read again before it can outlast the grace.
+            let unwanted = read.iter().flatten().any(|it| !scene.reconciler.is_wanted(it));
+            let period = scene.grace.clamp(NODE_READS.0, NODE_READS.1);
+            if scene.lasting {
+                self.node.ask(if unwanted { period / 4 } else { period });
+            }
+            self.node_read = self.node_asked;
+            self.note(IN_USE, read.as_ref().err());
+            inputs.extend(read.ok().map(Input::VolumesInUse));
+        }
+        if let Some((observations, error)) = self.complaints.take() {
+            self.note(EVENTS, error.as_ref());
+            inputs.push(Input::Observed(Account { field: EVENTS.into(), observations }));
         }
         if self.node.is_due() {
             let source = scene.source.clone();
+            self.node_asked = Some(Instant::now());
             self.node.start(async move {
                 Ok(source.read_node().await?.map(|it| it.in_use).unwrap_or_default())
             });
@@ -84,35 +114,15 @@ impl Inquiries {
             stuck.truncate(ASKED);
             self.complaints.start(reasons(scene.source.clone(), stuck));
         }
-        accounts
+        inputs
     }
 
-    fn account(
-        &mut self,
-        field: &'static str,
-        seen: Vec<Observation>,
-        error: Option<Error>,
-    ) -> Account {
+    fn note(&mut self, subject: &'static str, error: Option<&Error>) {
         match error {
-            None => self.problems.remove(field),
-            Some(error) => self.problems.insert(field, format!("{field}: {error}")),
+            None => self.problems.remove(subject),
+            Some(error) => self.problems.insert(subject, format!("{subject}: {error}")),
         };
-        Account { field: field.into(), observations: seen }
     }
-}
-
-fn unused(Scene { reconciler, .. }: &Scene, in_use: BTreeSet<VolumeId>) -> Vec<Observation> {
-    let unread = |pod: &mountwarden_core::Pod| pod.volumes.iter().any(|volume| volume.is_unread());
-    if !reconciler.knows_all_pods() || reconciler.listed_pods().any(unread) {
-        return Vec::new();
-    }
-    let observe = |volume: VolumeId| {
-        let place = Place::Site(Stage::hashed(&volume).into());
-        let message = "it is in the Node's volumesInUse, and nothing here uses it".into();
-        let seen = Observation::new(FindingKind::StuckInUse, place, Weight::Passing, message);
-        Observation { volume: Some(volume), ..seen }
-    };
-    in_use.into_iter().filter(|volume| !reconciler.has_volume(volume)).map(observe).collect()
 }
 
 /// Also why Events could not be read, if so. An attachment's error is told without them.

@@ -96,6 +96,20 @@ impl Audit {
         self.ask_why(scene);
     }
 
+    /// Has the Node's `volumesInUse` read often, for somebody who has waited since `asked`.
+    pub(crate) fn watch_node(&mut self, scene: &Scene, asked: std::time::Instant) {
+        self.inquiries.watch_node(scene, asked);
+    }
+
+    /// `Ok` if what the reconciler has of the Node is no older than `asked`, and else why not.
+    pub(crate) fn has_read_node(
+        &self,
+        scene: &Scene,
+        asked: std::time::Instant,
+    ) -> Result<(), String> {
+        self.inquiries.has_read_node(scene, asked)
+    }
+
     /// A pod is stuck, and the API server may know why.
     pub(super) fn ask_why(&mut self, scene: &Scene) {
         self.inquiries.read_complaints(scene);
@@ -117,7 +131,7 @@ impl Audit {
     /// Called in each turn of the loop. It starts what is due, and returns what has been learnt.
     pub(super) fn poll(&mut self, scene: &Scene) -> Vec<Input> {
         let mut inputs = self.listing.poll(scene, &mut self.auditor);
-        inputs.extend(self.inquiries.poll(scene).into_iter().map(Input::Observed));
+        inputs.extend(self.inquiries.poll(scene));
         let began = Instant::now();
         if self.auditor.is_behind() && self.rested <= began {
             inputs.extend(self.auditor.audit(scene.facts()).into_iter().map(Input::Observed));

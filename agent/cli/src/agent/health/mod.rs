@@ -7,7 +7,7 @@ mod worker;
 use std::{collections::BTreeSet, mem, time::Duration};
 
 use mountwarden_audit::{Auditor, MountedVolume, Sighting, Spot};
-use mountwarden_core::{Account, Input, Observation, PodUid, Update, Weight};
+use mountwarden_core::{Account, Input, Mode, Observation, PodUid, Update, Weight};
 use mountwarden_host::Blindness;
 use mountwarden_mounts as mounts;
 use tokio::select;
@@ -160,6 +160,10 @@ impl Health {
         self.unsettled = !seen.is_empty();
         if let Some(delay) = self.follow_up.next().filter(|_| self.unsettled && scene.lasting) {
             self.outside.ask(delay);
+        }
+        // A repair's grace starts when the holder lets go, and no event tells of that.
+        if scene.mode == Mode::Repair && seen.iter().any(|it| it.holds_mount) {
+            self.outside.ask((scene.grace / 10).max(GATHER));
         }
         // A container was compared with a mount that the host no longer has.
         let overtaken = |it: &Observation| {

@@ -57,6 +57,9 @@ pub(super) fn repair(scene: &Scene, news: &RepairNews) -> Event {
         RepairState::Started => {
             (State::Started, news.manual.then_some("a person has asked for it"))
         }
+        RepairState::Applied => {
+            (State::Waiting, Some("it has acted, and the fault has not been seen to go yet"))
+        }
         RepairState::Done => (State::Done, None),
         RepairState::Failed(why) => (State::Failed, Some(why.as_str())),
     };

@@ -5,14 +5,14 @@ mod words;
 
 use std::{cmp::Reverse, fmt::Write, path::PathBuf};
 
-use mountwarden_core::{Finding, FindingKind, Mode, Place, Prospect, Site};
+use mountwarden_core::{Finding, FindingKind, Mode, Place, ProposedRepair, Site};
 use mountwarden_proto::control::{self, FindingCause, FindingRepair};
 use mountwarden_trace::name;
 use sha2::{Digest, Sha256};
 
 pub(crate) use self::{
     subject::pod_name,
-    words::{Severity, deed, severity},
+    words::{Severity, severity},
 };
 use crate::agent::{Agent, Scene};
 
@@ -58,7 +58,7 @@ pub(crate) fn view(agent: &Agent, finding: &Finding) -> control::Finding {
         plugin: seen.and_then(|seen| seen.plugin.clone()),
         server: seen.and_then(|seen| seen.server.clone()),
         cause: origin.cause,
-        repair: finding.repair.as_ref().map(|prospect| repair(scene.mode, prospect)),
+        repair: finding.repair.as_ref().map(|proposed| repair(scene.mode, proposed)),
         passing: passing.then_some(true),
     }
 }
@@ -103,8 +103,8 @@ fn message(finding: &Finding, cause: Option<&FindingCause>, passing: bool) -> St
     message
 }
 
-fn repair(mode: Mode, Prospect { remedy, hold }: &Prospect) -> FindingRepair {
-    let deed = words::deed(*remedy);
+fn repair(mode: Mode, ProposedRepair { remedy, hold }: &ProposedRepair) -> FindingRepair {
+    let deed = remedy.deed();
     let message = match (mode, hold) {
         (Mode::Repair, None) => format!("repair has begun to {deed}"),
         (Mode::Repair, Some(hold)) => format!("repair waits to {deed}: {hold}"),

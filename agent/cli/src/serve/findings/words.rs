@@ -1,9 +1,6 @@
 //! How grave each kind of finding is, what it means, and what to do. `docs/findings.md` says more.
 
-use mountwarden_core::{
-    FindingKind::{self, *},
-    Remedy,
-};
+use mountwarden_core::FindingKind::{self, *};
 
 pub(super) const PASSING: &str =
     "set-up or teardown passes through this state, so look again in a few minutes";
@@ -127,12 +124,12 @@ pub(super) fn advice(kind: FindingKind) -> &'static str {
              mount the whole volume, which follows updates."
         }
         OrphanMount => {
-            "Have its driver unpublish it, or unmount it if it has none. Do not delete the \
-             directory: it holds the volume's files."
+            "Use `mountwarden repair`, which checks first that the unmount takes nothing from \
+             another pod or from kubelet. Do not delete the directory: it holds the volume's files."
         }
         OrphanRecord => {
-            "Nothing is mounted there. Look at what it holds, and remove it with rm and rmdir, \
-             never recursively."
+            "Use `mountwarden repair`. Do not delete vol_data.json by hand: if kubelet still needs \
+             it, the volume can't be unmounted or detached until kubelet restarts."
         }
         OrphanStage => "Do not detach the volume until its driver has unstaged it.",
         BadRecord => {
@@ -141,7 +138,8 @@ pub(super) fn advice(kind: FindingKind) -> &'static str {
         }
         StrayData => {
             "These files are on the node's disk, and not in the volume. Move them to a safe place \
-             before the pod is deleted, since a driver's unpublish may erase them."
+             before the pod is deleted, since a driver's unpublish may erase them. Files beneath a \
+             mount show in a plain `mount --bind` of the directory above."
         }
         StuckVolume => "Mend what the message names. Set-up is tried again without help.",
         StuckTeardown => {
@@ -156,18 +154,5 @@ pub(super) fn advice(kind: FindingKind) -> &'static str {
             "Start the driver's node plugin, and check that it registers in this root's \
              plugins_registry."
         }
-    }
-}
-
-/// What a repair does, as it follows "would".
-pub(crate) fn deed(remedy: Remedy) -> &'static str {
-    match remedy {
-        Remedy::Restore => "write the record again",
-        Remedy::Clear => "clear the leftover",
-        Remedy::Unpublish => "have the driver unpublish it",
-        Remedy::Unmount => "unmount it",
-        Remedy::Republish => "have the driver mount it again",
-        Remedy::Unstage => "have the driver unstage it",
-        Remedy::Evict => "evict the pod",
     }
 }

@@ -1,0 +1,191 @@
+//! One repair in flight. It asks the API server, reads the disk, and then takes its repair's steps.
+//! Any failure ends it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Reconciler, Task};
+use crate::{
+    Action, Place, Precondition, Remedy, RepairNews, RepairState, Site, Step, Time,
+    plan::Clearance,
+    repair::{Candidate, Next, Turn},
+    store::{Phase, Progress, Standing},
+};
+
+/// How old the API server's answer may be when a change is prepared.
+const FRESH: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Operation {
+    #[serde(alias = "case")]
+    candidate: Candidate,
+    #[serde(alias = "premise")]
+    precondition: Precondition,
+    /// Its names, which the stores forget as it succeeds.
+    news: RepairNews,
+    state: State,
+    /// When the API server last confirmed the precondition.
+    #[serde(default)]
+    verified: Time,
+    /// It has started a step that changes something.
+    #[serde(default)]
+    acted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+enum State {
+    Granted,
+    Verifying,
+    /// The disk is still to be read, and the fault to be seen again.
+    Verified(Time),
+    Acting,
+    Failed(String),
+}
+
+impl Operation {
+    /// Whether its directory is being set up, and so must not be taken as set up already.
+    pub(super) fn sets_up(&self) -> bool {
+        self.candidate.remedy == Remedy::Republish
+    }
+
+    pub(super) fn started(&mut self, step: &Step) {
+        match step {
+            Step::Verify(_) => self.state = State::Verifying,
+            Step::Inspect | Step::Census | Step::CheckEmptyDirs | Step::Attach(_) => {}
+            _ => (self.state, self.acted) = (State::Acting, true),
+        }
+    }
+
+    /// A step that was in flight before the operation began is none of its business.
+    pub(super) fn finished(&mut self, now: Time, failure: Option<&str>) {
+        match (&self.state, failure) {
+            (State::Granted, _) => {}
+            (_, Some(why)) => self.state = State::Failed(why.into()),
+            (State::Verifying, None) => (self.state, self.verified) = (State::Verified(now), now),
+            _ => {}
+        }
+    }
+}
+
+impl Reconciler {
+    pub(super) fn operation_at(&self, site: &Site) -> Option<&Candidate> {
+        self.tasks.get(site)?.operation.as_ref().map(|operation| &operation.candidate)
+    }
+
+    pub(super) fn begin(&mut self, candidate: Candidate, manual: bool, vouched: bool) {
+        let pod = candidate.uid.as_ref().and_then(|uid| self.node.desired.known(uid));
+        let news = RepairNews {
+            remedy: candidate.remedy,
+            kind: candidate.key.0,
+            place: candidate.key.1.clone(),
+            uid: candidate.uid.clone(),
+            pod: pod.map(|pod| pod.info.clone()),
+            volume: candidate.volume.clone(),
+            manual,
+            state: RepairState::Started,
+        };
+        // The second half of a repair is no new one.
+        if self.repairs.applied.remove(&candidate.key).is_none() {
+            self.actions.push(Action::Repair(news.clone()));
+        }
+        let precondition = candidate.precondition(&self.node, vouched);
+        let (state, verified) = (State::Granted, Time::default());
+        self.assign(Operation { candidate, precondition, news, state, verified, acted: false });
+    }
+
+    fn assign(&mut self, operation: Operation) {
+        let site = operation.candidate.site.clone();
+        self.changed.sites.insert(site.clone());
+        self.tasks.entry(site).or_default().operation = Some(Box::new(operation));
+    }
+
+    /// The next step of a task's operation. `None` if it has none, or that has just ended.
+    pub(super) fn pursue(
+        &mut self,
+        now: Time,
+        task: &mut Task,
+        clearance: Clearance,
+    ) -> Option<(Step, Clearance)> {
+        let operation = task.operation.as_ref()?;
+        let failure = match self.next(now, operation, clearance) {
+            Ok(Next::Step(step, grants)) => {
+                if let Step::Evict(..) = step {
+                    self.repairs.count_eviction(&self.node, &operation.candidate, now);
+                }
+                return Some((step, grants));
+            }
+            Ok(Next::End) if operation.acted => None,
+            Ok(Next::End) => Some("the fault has gone".into()),
+            Err(why) => Some(why),
+        };
+        let operation = *task.operation.take()?;
+        if operation.candidate.remedy == Remedy::Unpublish && failure.is_none() {
+            // All that is left is the record, which is a new state and gets a grace of its own.
+            task.symptoms.remove(&operation.candidate.key.0);
+        }
+        self.end(now, operation, failure);
+        None
+    }
+
+    fn next(&self, now: Time, operation: &Operation, clearance: Clearance) -> Result<Next, String> {
+        let Operation { candidate, precondition, state, verified, acted, news } = operation;
+        let (node, remedy) = (&self.node, candidate.remedy);
+        let verify = Next::Step(Step::Verify(precondition.clone()), Clearance::None);
+        match state {
+            State::Failed(why) => return Err(why.clone()),
+            State::Granted | State::Verifying => return Ok(verify),
+            State::Verified(at) if now.since(*at) > FRESH => return Ok(verify),
+            State::Verified(_) if clearance == Clearance::None && remedy.terms().reads_record => {
+                return Ok(Next::Step(Step::Inspect, Clearance::Inspected));
+            }
+            State::Verified(_) if !acted && !self.stands(candidate) => return Ok(Next::End),
+            State::Verified(_) | State::Acting => {}
+        }
+        let turn = Turn { node, candidate, clearance, acted: *acted, manual: news.manual, now };
+        let next = remedy.repair().next(&turn);
+        if let Ok(Next::End) = next {
+            return Ok(Next::End);
+        }
+        candidate.check_safety(node, now).map_err(|hold| hold.to_string())?;
+        // With no clearance it has waited, or a call has ended, and either can take minutes.
+        if clearance == Clearance::None && now.since(*verified) > FRESH {
+            return Ok(verify);
+        }
+        next.map_err(|hold| hold.to_string())
+    }
+
+    /// Whether the stores, as they are this moment, still give the fault and the same repair.
+    fn stands(&self, candidate: &Candidate) -> bool {
+        let fresh = Candidate::of(&self.node, &candidate.key);
+        self.node.has_fault(&candidate.key) && fresh.is_some_and(|it| it.remedy == candidate.remedy)
+    }
+
+    fn end(&mut self, now: Time, mut operation: Operation, failure: Option<String>) {
+        let site = operation.candidate.site.clone();
+        if operation.sets_up() {
+            // Ownership and size were kubelet's to see to, and it has.
+            if let Some(entry) = self.node.recorded.get_mut(&site)
+                && matches!(entry.phase, Phase::Up(_))
+            {
+                (entry.phase, entry.standing) =
+                    (Phase::Up(Progress::Settled(now)), Standing::Serving);
+            }
+            // The stage is back, and the pod's own mount comes next.
+            if let (Place::Site(target), None) = (&operation.candidate.key.1, &failure)
+                && *target != site
+                && self.operation_at(target).is_none()
+            {
+                self.timers.insert((now, target.clone()));
+                (operation.candidate.site, operation.state) = (target.clone(), State::Granted);
+                operation.acted = false;
+                return self.assign(operation);
+            }
+        }
+        let Operation { candidate, news, acted, .. } = operation;
+        match failure {
+            Some(why) => self.fail(now, &candidate, news, why, acted),
+            None => self.apply(now, candidate, news),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Follows a repair from its last step until its fault is seen to go, or to stay.
+
+use std::mem;
+
+use super::Reconciler;
+use crate::{
+    Action, RepairNews, RepairState, Time, Workload,
+    repair::{Applied, Candidate, Present, Verdict},
+};
+
+impl Reconciler {
+    /// A repair has taken its steps.
+    pub(super) fn apply(&mut self, now: Time, candidate: Candidate, news: RepairNews) {
+        self.repairs.restart_grace(&candidate.key);
+        let workloads = Workload::of(&self.node, &candidate);
+        let neighbours = self.node.desired.all().filter(|_| !workloads.is_empty());
+        let neighbours = neighbours.map(|pod| pod.info.uid.clone()).collect();
+        let applied = Applied { candidate, news, at: now, pod_left: None, workloads, neighbours };
+        let key = applied.candidate.key.clone();
+        self.judge(applied, &Present { now, candidates: &[] });
+        if let Some(Applied { news, .. }) = self.repairs.applied.get(&key) {
+            let state = RepairState::Applied;
+            self.actions.push(Action::Repair(RepairNews { state, ..news.clone() }));
+        }
+        self.mark_for_review(now);
+    }
+
+    /// A repair has stopped, or has not helped.
+    pub(super) fn fail(
+        &mut self,
+        now: Time,
+        candidate: &Candidate,
+        news: RepairNews,
+        why: String,
+        acted: bool,
+    ) {
+        if acted && candidate.remedy.terms().tears_down {
+            self.repairs.restart_grace(&candidate.key);
+        }
+        self.repairs.count_failure(now, &candidate.key, &why, acted);
+        self.actions.push(Action::Repair(RepairNews { state: RepairState::Failed(why), ..news }));
+        self.mark_for_review(now);
+    }
+
+    /// Asks for the verdict on each applied repair. Returns the times at which to ask again.
+    pub(super) fn judge_all(&mut self, present: &Present<'_>) -> Vec<Time> {
+        let all = mem::take(&mut self.repairs.applied).into_values();
+        all.filter_map(|applied| self.judge(applied, present)).collect()
+    }
+
+    fn judge(&mut self, mut applied: Applied, present: &Present<'_>) -> Option<Time> {
+        let (node, now) = (&self.node, present.now);
+        if applied.candidate.uid.as_ref().is_some_and(|uid| node.desired.pod(uid).is_none()) {
+            applied.pod_left.get_or_insert(now);
+        }
+        let again = match applied.candidate.remedy.repair().verdict(node, &applied, present) {
+            Verdict::Pending(again) => again,
+            Verdict::Unfinished => None,
+            Verdict::Cured => {
+                self.repairs.forget_failures(&applied.candidate.key);
+                let state = RepairState::Done;
+                self.actions.push(Action::Repair(RepairNews { state, ..applied.news }));
+                return None;
+            }
+            Verdict::Failed(why) => {
+                self.fail(now, &applied.candidate, applied.news, why, true);
+                return None;
+            }
+        };
+        self.repairs.applied.insert(applied.candidate.key.clone(), applied);
+        again
+    }
+
+    /// Whether this fault's last repair still waits for its verdict.
+    pub(super) fn awaits_verdict(&self, now: Time, candidate: &Candidate) -> bool {
+        self.repairs.applied.get(&candidate.key).is_some_and(|applied| {
+            let repair = applied.candidate.remedy.repair();
+            let verdict = repair.verdict(&self.node, applied, &Present { now, candidates: &[] });
+            !matches!(verdict, Verdict::Unfinished)
+        })
+    }
+}

@@ -1,0 +1,148 @@
+//! Chooses the repair for a finding, and makes the checks that all repairs share.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Hold, Precondition, Remedy, restore};
+use crate::{
+    FindingKind, Life, ObjectRef, Place, PodUid, Position, Site, Time, VolumeId,
+    node::Node,
+    plan::Wait,
+    store::{Key, Listing},
+};
+
+/// A fault that has a repair.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Candidate {
+    pub(crate) key: Key,
+    pub(crate) remedy: Remedy,
+    /// Where its steps run. A republish begins at the stage, if that is not seen mounted.
+    pub(crate) site: Site,
+    pub(crate) uid: Option<PodUid>,
+    pub(crate) volume: Option<VolumeId>,
+}
+
+impl Candidate {
+    /// Returns `None` for a fault that is only reported.
+    pub(crate) fn of(node: &Node, key: &Key) -> Option<Self> {
+        use FindingKind::*;
+        let (uid, volume) = node.subjects(key);
+        let pod = uid.and_then(|uid| node.desired.pod(uid));
+        let at = |remedy, site: &Site| {
+            let (key, site) = (key.clone(), site.clone());
+            Some(Self { key, remedy, site, uid: uid.cloned(), volume: volume.cloned() })
+        };
+        let evict = || {
+            let pod = pod.filter(|pod| pod.life == Life::Active)?;
+            at(Remedy::Evict, &Site::Pod(pod.info.uid.clone()))
+        };
+        let allows = |remedy| node.config.repairs.allow.contains(&remedy);
+        let has_mounts = |site| {
+            node.mounted.occupies(site)
+                || volume.is_some() && node.mounted.has(site, Position::SubPath)
+        };
+        match key {
+            (MissingMount, Place::Site(_))
+                if allows(Remedy::Evict) && !allows(Remedy::Republish) =>
+            {
+                evict()
+            }
+            (MissingMount, Place::Site(site)) => {
+                let spec = node.want_at(site)?.spec;
+                let stages = node.drivers.get(&spec.id.driver).is_some_and(|it| it.can.stage);
+                let stage = node.stage_of(spec).filter(|_| stages).map(Site::from);
+                let unseen = stage.filter(|stage| !node.mounted.holds_volume(stage));
+                at(Remedy::Republish, unseen.as_ref().unwrap_or(site))
+            }
+            (MissingStage, Place::Site(site)) => at(Remedy::Republish, site),
+            (MissingMount | WrongDevice | DeadMount | StaleContainer, _) => evict(),
+            (OrphanMount, Place::Path(_)) if node.observed.get(key)?.0.unmountable => {
+                at(Remedy::Unmount, &Site::Pod(uid?.clone()))
+            }
+            (OrphanMount | OrphanRecord, Place::Site(site)) if has_mounts(site) => {
+                at(Remedy::Unpublish, site)
+            }
+            (StuckTeardown, Place::Site(site)) if pod.is_some() && has_mounts(site) => {
+                at(Remedy::Unpublish, site)
+            }
+            (OrphanRecord, Place::Site(site)) => at(Remedy::Clear, site),
+            (OrphanStage, Place::Site(site)) => at(Remedy::Unstage, site),
+            (BadRecord, Place::Site(site)) if restore::is_needed(node, site) => {
+                at(Remedy::Restore, site)
+            }
+            _ => None,
+        }
+    }
+
+    /// What the pace and the breaker count: its pod, or else its stage.
+    pub(crate) fn subject(&self) -> Site {
+        self.uid.clone().map_or_else(|| self.site.clone(), Site::Pod)
+    }
+
+    /// What the API server is asked just before the first change.
+    pub(crate) fn precondition(&self, node: &Node, vouched: bool) -> Precondition {
+        Precondition {
+            expected: self.remedy.repair().expects(node, self),
+            vouched,
+            consenting: self.pods_concerned(node).cloned().collect(),
+        }
+    }
+
+    /// Applies the administrator's lists. A person's request overrides these.
+    pub(crate) fn check_scope(&self, node: &Node) -> Result<(), Hold> {
+        let policy = &node.config.repairs;
+        let pod = self.uid.as_ref().and_then(|uid| node.desired.known(uid));
+        let claim = self.volume.as_ref().and_then(|id| node.volumes.get(id)?.claim.as_ref());
+        let name: Option<&ObjectRef> = pod.map(|pod| &pod.info.name).or(claim);
+        let (driver, namespace) = (self.volume.as_ref(), name.map(|name| &name.namespace));
+        if !policy.kinds.is_empty() && !policy.kinds.contains(&self.key.0) {
+            Err(Hold::OutOfScope("--repair-kinds"))
+        } else if !policy.drivers.is_empty()
+            && !driver.is_some_and(|id| policy.drivers.contains(&id.driver))
+        {
+            Err(Hold::OutOfScope("--repair-drivers"))
+        } else if !policy.namespaces.is_empty()
+            && !namespace.is_some_and(|namespace| policy.namespaces.contains(namespace))
+        {
+            Err(Hold::OutOfScope("--repair-namespaces"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Makes the checks that nobody can override: those of all repairs, and then this repair's.
+    pub(crate) fn check_safety(&self, node: &Node, now: Time) -> Result<(), Hold> {
+        self.check_consent(node)?;
+        match &node.desired.listing {
+            Listing::Complete => {}
+            Listing::Awaited => Err(Wait::PodList("it has not been read yet".into()))?,
+            Listing::Incomplete(why) => Err(Wait::PodList(why.clone()))?,
+        }
+        if self.remedy.terms().tears_down
+            && let Some(why) = &node.config.repairs.blind
+        {
+            return Err(Hold::Blind(why.clone()));
+        }
+        self.remedy.repair().check(node, self, now)
+    }
+
+    fn check_consent(&self, node: &Node) -> Result<(), Hold> {
+        if self.pods_concerned(node).any(|uid| node.opt_outs.contains(uid)) {
+            return Err(Hold::OptedOut);
+        }
+        let own = self.uid.as_ref().and_then(|uid| node.desired.known(uid));
+        let is_static = own.is_some_and(|pod| pod.life == Life::Static)
+            || self.uid.as_ref().is_some_and(PodUid::is_digest);
+        if is_static { Err(Hold::StaticPod) } else { Ok(()) }
+    }
+
+    /// Its own pod and, since a stage is shared, each pod that has or had that stage.
+    fn pods_concerned<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a PodUid> {
+        let staged = self.volume.iter().filter(|_| self.site.pod().is_none());
+        let sharing = staged.flat_map(|id| {
+            (node.recorded.targets_of(id).filter_map(Site::pod))
+                .chain(node.desired.wants_of(id).map(|want| &want.pod.info.uid))
+                .chain(node.opt_outs.of_volume(id))
+        });
+        self.uid.iter().chain(sharing)
+    }
+}

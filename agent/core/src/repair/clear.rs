@@ -1,0 +1,83 @@
+//! `clear` removes what is left of a pod that is gone, where nothing is mounted.
+//!
+//! kubelet needs the record for as long as it remembers the volume: without it, its unmount fails
+//! for good. So the record goes only when the driver has been seen to unpublish the volume, and
+//! kubelet has had a whole grace since then to do the same.
+
+use super::*;
+use crate::{Call, Site, store::Phase};
+
+pub(super) struct Clear;
+
+impl Repair for Clear {
+    fn terms(&self) -> Terms {
+        Terms {
+            name: "clear",
+            deed: "clear the leftover",
+            opt_in: false,
+            pacing: Pacing::Batched,
+            tears_down: true,
+            reads_record: true,
+        }
+    }
+
+    fn expects(&self, _: &Node, candidate: &Candidate) -> Expected {
+        match (candidate.uid.clone(), candidate.volume.clone()) {
+            (Some(uid), Some(volume)) => Expected::Released(uid, volume),
+            (Some(uid), None) => Expected::Gone(uid),
+            (None, _) => Expected::Nothing,
+        }
+    }
+
+    fn check(&self, node: &Node, candidate: &Candidate, now: Time) -> Result<(), Hold> {
+        let site = &candidate.site;
+        checks::no_stray_data(node, &candidate.key.1)?;
+        let unpublished = node.recorded.get(site).is_some_and(|entry| entry.phase == Phase::Down);
+        if unpublished && is_last_record(node, site) {
+            return Err(Hold::LastRecord);
+        }
+        checks::not_in_use(node, candidate)?;
+        checks::plannable(node, site, now)?;
+        // While the driver is away, kubelet can't take its turn.
+        candidate.volume.iter().try_for_each(|volume| checks::driver_registered(node, volume))
+    }
+
+    fn next(&self, turn: &Turn<'_>) -> Result<Next, Hold> {
+        let (node, site) = (turn.node, &turn.candidate.site);
+        Ok(match turn.planned()? {
+            Some((Step::Remove(_), _)) if turn.acted && !turn.manual => Next::End,
+            Some((Step::Remove(_), _)) if is_last_record(node, site) => Next::End,
+            Some((Step::Prepare { rescue, .. }, grants)) => {
+                Next::Step(Step::Prepare { record: restore::record(node, site)?, rescue }, grants)
+            }
+            Some((
+                step @ (Step::Census
+                | Step::Unmap
+                | Step::Call(Call::Unpublish(_))
+                | Step::Remove(_)),
+                grants,
+            )) => Next::Step(step, grants),
+            _ => Next::End,
+        })
+    }
+
+    fn verdict(&self, node: &Node, applied: &Applied, _: &Present<'_>) -> Verdict {
+        let Candidate { site, key, .. } = &applied.candidate;
+        if node.recorded.get(site).is_none() {
+            Verdict::Cured
+        } else if node.lists_all_pods() && !node.has_fault(key) {
+            Verdict::Failed("the directory is in use again".into())
+        } else {
+            Verdict::Unfinished
+        }
+    }
+}
+
+/// Whether this is the only pod record of a volume that is still staged. A kubelet that restarts
+/// finds the stage through it, and in no other way.
+fn is_last_record(node: &Node, site: &Site) -> bool {
+    let Some(id) = node.volume_at(site) else { return false };
+    let sound = |other: &Site| node.recorded.get(other).is_some_and(|it| it.fault.is_none());
+    node.recorded.stages_of(id).any(|stage| node.mounted.occupies(stage))
+        && !node.recorded.targets_of(id).any(|other| other != site && sound(other))
+}

@@ -1,0 +1,58 @@
+//! `republish` has the driver stage and publish a volume that a running pod has lost.
+
+use super::*;
+use crate::{Call, Record};
+
+pub(super) struct Republish;
+
+impl Repair for Republish {
+    fn terms(&self) -> Terms {
+        Terms {
+            name: "republish",
+            deed: "have the driver mount it again",
+            opt_in: true,
+            pacing: Pacing::Batched,
+            tears_down: false,
+            reads_record: true,
+        }
+    }
+
+    fn expects(&self, _: &Node, candidate: &Candidate) -> Expected {
+        candidate.uid.clone().map_or(Expected::Nothing, Expected::Active)
+    }
+
+    fn check(&self, node: &Node, candidate: &Candidate, now: Time) -> Result<(), Hold> {
+        let site = &candidate.site;
+        checks::no_stray_data(node, &candidate.key.1)?;
+        if let Some(want) = node.want_at(site) {
+            // The call would mount it with the spec's label, and kubelet has used another.
+            let asked = Record::from(&**want.spec);
+            if restore::with_label(node, site, asked.clone())?.selinux_label != asked.selinux_label
+            {
+                return Err(Hold::OtherLabel);
+            }
+        }
+        checks::plannable(node, site, now)
+    }
+
+    fn next(&self, turn: &Turn<'_>) -> Result<Next, Hold> {
+        Ok(match turn.planned()? {
+            // Staging would cover what lies in its directory, as publishing would.
+            Some((Step::Prepare { record, .. }, grants @ Clearance::ToSetUp)) => {
+                let rescue = !turn.node.mounts_nothing(&record.volume);
+                Next::Step(Step::Prepare { record, rescue }, grants)
+            }
+            Some((
+                step @ (Step::Attach(_)
+                | Step::Call(Call::Stage(_) | Call::Publish(..))
+                | Step::Map),
+                grants,
+            )) => Next::Step(step, grants),
+            _ => Next::End,
+        })
+    }
+
+    fn verdict(&self, node: &Node, applied: &Applied, present: &Present<'_>) -> Verdict {
+        applied.awaits_finding(node, present.now)
+    }
+}

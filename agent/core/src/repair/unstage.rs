@@ -1,0 +1,51 @@
+//! `unstage` has the driver take down a global mount that kubelet has forgotten.
+
+use super::*;
+use crate::Call;
+
+pub(super) struct Unstage;
+
+impl Repair for Unstage {
+    fn terms(&self) -> Terms {
+        Terms {
+            name: "unstage",
+            deed: "have the driver unstage it",
+            opt_in: true,
+            pacing: Pacing::OneAtATime,
+            tears_down: true,
+            reads_record: true,
+        }
+    }
+
+    fn expects(&self, node: &Node, candidate: &Candidate) -> Expected {
+        let pods = node.desired.all().map(|pod| pod.info.uid.clone()).collect();
+        candidate.volume.clone().map_or(Expected::Nothing, |id| Expected::Unused(id, pods))
+    }
+
+    fn check(&self, node: &Node, candidate: &Candidate, now: Time) -> Result<(), Hold> {
+        let site = &candidate.site;
+        checks::no_stray_data(node, &candidate.key.1)?;
+        checks::not_in_use(node, candidate)?;
+        checks::no_propagation(node, checks::mounts_of(node, site))?;
+        checks::plannable(node, site, now)
+    }
+
+    fn next(&self, turn: &Turn<'_>) -> Result<Next, Hold> {
+        Ok(match turn.planned()? {
+            // A pod may have written to the bare staging directory through a bind of it, and the
+            // driver may erase that directory.
+            Some((Step::Prepare { .. }, grants)) => {
+                let record = restore::record(turn.node, &turn.candidate.site)?;
+                Next::Step(Step::Prepare { record, rescue: true }, grants)
+            }
+            Some((step @ (Step::Call(Call::Unstage(_)) | Step::Remove(_)), grants)) => {
+                Next::Step(step, grants)
+            }
+            _ => Next::End,
+        })
+    }
+
+    fn verdict(&self, node: &Node, applied: &Applied, present: &Present<'_>) -> Verdict {
+        applied.awaits_finding(node, present.now)
+    }
+}

@@ -1,0 +1,110 @@
+//! Looks for files that a repair, or the teardown that it sets off, would cover or erase.
+
+use std::{ffi::OsString, path::Path};
+
+use mountwarden_core::{PodUid, Site, Stage};
+
+use crate::{
+    Disk, Error, Result,
+    dir::{Dir, Kind},
+    layout::PODS,
+    rescue::is_placeholder,
+    walk::walk,
+};
+
+/// The plugins whose directories kubelet deletes with all that a pod has put there.
+const SCRATCH: [&str; 2] = ["kubernetes.io~empty-dir", "kubernetes.io~git-repo"];
+/// The plugins whose files kubelet writes itself, and CSI, whose targets are checked one by one.
+const SKIPPED: [&str; 5] = [
+    "kubernetes.io~configmap",
+    "kubernetes.io~secret",
+    "kubernetes.io~projected",
+    "kubernetes.io~downward-api",
+    "kubernetes.io~csi",
+];
+
+impl Disk {
+    /// Fails with [`Error::Remains`] if anybody's files lie at a site's path, or beneath its mount.
+    pub fn refuse_strays(&self, site: &Site) -> Result<()> {
+        let Some(root) = self.root()? else { return Ok(()) };
+        let Some((dir, name)) = self.bare_place(&root, site)? else { return Ok(()) };
+        match (dir.kind(name)?, site) {
+            // No pod is given a bind of a block volume's staging directory.
+            (_, Site::Stage(Stage::Block(_))) => Ok(()),
+            (Some(Kind::Directory), Site::Stage(_)) => in_child(&dir, name, refuse_staged_files),
+            (Some(Kind::Directory), _) => in_child(&dir, name, refuse_entries),
+            (Some(kind), _) if !is_placeholder(site, kind) => Err(remains(&dir, name)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The same for each of a pod's storage volumes that is not CSI's, going by its directory.
+    pub fn refuse_strays_of_other_plugins(&self, pod: &PodUid) -> Result<()> {
+        let is_storage = |name: &OsString| !SCRATCH.iter().chain(&SKIPPED).any(|it| name == it);
+        let Some(volumes) = self.volumes_of(pod)? else { return Ok(()) };
+        for plugin in volumes.names()?.iter().filter(|name| is_storage(name)) {
+            in_child(&volumes, plugin, |plugin| {
+                let bare = plugin.beneath_mounts()?;
+                bare.names()?.iter().try_for_each(|name| in_child(&bare, name, refuse_entries))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Fails with [`Error::Scratch`] if an `emptyDir` of a pod holds a file. It enters those that are
+    /// in memory.
+    pub fn refuse_scratch_files(&self, pod: &PodUid) -> Result<()> {
+        let Some(volumes) = self.volumes_of(pod)? else { return Ok(()) };
+        let refuse = |plugin: &Dir| {
+            let enter = |name| plugin.enter(name)?.map_or(Ok(()), |dir| refuse_files(&dir));
+            plugin.names()?.into_iter().try_for_each(enter)
+        };
+        match SCRATCH.iter().try_for_each(|plugin| in_child(&volumes, plugin, refuse)) {
+            Err(Error::Remains { path, names }) => Err(Error::Scratch(path.join(&names[0]))),
+            other => other,
+        }
+    }
+
+    fn volumes_of(&self, pod: &PodUid) -> Result<Option<Dir>> {
+        let path = Path::new(PODS).join(pod.as_str()).join("volumes");
+        self.root()?.map_or(Ok(None), |root| root.descend(path))
+    }
+}
+
+fn in_child(dir: &Dir, name: impl AsRef<Path>, check: impl Fn(&Dir) -> Result<()>) -> Result<()> {
+    dir.child(name)?.map_or(Ok(()), |child| check(&child))
+}
+
+fn remains(dir: &Dir, name: impl Into<OsString>) -> Error {
+    Error::Remains { path: dir.path().into(), names: vec![name.into()] }
+}
+
+fn refuse_entries(dir: &Dir) -> Result<()> {
+    match dir.names()? {
+        names if names.is_empty() => Ok(()),
+        names => Err(Error::Remains { path: dir.path().into(), names }),
+    }
+}
+
+/// Empty directories, sockets and FIFOs hold no data.
+fn refuse_files(dir: &Dir) -> Result<()> {
+    walk(dir, |entry| match entry.inode.as_ref().map(|inode| inode.kind()) {
+        Some(Kind::Directory | Kind::Other) => Ok(()),
+        _ => Err(remains(entry.parent, entry.name)),
+    })
+}
+
+/// Some drivers mount on a subdirectory of the staging directory, and keep files of their own
+/// beside it. Pods get binds of that subdirectory, so only what lies beneath the mount is theirs.
+/// Where nothing is mounted, any file may be a pod's.
+fn refuse_staged_files(stage: &Dir) -> Result<()> {
+    let mut mounted = false;
+    walk(stage, |entry| {
+        if entry.inode.is_some() {
+            return Ok(());
+        }
+        mounted = true;
+        in_child(&entry.parent.beneath_mounts()?, entry.name, refuse_files)
+    })?;
+    if mounted { Ok(()) } else { refuse_files(stage) }
+}
