@@ -47,7 +47,7 @@ rules:
     resources: [csidrivers]
     verbs: [get, list, watch]
   - apiGroups: ["storage.k8s.io"]
-    resources: [volumeattachments]
+    resources: [csinodes, volumeattachments]
     verbs: [get]
   - apiGroups: [""]
     resources: [events]
@@ -60,7 +60,7 @@ rules:
     verbs: [patch]
   - apiGroups: ["storage.k8s.io"]
     resources: [csinodes]
-    verbs: [get, create, update]
+    verbs: [create, update]
 ---
 # Source: mountwarden/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -47,7 +47,7 @@ rules:
     resources: [csidrivers]
     verbs: [get, list, watch]
   - apiGroups: ["storage.k8s.io"]
-    resources: [volumeattachments]
+    resources: [csinodes, volumeattachments]
     verbs: [get]
 ---
 # Source: mountwarden/templates/rbac.yaml

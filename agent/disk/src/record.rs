@@ -76,13 +76,19 @@ pub fn parse_record(site: &Site, bytes: &[u8]) -> Result<(Record, Option<String>
 pub fn render_record(site: &Site, record: &Record, node: &str) -> Vec<u8> {
     let Record { volume, lifecycle, selinux_label } = record;
     let attachment = volume.attachment_name(node);
+    let name;
     let mut keys = BTreeMap::from([
         ("driverName", volume.driver.as_str()),
         ("volumeHandle", volume.handle.as_str()),
     ]);
     if let Site::Target(Target { dir, .. }) | Site::Stage(Stage::Block(dir)) = site {
+        // A migrated inline volume's name may hold slashes, which its directory has as tildes.
+        name = match lifecycle {
+            Lifecycle::Persistent => dir.as_str().replace('~', "/"),
+            Lifecycle::Ephemeral => dir.to_string(),
+        };
         keys.extend([
-            ("specVolID", dir.as_str()),
+            ("specVolID", name.as_str()),
             ("nodeName", node),
             ("attachmentID", &attachment),
         ]);

@@ -10,6 +10,7 @@ mod api;
 mod details;
 mod error;
 mod manifests;
+mod migration;
 mod objects;
 mod problems;
 mod quantity;

@@ -8,7 +8,11 @@ use k8s_openapi::{
 };
 use mountwarden_core::{AccessMode, DriverPolicy, ObjectRef, TokenRequest, VolumeMode};
 
-use crate::{quantity, request::source_kinds};
+use crate::{
+    migration::{self, Migrated},
+    quantity,
+    request::source_kinds,
+};
 
 /// The resizer's word that the controller's expansion was all that a volume needed.
 const NO_NODE_EXPANSION: &str = "volume.kubernetes.io/node-expansion-not-required";
@@ -39,8 +43,27 @@ pub(crate) struct Volume {
     pub(crate) access: Vec<AccessMode>,
     pub(crate) mount_options: Vec<String>,
     pub(crate) capacity: Option<u64>,
-    /// Its CSI source, or the kind of source that it has instead.
-    pub(crate) csi: Result<k8s::CSIPersistentVolumeSource, String>,
+    pub(crate) source: VolumeSource,
+}
+
+/// The storage behind a PersistentVolume.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum VolumeSource {
+    Csi(k8s::CSIPersistentVolumeSource),
+    Migrated(Migrated),
+    /// The name of a source that no CSI driver serves, such as `nfs`.
+    Other(String),
+}
+
+impl VolumeSource {
+    /// The CSI source, as it was written or translated.
+    pub(crate) fn csi(&self) -> Option<&k8s::CSIPersistentVolumeSource> {
+        match self {
+            Self::Csi(csi) => Some(csi),
+            Self::Migrated(migrated) => migrated.translation.as_ref().ok().map(|it| &it.csi),
+            Self::Other(_) => None,
+        }
+    }
 }
 
 /// A CSIDriver.
@@ -85,10 +108,13 @@ impl From<k8s::PersistentVolumeClaim> for Claim {
 
 impl From<k8s::PersistentVolume> for Volume {
     fn from(volume: k8s::PersistentVolume) -> Self {
+        let migrated = migration::persistent_volume(&volume).map(VolumeSource::Migrated);
         let mut spec = volume.spec.unwrap_or_default();
-        let kind = |spec: &_| source_kinds(spec).pop().unwrap_or_else(|| "unknown".to_owned());
+        let source = spec.csi.take().map(VolumeSource::Csi).or(migrated).unwrap_or_else(|| {
+            VolumeSource::Other(source_kinds(&spec).pop().unwrap_or_else(|| "unknown".to_owned()))
+        });
         Self {
-            csi: spec.csi.take().ok_or_else(|| kind(&spec)),
+            source,
             claim: spec.claim_ref.map(|claim| {
                 (object_ref(claim.namespace, claim.name.unwrap_or_default()), given(claim.uid))
             }),

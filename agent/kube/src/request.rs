@@ -8,7 +8,10 @@ use mountwarden_core::{
 };
 use serde::Serialize;
 
-use crate::details;
+use crate::{
+    details,
+    migration::{self, Migrated},
+};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const CONFIG_HASH: &str = "kubernetes.io/config.hash";
@@ -44,8 +47,14 @@ pub(crate) struct VolumeRequest {
 /// What stands behind a pod's volume.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Backing {
-    Claim { name: String, read_only: bool, generated: bool },
+    Claim {
+        name: String,
+        read_only: bool,
+        generated: bool,
+    },
     Inline(k8s::CSIVolumeSource),
+    /// An in-tree source in the pod's spec, which kubelet treats as a CSI PersistentVolume.
+    Migrated(Box<Migrated>),
     Other(String),
 }
 
@@ -106,9 +115,7 @@ impl PodRequest {
         let security = spec.security_context.clone().unwrap_or_default();
         let containers = containers(&spec);
         let volumes = (spec.volumes.iter().flatten())
-            .filter_map(|volume| {
-                VolumeRequest::new(&info.name.name, volume, &containers, &security)
-            })
+            .filter_map(|volume| VolumeRequest::new(&info.name, volume, &containers, &security))
             .collect();
         Ok(Self {
             info: Arc::new(info),
@@ -143,7 +150,7 @@ impl PodRequest {
 impl VolumeRequest {
     /// `None` if no container uses the volume.
     fn new(
-        pod: &str,
+        pod: &ObjectRef,
         volume: &k8s::Volume,
         containers: &[Container<'_>],
         security: &k8s::PodSecurityContext,
@@ -168,21 +175,23 @@ impl VolumeRequest {
     pub(crate) fn claim(&self) -> Option<&str> {
         match &self.backing {
             Backing::Claim { name, .. } => Some(name),
-            Backing::Inline(_) | Backing::Other(_) => None,
+            Backing::Inline(_) | Backing::Migrated(_) | Backing::Other(_) => None,
         }
     }
 }
 
 impl Backing {
-    fn new(pod: &str, volume: &k8s::Volume) -> Self {
+    fn new(pod: &ObjectRef, volume: &k8s::Volume) -> Self {
         if let Some(claim) = &volume.persistent_volume_claim {
             let read_only = claim.read_only.unwrap_or(false);
             Self::Claim { name: claim.claim_name.clone(), read_only, generated: false }
         } else if volume.ephemeral.is_some() {
-            let name = format!("{pod}-{}", volume.name);
+            let name = format!("{}-{}", pod.name, volume.name);
             Self::Claim { name, read_only: false, generated: true }
         } else if let Some(csi) = &volume.csi {
             Self::Inline(csi.clone())
+        } else if let Some(migrated) = migration::inline_volume(volume, &pod.namespace) {
+            Self::Migrated(Box::new(migrated))
         } else {
             Self::Other(source_kinds(volume).pop().unwrap_or_else(|| "unknown".to_owned()))
         }

@@ -4,14 +4,15 @@
 
 use std::{fmt::Display, sync::Arc};
 
-use k8s_openapi::api::core::v1::{CSIVolumeSource, SecretReference};
+use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, CSIVolumeSource, SecretReference};
 use mountwarden_core::{
     AccessMode, DirName, DriverName, Life, Lifecycle, MountOptions, ObjectRef, OwnershipPolicy,
     Resolution, SecretRefs, VolumeHandle, VolumeId, VolumeMode, VolumeSpec,
 };
 
 use crate::{
-    objects::{Claim, Driver, FsGroupPolicy, Volume, object_ref},
+    migration::{Migrated, MigratedPlugins, Translation},
+    objects::{Claim, Driver, FsGroupPolicy, Volume, VolumeSource, object_ref},
     request::{Backing, PodRequest, VolumeRequest},
     text::quoted,
 };
@@ -37,6 +38,7 @@ pub(crate) struct Facts {
     pub(crate) claim: Read<Claim>,
     pub(crate) volume: Read<Volume>,
     pub(crate) driver: Read<Driver>,
+    pub(crate) csi_node: Read<MigratedPlugins>,
 }
 
 /// An object that has to be read before there is an answer. Its name has been checked.
@@ -45,6 +47,8 @@ pub(crate) enum Need {
     Claim(ObjectRef),
     Volume(String),
     Driver(DriverName),
+    /// This node's CSINode.
+    CsiNode,
 }
 
 /// The resolver, and the one thing that it must know of the node.
@@ -78,6 +82,7 @@ impl Resolver {
         let spec = match &request.backing {
             Backing::Other(kind) => Err(Stop::Unmanaged(kind.clone())),
             Backing::Inline(source) => inline(pod, request, source, facts),
+            Backing::Migrated(source) => inline_migrated(self, pod, request, source, facts),
             // A node may read nothing on behalf of a mirror pod.
             Backing::Claim { .. } if pod.life == Life::Static => {
                 Err(Stop::Unmanaged("persistentVolumeClaim".to_owned()))
@@ -110,48 +115,21 @@ impl Wanted<'_> {
         let (claim, dir) = self.bound_claim(facts)?;
         let what = format!("PersistentVolume {}", quoted(dir.as_str()));
         let volume = self.bound_volume(claim, &dir, &what, facts)?;
-        let csi = volume.csi.as_ref().map_err(|kind| Stop::Unmanaged(kind.clone()))?;
-        let id = VolumeId {
-            driver: field(DriverName::new(&csi.driver), &what, "spec.csi.driver")?,
-            handle: field(VolumeHandle::new(&csi.volume_handle), &what, "spec.csi.volumeHandle")?,
+        let (csi, access) = match &volume.source {
+            VolumeSource::Csi(csi) => (csi, volume.access.as_slice()),
+            VolumeSource::Migrated(source) => {
+                let Translation { csi, access, .. } = translated(source, &what, facts)?;
+                (csi, if access.is_some() { access.as_slice() } else { &volume.access })
+            }
+            VolumeSource::Other(kind) => return Err(Stop::Unmanaged(kind.clone())),
         };
-        let secret = |name, reference: &Option<SecretReference>| {
-            let Some(SecretReference { namespace, name: secret }) = reference.clone() else {
-                return Ok(None);
-            };
-            let secret = object_ref(namespace, secret.unwrap_or_default());
-            field(check_ref(&secret), &what, name).map(|()| Some(secret))
-        };
-        let secrets = SecretRefs {
-            stage: secret("spec.csi.nodeStageSecretRef", &csi.node_stage_secret_ref)?,
-            publish: secret("spec.csi.nodePublishSecretRef", &csi.node_publish_secret_ref)?,
-            expand: secret("spec.csi.nodeExpandSecretRef", &csi.node_expand_secret_ref)?,
-        };
-        let driver = read(&facts.driver, || Need::Driver(id.driver.clone()))?;
-        let driver = driver.cloned().unwrap_or_default();
-        require!(driver.persistent, "CSIDriver {} lacks Persistent in {MODES}", id.driver);
-
-        let mut spec = VolumeSpec::new(id, dir);
-        spec.mode = claim.mode;
-        spec.access = volume.access.first().copied().unwrap_or(AccessMode::ReadWriteOnce);
-        spec.read_only = read_only;
-        spec.attributes = csi.volume_attributes.clone().unwrap_or_default();
-        spec.secrets = secrets;
+        let (mode, mount_options) = (claim.mode, &volume.mount_options);
+        let persistent =
+            Persistent { what: &what, dir, csi, mode, access, mount_options, read_only };
+        let mut spec = persistent.resolve(node, self.pod, self.request, facts)?;
         spec.grow_to = volume
             .capacity
             .filter(|size| !read_only && claim.capacity.is_some_and(|shown| shown < *size));
-        if spec.mode == VolumeMode::Filesystem {
-            spec.fs_type = csi.fs_type.clone().unwrap_or_default();
-            spec.mount_options = MountOptions(volume.mount_options.clone());
-            let one_writer = [AccessMode::ReadWriteOnce, AccessMode::ReadWriteOncePod];
-            let one_writer = one_writer.iter().any(|mode| volume.access.contains(mode));
-            set_ownership(&mut spec, self.pod, &driver, one_writer)?;
-            let one_pod = volume.access == [AccessMode::ReadWriteOncePod];
-            if node.selinux && driver.selinux_mount && one_pod && !self.pod.relabel_recursively {
-                spec.selinux_label = selinux_label(self.request)?;
-            }
-        }
-        spec.policy = driver.policy;
         Ok(spec)
     }
 
@@ -209,6 +187,108 @@ impl Wanted<'_> {
     fn what(&self) -> String {
         format!("PersistentVolumeClaim {}", quoted(&self.claim.to_string()))
     }
+}
+
+/// A CSI PersistentVolume, as it was written or as CSI migration made it.
+struct Persistent<'a> {
+    /// How messages name it.
+    what: &'a str,
+    dir: DirName,
+    csi: &'a CSIPersistentVolumeSource,
+    mode: VolumeMode,
+    access: &'a [AccessMode],
+    mount_options: &'a [String],
+    read_only: bool,
+}
+
+impl Persistent<'_> {
+    fn resolve(
+        self,
+        node: Resolver,
+        pod: &PodRequest,
+        request: &VolumeRequest,
+        facts: &Facts,
+    ) -> Result<VolumeSpec, Stop> {
+        let Self { what, dir, csi, mode, access, mount_options, read_only } = self;
+        let id = VolumeId {
+            driver: field(DriverName::new(&csi.driver), what, "spec.csi.driver")?,
+            handle: field(VolumeHandle::new(&csi.volume_handle), what, "spec.csi.volumeHandle")?,
+        };
+        let secret = |name, reference: &Option<SecretReference>| {
+            let Some(SecretReference { namespace, name: secret }) = reference.clone() else {
+                return Ok(None);
+            };
+            let secret = object_ref(namespace, secret.unwrap_or_default());
+            field(check_ref(&secret), what, name).map(|()| Some(secret))
+        };
+        let secrets = SecretRefs {
+            stage: secret("spec.csi.nodeStageSecretRef", &csi.node_stage_secret_ref)?,
+            publish: secret("spec.csi.nodePublishSecretRef", &csi.node_publish_secret_ref)?,
+            expand: secret("spec.csi.nodeExpandSecretRef", &csi.node_expand_secret_ref)?,
+        };
+        let driver = read(&facts.driver, || Need::Driver(id.driver.clone()))?;
+        let driver = driver.cloned().unwrap_or_default();
+        require!(driver.persistent, "CSIDriver {} lacks Persistent in {MODES}", id.driver);
+
+        let mut spec = VolumeSpec::new(id, dir);
+        spec.mode = mode;
+        spec.access = access.first().copied().unwrap_or(AccessMode::ReadWriteOnce);
+        spec.read_only = read_only;
+        spec.attributes = csi.volume_attributes.clone().unwrap_or_default();
+        spec.secrets = secrets;
+        if mode == VolumeMode::Filesystem {
+            spec.fs_type = csi.fs_type.clone().unwrap_or_default();
+            spec.mount_options = MountOptions(mount_options.to_vec());
+            let one_writer = [AccessMode::ReadWriteOnce, AccessMode::ReadWriteOncePod];
+            let one_writer = one_writer.iter().any(|mode| access.contains(mode));
+            set_ownership(&mut spec, pod, &driver, one_writer)?;
+            let one_pod = access == [AccessMode::ReadWriteOncePod];
+            if node.selinux && driver.selinux_mount && one_pod && !pod.relabel_recursively {
+                spec.selinux_label = selinux_label(request)?;
+            }
+        }
+        spec.policy = driver.policy;
+        Ok(spec)
+    }
+}
+
+/// A source that can't be translated is blocked and not unmanaged, so that nothing of its pod
+/// counts as unwanted.
+fn translated<'a>(
+    source: &'a Migrated,
+    what: &str,
+    facts: &Facts,
+) -> Result<&'a Translation, Stop> {
+    let Migrated { plugin, translation } = source;
+    if plugin.has_feature_gate()
+        && read(&facts.csi_node, || Need::CsiNode)?.is_some_and(|node| node.excludes(*plugin))
+    {
+        return Err(Stop::Unmanaged(plugin.field.to_owned()));
+    }
+    field(translation.as_ref(), what, plugin.field)
+}
+
+fn inline_migrated(
+    node: Resolver,
+    pod: &PodRequest,
+    request: &VolumeRequest,
+    source: &Migrated,
+    facts: &Facts,
+) -> Result<VolumeSpec, Stop> {
+    let (what, kind) = ("the pod", source.plugin.field);
+    let Translation { name, csi, access } = translated(source, what, facts)?;
+    require!(!request.as_device, "an inline {kind} volume can't be named in volumeDevices");
+    let persistent = Persistent {
+        what,
+        dir: field(DirName::new(&name.replace('/', "~")), what, kind)?,
+        csi,
+        mode: VolumeMode::Filesystem,
+        access: access.as_slice(),
+        mount_options: &[],
+        // kubelet takes this only from a pod's reference to a claim.
+        read_only: false,
+    };
+    persistent.resolve(node, pod, request, facts)
 }
 
 const NAME_RULE: &str = "use up to 255 ASCII letters, digits, '-', '.' and '_'";

@@ -52,7 +52,7 @@ metadata:
   (list "" "nodes, persistentvolumeclaims, persistentvolumes" "get")
   (list "" "events" "list")
   (list "storage.k8s.io" "csidrivers" "get, list, watch")
-  (list "storage.k8s.io" "volumeattachments" "get")
+  (list "storage.k8s.io" "csinodes, volumeattachments" "get")
 }}
 {{- if or $repairs $manages }}
 {{- $rules = append $rules (list "" "events" "create, patch") }}
@@ -65,7 +65,7 @@ metadata:
 {{- end }}
 {{- if $manages }}
 {{- $rules = append $rules (list "" "nodes, persistentvolumeclaims/status" "patch") }}
-{{- $rules = append $rules (list "storage.k8s.io" "csinodes" "get, create, update") }}
+{{- $rules = append $rules (list "storage.k8s.io" "csinodes" "create, update") }}
 {{- end }}
 {{- include "mountwarden.grant" (dict "top" . "name" $name "namespace" "*" "rules" $rules) }}
 

@@ -8,7 +8,7 @@ use std::{
 
 use k8s_openapi::api::{
     core::v1::{PersistentVolume, PersistentVolumeClaim},
-    storage::v1::CSIDriver,
+    storage::v1::{CSIDriver, CSINode},
 };
 use mountwarden_core::{Life, Resolution};
 use serde::de::DeserializeOwned;
@@ -46,6 +46,7 @@ pub(super) struct Lookups {
     /// The checks for expansion take turns.
     pub(super) checking: tokio::sync::Mutex<()>,
     client: Client,
+    node: String,
     events: Option<Events>,
     brisk: Semaphore,
     all: Semaphore,
@@ -56,6 +57,7 @@ pub(super) struct Lookups {
 impl Lookups {
     pub(super) fn new(
         client: &Client,
+        node: &str,
         drivers: Drivers,
         resolver: Resolver,
         events: Option<Events>,
@@ -67,6 +69,7 @@ impl Lookups {
             news: news.clone(),
             checking: Default::default(),
             client: client.clone(),
+            node: node.to_owned(),
             events,
             brisk: Semaphore::new(BRISK_READS),
             all: Semaphore::new(ALL_READS),
@@ -130,6 +133,10 @@ impl Lookups {
                 Err(Need::Volume(name)) => {
                     let path = Path::global::<PersistentVolume>(&name);
                     facts.volume = self.read::<PersistentVolume, _>(&path).await?;
+                }
+                Err(Need::CsiNode) => {
+                    let path = Path::global::<CSINode>(&self.node);
+                    facts.csi_node = self.read::<CSINode, _>(&path).await?;
                 }
                 Err(Need::Driver(name)) => {
                     self.drivers.first_list().await;

@@ -64,6 +64,7 @@ impl Api {
         let tokens = Tokens::new(&client);
         let lookups = Lookups::new(
             &client,
+            node,
             drivers,
             Resolver { selinux: options.selinux },
             write_status.then(|| events.clone()),

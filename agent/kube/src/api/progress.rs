@@ -28,7 +28,11 @@ impl Progress {
     ) -> Self {
         let facts = Facts::default();
         let resolution = lookups.resolver.resolve(pod, request, &facts).unwrap_or_else(|need| {
-            let object = if matches!(need, Need::Driver(_)) { "CSIDriver" } else { "claim" };
+            let object = match need {
+                Need::Claim(_) | Need::Volume(_) => "claim",
+                Need::Driver(_) => "CSIDriver",
+                Need::CsiNode => "node's CSINode",
+            };
             Resolution::Unknown(format!("its {object} has not been read"))
         });
         let mut progress = Self { facts, resolution, lookup: None, check: None };

@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use super::{backoff::Backoff, client::Client, path::Path};
 use crate::{
     Error,
+    migration::{self, MIGRATED_PLUGINS},
     problems::Problems,
     task::{Task, lock},
 };
@@ -118,7 +119,8 @@ impl Writer {
         let path = Path::global::<CSINode>(&self.node);
         let Some(mut object @ Value::Object(_)) = self.client.find(&path).await? else {
             if let Some(entry) = entry {
-                let metadata = json!({"name": self.node, "ownerReferences": owners});
+                let annotations = json!({MIGRATED_PLUGINS: migration::all_plugins()});
+                let metadata = json!({"name": self.node, "ownerReferences": owners, "annotations": annotations});
                 let object = json!({"metadata": metadata, "spec": {"drivers": [entry]}});
                 self.client.create::<Value>(&Path::collection::<CSINode>(None), &object).await?;
             }
@@ -127,8 +129,15 @@ impl Writer {
         let drivers = object["spec"]["drivers"].as_array().cloned().unwrap_or_default();
         let (old, mut drivers): (Vec<_>, _) =
             drivers.into_iter().partition(|d| d["name"] == driver);
-        if old.first() == entry.as_ref() && object["metadata"]["ownerReferences"] == owners {
+        // The attach-detach controller uses CSI only for the in-tree plugins that are listed here.
+        let listed = object["metadata"]["annotations"][MIGRATED_PLUGINS].is_string();
+        let current =
+            object["metadata"]["ownerReferences"] == owners && (listed || entry.is_none());
+        if old.first() == entry.as_ref() && current {
             return Ok(());
+        }
+        if !listed {
+            object["metadata"]["annotations"][MIGRATED_PLUGINS] = json!(migration::all_plugins());
         }
         object["metadata"]["ownerReferences"] = owners;
         // An entry can't be changed, only removed and added.

@@ -92,6 +92,7 @@ impl Catalog {
                     facts.volume = volume.into();
                 }
                 Err(Need::Driver(name)) => facts.driver = Read::Found(self.driver(name.as_str())),
+                Err(Need::CsiNode) => facts.csi_node = Read::Absent,
             }
         }
     }
@@ -106,7 +107,8 @@ impl Catalog {
         let attaches = |attachment: &VolumeAttachment| {
             let spec = &attachment.spec;
             let volume = spec.source.persistent_volume_name.as_ref().and_then(|pv| self.volume(pv));
-            let csi = volume.and_then(|volume| volume.csi.as_ref().ok());
+            let inline = spec.source.inline_volume_spec.as_ref().and_then(|it| it.csi.as_ref());
+            let csi = volume.and_then(|volume| volume.source.csi()).or(inline);
             (spec.node_name.is_empty() || spec.node_name == self.node)
                 && csi.is_some_and(|csi| {
                     csi.driver == id.driver.as_str() && csi.volume_handle == id.handle.as_str()

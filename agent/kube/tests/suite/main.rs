@@ -4,6 +4,7 @@
 
 mod folder;
 mod harness;
+mod migration;
 mod outages;
 mod parsing;
 mod pods;

@@ -34,7 +34,7 @@ fn pod(changes: Value) -> Pod {
 }
 
 #[track_caller]
-fn spec(changes: Value) -> VolumeSpec {
+pub(crate) fn spec(changes: Value) -> VolumeSpec {
     match pod(changes).volumes.remove(0).resolution {
         Resolution::Csi(spec) => (*spec).clone(),
         other => panic!("{other:?}"),
@@ -42,7 +42,7 @@ fn spec(changes: Value) -> VolumeSpec {
 }
 
 #[track_caller]
-fn assert_blocked(changes: Value, part: &str) {
+pub(crate) fn assert_blocked(changes: Value, part: &str) {
     let resolution = pod(changes).volumes.remove(0).resolution;
     let blocked = |why: &str| why.contains(part) && why.len() < 600 && !why.contains('\n');
     assert!(
@@ -52,7 +52,7 @@ fn assert_blocked(changes: Value, part: &str) {
 }
 
 /// Changes that make `source` the pod's one volume.
-fn using(source: Value) -> Value {
+pub(crate) fn using(source: Value) -> Value {
     json!({"pod": {"spec": {"volumes": [merged(json!({"name": "v"}), &source)]}}})
 }
 

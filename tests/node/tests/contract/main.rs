@@ -9,6 +9,7 @@ mod control_plane;
 mod fields;
 mod kinds;
 mod manifests;
+mod migration;
 mod outside;
 mod ownership;
 mod pods;
