@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use mountwarden_core::{FindingKind, Observation, Pod, Weight};
-use mountwarden_host::{Namespace, Process, content};
+use mountwarden_host::{Namespace, Process, container_namespaces, content};
 
 use crate::{MountedVolume, view::entries};
 
@@ -28,12 +28,13 @@ pub(crate) fn stale(
             !used.sub_path && entries(pod, &volume.spot).any(|entry| entry.name == used.volume)
         });
         for path in uses.map(|used| Path::new(&used.path)) {
-            let mut own = processes.iter().filter(|(process, _)| is_its(process));
+            let own = processes.iter().copied().filter(|(process, _)| is_its(process));
+            // What a container has mounted over its volume is its own affair.
             let differs = |namespace: &Namespace| {
-                let held = namespace.mount_for(path).filter(|held| held.target == path);
-                held.is_some_and(|held| content(held) != content(&volume.mount))
+                let held = namespace.mounts_at(path);
+                !held.is_empty() && held.iter().all(|held| content(held) != content(&volume.mount))
             };
-            if own.any(|(_, namespace)| differs(namespace)) {
+            if container_namespaces(own).into_iter().any(differs) {
                 stale.insert(format!("container {} at {}", container.name, path.display()));
             }
         }

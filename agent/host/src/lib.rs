@@ -4,12 +4,14 @@
 //! volume nor holds one. It still blocks, so call it from a thread that may.
 
 mod block;
+mod container;
 mod holders;
 mod owner;
 mod process;
 mod survey;
 
 pub use block::BlockDevice;
+pub use container::container_namespaces;
 pub use holders::{Hold, Holder};
 pub use owner::Owner;
 pub use process::Process;

@@ -81,6 +81,14 @@ impl Namespace {
         self.mounts().iter().filter(|mount| shows(mount, content))
     }
 
+    /// The mounts that are stacked on a path, from the top down. None if it is no mount point.
+    pub fn mounts_at(&self, path: &Path) -> Vec<&Mount> {
+        let mounts = self.mounts();
+        let parent = |m: &&Mount| mounts.iter().find(|up| up.id == m.parent_id && up.id != m.id);
+        let downwards = std::iter::successors(self.mount_for(path), parent).take(mounts.len());
+        downwards.take_while(|mount| mount.target == path).collect()
+    }
+
     /// The mount that a path leads to, going by the table alone.
     pub fn mount_for(&self, path: &Path) -> Option<&Mount> {
         let above: Vec<_> = self.mounts().iter().filter(|m| path.starts_with(&m.target)).collect();

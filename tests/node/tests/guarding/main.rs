@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod checking;
+mod child_namespaces;
 mod containers;
 mod devices;
 mod limits;

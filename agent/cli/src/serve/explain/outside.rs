@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use mountwarden_audit::entries;
-use mountwarden_host::{Hold, Namespace, Process, Survey, content, shows};
+use mountwarden_host::{Hold, Namespace, Process, Survey, container_namespaces, content, shows};
 use mountwarden_proto::control::{Actor, ChainLink, MountHolder};
 
 use super::{Draft, state::End};
@@ -61,20 +61,20 @@ fn containers(draft: &Draft, survey: &Survey, watched: u64, end: &End) -> Vec<Ch
             it.owner.pod.as_ref() == Some(&pod.info.uid)
                 && container.is(it.owner.container.as_ref(), pod)
         };
-        let namespace =
-            survey.namespaces().find(|it| it.id() != watched && it.processes().iter().any(is_its));
+        let others = survey.namespaces().filter(|it| it.id() != watched);
+        let processes = others.flat_map(|it| it.processes().iter().map(move |one| (one, it)));
+        let namespaces = container_namespaces(processes.filter(|(process, _)| is_its(process)));
         for used in container
             .mounts
             .iter()
             .filter(|used| entries(pod, spot).any(|it| it.name == used.volume))
         {
             let path = Path::new(&used.path);
-            let held =
-                namespace.and_then(|it| it.mount_for(path)).filter(|held| held.target == path);
-            let (state, broken) = match (held, &end.mount) {
-                _ if namespace.is_none() => ("no process of it is in sight", false),
+            let held = Vec::from_iter(namespaces.iter().flat_map(|it| it.mounts_at(path)));
+            let (state, broken) = match (held.first(), &end.mount) {
+                _ if namespaces.is_empty() => ("no process of it is in sight", false),
                 (None, _) => ("its mounts are out of sight", false),
-                (Some(held), Some(host)) if shows(held, &content(host)) => {
+                (Some(_), Some(host)) if held.iter().any(|held| shows(held, &content(host))) => {
                     ("has what the host has", false)
                 }
                 (Some(_), Some(_)) => ("holds another mount than the host has", true),
