@@ -12,6 +12,7 @@ mod finding;
 mod identity;
 mod input;
 mod kind;
+pub mod mask;
 mod node;
 mod observation;
 mod plan;

@@ -5,9 +5,7 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, DirBuilder, File},
-    io::Write,
-    os::unix::fs::DirBuilderExt,
+    fs,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU32, Ordering},
     time::Duration,
@@ -19,7 +17,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     RECORD_LIMIT, Result,
-    dir::{Dir, Small, draft},
+    dir::{Dir, Small},
     error::Doing,
 };
 
@@ -117,20 +115,10 @@ impl Notes {
     }
 
     fn write(&self, site: &Site, note: Note) -> Result<()> {
-        let name = file_name(site, kind_of(&note));
-        let (path, draft) = (self.dir.join(&name), self.dir.join(draft(&name)));
+        let path = self.dir.join(file_name(site, kind_of(&note)));
         let stored = Stored { version: VERSION, root: self.root.clone(), site: site.clone(), note };
         let content = serde_json::to_vec(&stored).doing("write", &path)?;
-        // A first note needs no draft: until it is whole, the call that it is for has not been made.
-        let first = File::create_new(&path).and_then(|mut file| file.write_all(&content));
-        let written = first.or_else(|_| {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
-            fs::write(&draft, &content).and_then(|()| fs::rename(&draft, &path))
-        });
-        if written.is_err() {
-            let _ = fs::remove_file(&draft);
-        }
-        written.doing("write", &path)
+        mountwarden_state::write(&path, &content).doing("write", &path)
     }
 }
 

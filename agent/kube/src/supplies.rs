@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::{core::v1::Secret, storage::v1::VolumeAttachment};
-use mountwarden_core::{ObjectRef, PublishContext};
+use mountwarden_core::{ObjectRef, PublishContext, mask};
 
 use crate::{Error, text::one_line};
 
@@ -36,7 +36,9 @@ pub(crate) fn publish_context(
         (Some(_), _) => "is being deleted",
     };
     let state = match status.attach_error.and_then(|error| error.message) {
-        Some(error) => format!("{state}, with attachError: {}", one_line(&error, 1024)),
+        Some(error) => {
+            format!("{state}, with attachError: {}", one_line(&mask::text(&error), 1024))
+        }
         None => state.to_owned(),
     };
     Err(Error::NotAttached { name, state })

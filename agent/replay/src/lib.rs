@@ -6,7 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub mod bundle;
-mod mask;
+mod digest;
 mod recorder;
 mod reel;
 mod rerun;

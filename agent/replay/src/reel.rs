@@ -5,13 +5,13 @@
 
 use mountwarden_core::Reconciler;
 
-use crate::{Entry, Tape, TapeError, mask::Mask};
+use crate::{Entry, Tape, TapeError, digest::Digester};
 
 pub(crate) struct Reel {
     older: Option<Stretch>,
     newer: Option<Stretch>,
     size: usize,
-    mask: Mask,
+    digester: Digester,
 }
 
 struct Stretch {
@@ -37,7 +37,7 @@ impl Packed {
 impl Reel {
     /// It is to hold between half of `size` bytes of entries and all of that.
     pub(crate) fn new(size: usize) -> Self {
-        Self { older: None, newer: None, size, mask: Mask::new() }
+        Self { older: None, newer: None, size, digester: Digester::new() }
     }
 
     /// Begins a stretch. Unless it `follows` on the last with nothing left out, that one is dropped too.
@@ -47,7 +47,7 @@ impl Reel {
         follows: bool,
     ) -> Result<(), TapeError> {
         let mut bytes = Vec::new();
-        self.mask.encode(reconciler, &mut bytes)?;
+        self.digester.encode(reconciler, &mut bytes)?;
         let room = bytes.len().max(self.size / 2);
         let stretch = Stretch { checkpoint: Packed::new(&bytes), entries: Vec::new(), room };
         self.older = self.newer.replace(stretch).filter(|_| follows);
@@ -57,7 +57,7 @@ impl Reel {
     /// Returns whether these have made the stretch full.
     pub(crate) fn push(&mut self, entries: &[Entry]) -> Result<bool, TapeError> {
         let (Some(stretch), mut bytes) = (&mut self.newer, Vec::new()) else { return Ok(false) };
-        entries.iter().try_for_each(|entry| self.mask.encode(entry, &mut bytes))?;
+        entries.iter().try_for_each(|entry| self.digester.encode(entry, &mut bytes))?;
         stretch.entries.push(Packed::new(&bytes));
         let before = stretch.room;
         stretch.room = before.saturating_sub(bytes.len());
@@ -73,7 +73,7 @@ impl Reel {
         for packed in stretches.flat_map(|stretch| &stretch.entries) {
             tape.entries.extend(packed.unpack()?);
         }
-        self.mask.encode(last, &mut tape.entries).map(|()| tape)
+        self.digester.encode(last, &mut tape.entries).map(|()| tape)
     }
 }
 

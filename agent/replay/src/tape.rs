@@ -44,7 +44,7 @@ pub enum TapeError {
     Decode(String),
 }
 
-/// Fields go by name, so a tape outlives their reordering, and the mask can find them.
+/// Fields go by name, so a tape outlives their reordering, and the digester can find them.
 pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, TapeError> {
     rmp_serde::to_vec_named(value).map_err(|error| TapeError::Encode(error.to_string()))
 }

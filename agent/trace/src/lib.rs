@@ -10,7 +10,6 @@ mod filter;
 mod html;
 mod json;
 mod kind;
-pub mod mask;
 mod perfetto;
 mod reader;
 mod recorder;

@@ -71,6 +71,9 @@ pub(super) async fn boot(run: &RunArgs) -> Result<(Services, Agent, Inbox)> {
     // This marks the root, so it comes after every other refusal.
     let access = if manages { Access::Manage { adopt: run.adopt } } else { Access::Repair };
     let disk = Disk::open(&args.root_dir, &args.state_dir, &node, access)?;
+    if let Err(error) = mountwarden_state::tidy(&args.state_dir) {
+        warn!("can't make the files in {:?} private: {error}", args.state_dir);
+    }
     let run = Some(run);
     let parts = Parts { args, run, node, config, source, guard, kernel, disk, questions };
     let (registry, agent, inbox) = assemble(parts).await?;

@@ -1,9 +1,8 @@
 //! Small JSON files in the state directory that carry history, and no decision, to the next run.
 
 use std::{
-    fs::{self, DirBuilder, File},
-    io::{self, BufReader, ErrorKind, Read, Write},
-    os::unix::fs::DirBuilderExt,
+    fs::{self, File},
+    io::{self, BufReader, ErrorKind, Read},
     path::Path,
 };
 
@@ -26,12 +25,5 @@ pub(super) fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
 
 /// Replaces the file whole, or leaves it as it is.
 pub(super) fn write(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-    let replace = |mut file: File| {
-        file.write_all(&serde_json::to_vec(value)?)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)
-    };
-    File::create(&draft).and_then(replace).inspect_err(|_| _ = fs::remove_file(&draft))
+    mountwarden_state::write_synced(path, &serde_json::to_vec(value)?)
 }

@@ -1,9 +1,9 @@
 //! The agent's state as the control API's messages.
 
-use mountwarden_core::{Mode, PodReport, VolumeReport, VolumeState};
+use mountwarden_core::{Mode, PodReport, VolumeReport, VolumeState, mask};
 use mountwarden_mounts::{ActiveSource, Mount};
 use mountwarden_proto::control;
-use mountwarden_trace::{mask, name};
+use mountwarden_trace::name;
 
 use super::findings;
 use crate::agent::Agent;

@@ -5,7 +5,7 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File},
+    fs,
     path::{Path, PathBuf},
     sync::Mutex,
 };
@@ -45,7 +45,7 @@ impl Ledger {
         });
         let Some(path) = secret_at else { return };
         let file = dir.join(file_name(volume, method, path));
-        if let Err(error) = fs::create_dir_all(dir).and_then(|()| File::create(&file)) {
+        if let Err(error) = mountwarden_state::write(&file, b"") {
             tracing::debug!("can't write {file:?}: {error}");
         }
     }

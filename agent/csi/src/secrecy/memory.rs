@@ -6,10 +6,13 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use mountwarden_core::{Setup, VolumeId};
+use mountwarden_core::{
+    Setup, VolumeId,
+    mask::{self, Syntax, is_secret_key},
+};
 use serde_json::Value;
 
-use super::{Ledger, Scrubber, is_sensitive};
+use super::{Ledger, Scrubber};
 use crate::{Supplies, lock};
 
 /// For one volume's secrets, and again for its tokens. The latest call's are kept at any size.
@@ -129,7 +132,7 @@ fn secrets_of(setup: &Setup, supplies: &Supplies) -> Vec<Arc<str>> {
         add_with_parts(secret, &mut found);
     }
     for (key, value) in setup.spec.attributes.iter().chain(&setup.publish_context) {
-        if is_sensitive(key) && !is_switch(value) {
+        if is_secret_key(key) && !is_switch(value) {
             add_with_parts(value, &mut found);
         }
         add_from_options(value, &mut found);
@@ -167,11 +170,11 @@ fn add_strings(json: Value, found: &mut Vec<String>) {
     }
 }
 
-/// Finds `password=x` in a list of options, and the password in `scheme://user:x@host`.
+/// Finds the secrets in a list of options, so that they are known without their keys too.
 fn add_from_options(options: &str, found: &mut Vec<String>) {
     for (at, _) in options.match_indices('=') {
         let key = options[..at].rsplit([',', ' ', '&', '?', ';', '=']).next().unwrap_or_default();
-        if is_sensitive(key) {
+        if is_secret_key(key) {
             // The separator may as well be part of the password, so each reading counts.
             let rest = &options[at + 1..];
             let ends = rest.match_indices([',', ' ', '&', ';']).map(|(end, _)| end);
@@ -179,8 +182,9 @@ fn add_from_options(options: &str, found: &mut Vec<String>) {
             found.extend(values.filter(|value| !is_switch(value)).map(str::to_owned));
         }
     }
-    let user = options.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
-    found.extend(user.and_then(|(user, _)| user.split_once(':')).map(|(_, word)| word.to_owned()));
+    let secrets = mask::secrets(options.as_bytes(), Syntax::Options).into_iter();
+    let values = secrets.map(|secret| unquoted(&options[secret]));
+    found.extend(values.filter(|value| !is_switch(value)).map(str::to_owned));
 }
 
 fn unquoted(value: &str) -> &str {
@@ -247,11 +251,16 @@ mod tests {
             ("vers=3.0,password=a,b", &["a", "a,b"][..]),
             ("--account-key=\"k3y\"", &["k3y"]),
             ("url=https://me:p@ss@host/x", &["p@ss"]),
+            ("username=bob%pw,unc=//bob:other@host/x", &["other", "pw"]),
             ("secretfile=/etc/ceph/x,noatime,use_token=true", &[]),
         ] {
             let mut found = Vec::new();
             add_from_options(options, &mut found);
-            assert_eq!(found, expected, "{options}");
+            assert_eq!(
+                Vec::from_iter(distinct(found).iter().map(|it| &**it)),
+                expected,
+                "{options}"
+            );
         }
     }
 

@@ -1,4 +1,7 @@
 //! Keeps what a driver was told in confidence out of what it says back.
+//!
+//! [`mountwarden_core::mask`] says what looks like a secret. This module adds the very values that
+//! were sent, which it finds wherever they stand and however they are encoded.
 
 mod decode;
 mod ledger;
@@ -12,15 +15,4 @@ pub(crate) use scrub::Scrubber;
 /// Cleans a message of one secret, for fuzzing.
 pub fn scrub_message(secret: &str, message: &str) -> String {
     Scrubber::default().with([secret.into()]).clean(message)
-}
-
-/// Whether an option or attribute of this name is likely to hold a credential.
-fn is_sensitive(key: &str) -> bool {
-    const CREDENTIALS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "cred", "signature"];
-    // These say where a credential is, which is what an error about it has to tell.
-    const REFERENCES: [&str; 6] = ["name", "namespace", "path", "file", "dir", "ref"];
-    let key = key.trim().to_ascii_lowercase();
-    let credential = CREDENTIALS.iter().any(|word| key.contains(word))
-        || ["auth", "sas", "sig", "pw"].contains(&key.as_str());
-    credential && !REFERENCES.iter().any(|word| key.ends_with(word))
 }

@@ -2,11 +2,13 @@
 
 use std::{collections::HashSet, ops::Range, sync::Arc};
 
-use mountwarden_core::steers_terminal;
+use mountwarden_core::{
+    mask::{self, MASK, Syntax},
+    steers_terminal,
+};
 
-use super::{decode::Reading, is_sensitive};
+use super::decode::Reading;
 
-const MASK: &str = "[redacted]";
 /// The most that is shown of a message.
 const SHOWN_BYTES: usize = 1024;
 /// What is shown comes from this much of the message. Masks can make that much short enough.
@@ -69,7 +71,7 @@ impl Scrubber {
         let searched = &message[..message.floor_char_boundary(SEARCHED_BYTES)];
         let mut masked = vec![false; searched.len()];
         let mut mask = |range: Range<usize>| masked[range].fill(true);
-        credentials(searched).for_each(&mut mask);
+        mask::secrets(searched.as_bytes(), Syntax::Message).into_iter().for_each(&mut mask);
         if !self.secrets.is_empty() {
             let secrets: Vec<_> =
                 self.secrets.iter().map(|secret| fold(secret.as_bytes())).collect();
@@ -126,25 +128,6 @@ impl<'a> Needles<'a> {
             }
         }
     }
-}
-
-/// What looks like a credential even if it is not known: it may be from before the agent's start.
-fn credentials(message: &str) -> impl Iterator<Item = Range<usize>> {
-    let in_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
-    let until = |start: usize, ends: &dyn Fn(char) -> bool| {
-        start..message[start..].find(ends).map_or(message.len(), |length| start + length)
-    };
-    let web_tokens = message
-        .match_indices("eyJ")
-        .map(move |(start, _)| until(start, &|c| !in_word(c)))
-        .filter(|token| message[token.clone()].contains(".eyJ"));
-    let options = message
-        .match_indices('=')
-        .filter(move |(at, _)| {
-            message[..*at].rsplit(|c| !in_word(c)).next().is_some_and(is_sensitive)
-        })
-        .map(move |(at, _)| until(at + 1, &|c| c == ',' || c.is_whitespace()));
-    web_tokens.chain(options)
 }
 
 fn render(message: &str, masked: &[bool]) -> String {
@@ -275,9 +258,9 @@ mod tests {
     #[test]
     fn the_words_around_a_secret_stay() {
         let long = "0123456789abcdefghij".repeat(60);
-        assert_eq!(clean(&long, &format!("{long} expired")), "[redacted] expired");
-        assert_eq!(clean(&long, &format!("{}... expired", &long[..20])), "[redacted]... expired");
-        assert_eq!(clean("ou", "mount as 'ou' failed"), "mount as '[redacted]' failed");
+        assert_eq!(clean(&long, &format!("{long} expired")), "*** expired");
+        assert_eq!(clean(&long, &format!("{}... expired", &long[..20])), "***... expired");
+        assert_eq!(clean("ou", "mount as 'ou' failed"), "mount as '***' failed");
     }
 
     #[test]
@@ -285,7 +268,7 @@ mod tests {
         assert_eq!(
             Scrubber::default()
                 .clean("-o vers=3,password=x1,ro\nBearer eyJhbG.eyJzdW.c2ln \x1b[2J"),
-            "-o vers=3,password=[redacted],ro Bearer [redacted] \\u{1b}[2J"
+            "-o vers=3,password=***,ro Bearer *** \\u{1b}[2J"
         );
     }
 }

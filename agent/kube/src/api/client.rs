@@ -44,7 +44,8 @@ impl ApiError {
     }
 
     pub(super) fn refused(verb: &str, path: &Path, status: &Status) -> Self {
-        let why = format!("the API server said {} {}", status.code, one_line(&status.message, 512));
+        let said = one_line(&mountwarden_core::mask::text(&status.message), 512);
+        let why = format!("the API server said {} {said}", status.code);
         // A 404 from something in between says nothing of the object.
         let code = Some(status.code).filter(|code| *code != 404 || status.kind == "Status");
         Self { code, ..Self::new(verb, path, why.trim_end()) }

@@ -187,7 +187,8 @@ pub(super) fn describe_client(error: &kube::Error) -> String {
 /// An error and its causes, each said once.
 pub(super) fn chain(error: &dyn StdError) -> String {
     let causes = std::iter::successors(error.source(), |error| (*error).source());
-    causes.map(ToString::to_string).fold(error.to_string(), |text, cause| {
+    let text = causes.map(ToString::to_string).fold(error.to_string(), |text, cause| {
         if text.contains(&cause) { text } else { format!("{text}: {cause}") }
-    })
+    });
+    mountwarden_core::mask::text(&text)
 }

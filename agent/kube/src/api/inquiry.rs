@@ -7,7 +7,7 @@ use k8s_openapi::{
     List,
     api::core::v1::{Event, Node, Pod},
 };
-use mountwarden_core::{ListedPod, PodInfo, PodUid, VolumeId};
+use mountwarden_core::{ListedPod, PodInfo, PodUid, VolumeId, mask};
 use serde_json::{Value, json};
 
 use super::{Api, in_use::volume_id, path::Path};
@@ -84,7 +84,7 @@ impl Source {
         let brief = |message: String| {
             let (head, tail) = message.split_once("Mounting command:").unwrap_or((&message, ""));
             let output = tail.rsplit_once("\nOutput:").map_or("", |(_, output)| output);
-            one_line(&format!("{}{output}", head.trim_end()), 512)
+            one_line(&mask::text(&format!("{}{output}", head.trim_end())), 512)
         };
         Ok(newest.and_then(|event| event.message).map(brief))
     }

@@ -68,8 +68,7 @@ impl Footing {
         };
         let [folder, mount_point] = [folder, mount_point].map(|path| path.to_string_lossy());
         let content = json!({"version": VERSION, "folder": folder, "mountPoint": mount_point});
-        note.parent().map_or(Ok(()), fs::create_dir_all)?;
-        fs::write(note, format!("{content}\n"))
+        mountwarden_state::write_synced(note, format!("{content}\n").as_bytes())
     }
 }
 

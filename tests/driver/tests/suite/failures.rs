@@ -112,12 +112,12 @@ fn a_driver_that_dies_in_a_call_is_unknown_and_a_dead_one_is_untouched() {
 fn an_echoed_secret_is_masked_then_and_in_later_calls() {
     let Some(node) = Node::new() else { return };
     let (mut dev, mut csi) = node.serve(node.driver());
-    let mount_options = MountOptions(vec!["pwd=QQoption".into()]);
+    let mount_options = MountOptions(vec!["pwd=QQ_option".into()]);
     let volume = VolumeSpec { mount_options, ..dir("vol") };
-    let tokens = r#"{"a":{"token":"QQfirst"},"b":{"token":"QQsecond"}}"#;
+    let tokens = r#"{"a":{"token":"QQ_first"},"b":{"token":"QQ_second"}}"#;
     csi.supplies =
-        Supplies { secrets: map([("key", "QQ\"se\ncret")]), tokens: Some(tokens.into()) };
-    assert!(!format!("{:?}", csi.supplies).contains("QQ"));
+        Supplies { secrets: map([("key", "QQ_\"se\ncret")]), tokens: Some(tokens.into()) };
+    assert!(!format!("{:?}", csi.supplies).contains("QQ_"));
     for method in [Method::Publish, Method::Unpublish, Method::Unstage, Method::Stats] {
         dev.inject(Fault::echo_secrets(method));
     }
@@ -132,11 +132,11 @@ fn an_echoed_secret_is_masked_then_and_in_later_calls() {
     failures.push(csi.stats(&volume, &node.root).unwrap_err());
     for failure in failures {
         let shown = &failure.message;
-        assert!(shown.contains("access denied with [redacted]"), "{shown}");
-        assert!(!shown.contains("QQ") && !shown.contains("81, 81"), "{shown}");
+        assert!(shown.contains("access denied with ***"), "{shown}");
+        assert!(!shown.contains("QQ_") && !shown.contains("81, 81"), "{shown}");
     }
     dev.stop();
-    assert!(!dev.log().contains("QQ"));
+    assert!(!dev.log().contains("QQ_"));
 }
 
 #[test]

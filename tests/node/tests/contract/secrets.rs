@@ -62,7 +62,7 @@ fn an_echoed_secret_or_token_shows_nowhere_before_or_after_a_restart() {
     node.kube().patch("PersistentVolume", &data.dir, larger);
     for (fault, method) in faults.into_iter().zip(["Stage", "Publish", "Expand"]) {
         let masked = format!("Node{method}Volume: Internal: access denied with");
-        assert!(text(&node.wait_event(&db, &masked)["message"]).contains("[redacted]"));
+        assert!(text(&node.wait_event(&db, &masked)["message"]).contains("***"));
         check(&node, &masked);
         node.driver.lift(fault);
     }

@@ -7,7 +7,6 @@ use std::{
 
 use mountwarden_core::{Account, Finding, FindingKind, Input, Mode, Observation, VolumeId, Weight};
 use mountwarden_kube::{Error, Source};
-use mountwarden_trace::mask;
 use tokio::select;
 
 use crate::agent::{Scene, chore::Chore};
@@ -143,12 +142,7 @@ async fn reasons(source: Source, stuck: Vec<Finding>) -> (Vec<Observation>, Opti
             }
         }
         if !reasons.is_empty() {
-            remarks.push(Observation::new(
-                kind,
-                place,
-                Weight::Remark,
-                mask::text(&reasons.join("; ")),
-            ));
+            remarks.push(Observation::new(kind, place, Weight::Remark, reasons.join("; ")));
         }
     }
     (remarks, problem)

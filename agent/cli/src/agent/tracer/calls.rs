@@ -7,9 +7,10 @@ use std::{
     time::Duration,
 };
 
+use mountwarden_core::mask;
 use mountwarden_disk::Cgroups;
 use mountwarden_mounts::{Call, Cause, Change, Counters, PendingCall, Syscall, Update, Watcher};
-use mountwarden_trace::{self as trace, Effect, Event, Kind, Timestamp, mask, name};
+use mountwarden_trace::{self as trace, Effect, Event, Kind, Timestamp, name};
 use nix::{
     errno::Errno,
     time::{ClockId, clock_gettime},

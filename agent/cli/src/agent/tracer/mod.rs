@@ -8,7 +8,7 @@ mod news;
 use std::{collections::BTreeMap, time::Duration};
 
 use mountwarden_core::{Action, Input, Site, Step};
-use mountwarden_trace::{self as trace, Event, History, Kind, Recorder, State, Volume, mask};
+use mountwarden_trace::{self as trace, Event, History, Kind, Recorder, State, Volume};
 use tokio::time::{Instant, sleep_until};
 
 use self::{
@@ -42,7 +42,7 @@ fn names(scene: &Scene) -> Names<'_> {
 }
 
 fn event(kind: Kind, state: State, message: Option<&str>) -> Event {
-    Event { state: Some(state), message: message.map(mask::text), ..Event::new(kind) }
+    Event { state: Some(state), message: message.map(Into::into), ..Event::new(kind) }
 }
 
 fn micros(began: Instant) -> Option<u64> {

@@ -1,7 +1,7 @@
 //! The reconciler's news as events: pods, the ends of CSI calls, and repairs.
 
 use mountwarden_core::{Life, Outcome, RepairNews, RepairState, Update};
-use mountwarden_trace::{self as trace, Event, Kind, State, Volume, mask, name};
+use mountwarden_trace::{self as trace, Event, Kind, State, Volume, name};
 use tokio::time::Instant;
 use tonic::Code;
 
@@ -48,7 +48,7 @@ pub(super) fn ended(call: Event, began: Instant, outcome: &Outcome) -> Event {
         return Event { state: Some(State::Done), code: Some(0), ..call };
     };
     let error = failure.code.map(|code| format!("{:?}", Code::from_i32(code)));
-    let message = Some(mask::text(&failure.message));
+    let message = Some(failure.message.clone());
     Event { state: Some(State::Failed), code: failure.code, error, message, ..call }
 }
 

@@ -6,12 +6,12 @@ use std::{
 };
 
 use mountwarden_audit::Spot;
-use mountwarden_core::{Pod, PodUid, Position, Resolution, Site};
+use mountwarden_core::{Pod, PodUid, Position, Resolution, Site, mask};
 use mountwarden_mounts::Mount;
 use mountwarden_proto::control::{
     ChainLink, ExplainedPlace, ExplainedVolume, Explanation, Finding,
 };
-use mountwarden_trace::{mask, name};
+use mountwarden_trace::name;
 
 use super::Subject;
 use crate::{

@@ -17,9 +17,9 @@ const CONFIDENTIAL: [&str; 5] =
     ["mount_options", "attributes", "publish_context", "Attached", "Listed"];
 
 /// Holds a key that is random, and is never stored.
-pub(crate) struct Mask(Sha256);
+pub(crate) struct Digester(Sha256);
 
-impl Mask {
+impl Digester {
     pub(crate) fn new() -> Self {
         let random = RandomState::new();
         let key = [0, 1].map(|half: u8| random.hash_one(half).to_le_bytes());
