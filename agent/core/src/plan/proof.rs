@@ -55,6 +55,7 @@ impl Unwanted {
         let volume = entry.volume().and_then(|id| node.volumes.get(id));
         match node.desired.unread_claim(volume.and_then(|volume| volume.claim.as_ref())) {
             Some(claim) => Err(Wait::Claim(claim.clone())),
+            None if node.desired.has_unread_inline_volume() => Err(Wait::UnreadVolume),
             None => Ok(Self(())),
         }
     }

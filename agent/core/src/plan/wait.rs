@@ -26,6 +26,8 @@ pub(crate) enum Wait {
     Unresolved,
     #[error("claim {0} can't be read, and may stand for this volume")]
     Claim(ObjectRef),
+    #[error("a pod's inline volume is not resolved yet, and may be this one")]
+    UnreadVolume,
     #[error("its pod still needs it")]
     Needed,
     #[error(

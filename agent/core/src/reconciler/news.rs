@@ -37,13 +37,13 @@ impl Reconciler {
     }
 
     pub(super) fn set_opt_out(&mut self, uid: &PodUid, opts_out: bool) {
-        let before = self.node.opt_outs.0.get(uid).map(BTreeSet::len);
+        let before = self.node.opt_outs.pods.get(uid).map(BTreeSet::len);
         if opts_out && !self.node.manages() {
             self.node.opt_out(uid);
         } else {
-            self.node.opt_outs.0.remove(uid);
+            self.node.opt_outs.pods.remove(uid);
         }
-        let after = self.node.opt_outs.0.get(uid).map(BTreeSet::len);
+        let after = self.node.opt_outs.pods.get(uid).map(BTreeSet::len);
         self.repairs.revision += u64::from(before != after);
     }
 

@@ -9,7 +9,7 @@ use super::{Reconciler, Task};
 use crate::{
     Action, Place, Precondition, Remedy, RepairNews, RepairState, Site, Step, Time,
     plan::Clearance,
-    repair::{Candidate, Next, Turn},
+    repair::{Before, Candidate, Next, Turn},
     store::{Phase, Progress, Standing},
 };
 
@@ -31,6 +31,8 @@ pub(crate) struct Operation {
     /// It has started a step that changes something.
     #[serde(default)]
     acted: bool,
+    #[serde(default)]
+    before: Before,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -91,7 +93,16 @@ impl Reconciler {
         }
         let precondition = candidate.precondition(&self.node, vouched);
         let (state, verified) = (State::Granted, Time::default());
-        self.assign(Operation { candidate, precondition, news, state, verified, acted: false });
+        let before = Before::of(&self.node, &candidate);
+        self.assign(Operation {
+            candidate,
+            precondition,
+            news,
+            state,
+            verified,
+            acted: false,
+            before,
+        });
     }
 
     fn assign(&mut self, operation: Operation) {
@@ -129,7 +140,7 @@ impl Reconciler {
     }
 
     fn next(&self, now: Time, operation: &Operation, clearance: Clearance) -> Result<Next, String> {
-        let Operation { candidate, precondition, state, verified, acted, news } = operation;
+        let Operation { candidate, precondition, state, verified, acted, news, .. } = operation;
         let (node, remedy) = (&self.node, candidate.remedy);
         let verify = Next::Step(Step::Verify(precondition.clone()), Clearance::None);
         match state {
@@ -182,10 +193,10 @@ impl Reconciler {
                 return self.assign(operation);
             }
         }
-        let Operation { candidate, news, acted, .. } = operation;
+        let Operation { candidate, news, acted, before, .. } = operation;
         match failure {
             Some(why) => self.fail(now, &candidate, news, why, acted),
-            None => self.apply(now, candidate, news),
+            None => self.apply(now, candidate, news, before),
         }
     }
 }

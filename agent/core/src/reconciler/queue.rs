@@ -35,6 +35,11 @@ pub(crate) struct RepairQueue {
     pub(super) applied: BTreeMap<Key, Applied>,
     /// Rises whenever the history has changed.
     pub(super) revision: u64,
+    /// The history has changed in a way that can wait for the next review. Thousands of repairs
+    /// then share one copy of it.
+    pub(super) unsaved: bool,
+    /// The least time between two reviews, which grows with their cost.
+    pub(super) review_gap: Duration,
     graces: BTreeMap<Key, Grace>,
     /// How much of its grace each fault had behind it in the last run, until it is seen again.
     inherited: BTreeMap<Key, Moment>,
@@ -108,18 +113,18 @@ impl RepairQueue {
                 Grace { began: Moment { known_at: now, age_then }, lasting: false }
             });
             if !grace.lasting && grace.began.age(now) >= length / 10 {
-                (grace.lasting, self.revision) = (true, self.revision + 1);
+                (grace.lasting, self.unsaved) = (true, true);
             }
             times.extend([grace.began.plus(length / 10), grace.began.plus(length)]);
             self.graces.insert(key.clone(), grace);
         }
-        self.revision += u64::from(old.values().any(|grace| grace.lasting));
+        self.unsaved |= old.values().any(|grace| grace.lasting);
         times
     }
 
     pub(super) fn restart_grace(&mut self, key: &Key) {
         let lasting = self.graces.remove(key).is_some_and(|grace| grace.lasting);
-        self.revision += u64::from(self.inherited.remove(key).is_some() || lasting);
+        self.unsaved |= self.inherited.remove(key).is_some() || lasting;
     }
 
     pub(super) fn faults_in_grace(&self) -> impl Iterator<Item = &Key> {
@@ -147,11 +152,11 @@ impl RepairQueue {
         let (count, before) = self.failures.get(key).map_or((0, false), |it| (it.count, it.acted));
         let (count, last, acted) = (count.saturating_add(1), Moment::at(now), acted || before);
         self.failures.insert(key.clone(), Failures { count, last, why: why.into(), acted });
-        self.revision += u64::from(acted);
+        self.unsaved |= acted;
     }
 
     pub(super) fn forget_failures(&mut self, key: &Key) {
-        self.revision += u64::from(self.failures.remove(key).is_some_and(|it| it.acted));
+        self.unsaved |= self.failures.remove(key).is_some_and(|it| it.acted);
     }
 
     /// Why the last attempt failed, and when the next may start.
@@ -188,14 +193,14 @@ impl RepairQueue {
             if let Some((_, last_fault)) = self.evictions.get_mut(&workload)
                 && last_fault.age(now) >= FAULT_RESOLUTION
             {
-                (*last_fault, self.revision) = (Moment::at(now), self.revision + 1);
+                (*last_fault, self.unsaved) = (Moment::at(now), true);
             }
         }
     }
 
     pub(super) fn count_paced(&mut self, now: Time, subject: Site) {
         self.paced.insert(subject, Moment::at(now));
-        self.revision += 1;
+        self.unsaved = true;
     }
 
     pub(super) fn recently_paced(&self) -> impl Iterator<Item = &Site> {

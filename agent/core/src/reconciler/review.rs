@@ -12,6 +12,8 @@ use crate::{
 };
 
 const REVIEW_GAP: Duration = Duration::from_millis(250);
+/// What each fault adds to that.
+const GAP_PER_FAULT: Duration = Duration::from_micros(50);
 /// How many repairs run at once.
 const BATCH: usize = 500;
 
@@ -30,7 +32,7 @@ impl Reconciler {
 
     /// What the next run is to be given as [`Input::History`](crate::Input::History).
     pub fn history(&self, now: Time) -> RepairHistory {
-        RepairHistory { opt_outs: self.node.opt_outs.0.clone(), ..self.repairs.history(now) }
+        RepairHistory { opt_outs: self.node.opt_outs.pods.clone(), ..self.repairs.history(now) }
     }
 
     /// A number that rises whenever the [`history`](Self::history) changes. Save the history before
@@ -40,7 +42,7 @@ impl Reconciler {
     }
 
     pub(super) fn inherit(&mut self, now: Time, mut history: RepairHistory) {
-        self.node.opt_outs.0.append(&mut history.opt_outs);
+        self.node.opt_outs.pods.append(&mut history.opt_outs);
         self.repairs.inherit(now, history);
     }
 
@@ -139,9 +141,9 @@ impl Reconciler {
 
     /// Has a review made soon. An observer needs one only to follow up what it already keeps.
     pub(super) fn mark_for_review(&mut self, now: Time) {
-        let keeps = !self.repairs.applied.is_empty() || !self.node.opt_outs.0.is_empty();
+        let keeps = !self.repairs.applied.is_empty() || !self.node.opt_outs.pods.is_empty();
         if self.node.config.mode == Mode::Repair || keeps {
-            let soonest = now.max(self.repairs.last_review + REVIEW_GAP);
+            let soonest = now.max(self.repairs.last_review + self.repairs.review_gap);
             self.repairs.next_review = self.repairs.next_review.into_iter().chain([soonest]).min();
         }
     }
@@ -150,21 +152,23 @@ impl Reconciler {
         if self.repairs.next_review.is_none_or(|due| due > now) {
             return;
         }
-        let opt_outs = self.node.opt_outs.0.len();
-        self.node.prune_opt_outs();
-        self.repairs.revision += u64::from(self.node.opt_outs.0.len() != opt_outs);
+        let opt_outs = self.node.opt_outs.size();
+        let next_prune = self.node.prune_opt_outs(now);
+        self.repairs.unsaved |= self.node.opt_outs.size() != opt_outs;
 
         let mut candidates: Vec<_> = (self.faults())
             .filter_map(|(key, since)| Some((Candidate::of(&self.node, &key)?, since)))
             .collect();
         candidates.sort_by_key(|(_, since)| *since);
+        let gap = REVIEW_GAP + GAP_PER_FAULT * u32::try_from(candidates.len()).unwrap_or(u32::MAX);
         let mut times = self.judge_all(&Present { now, candidates: &candidates });
         if self.node.config.mode == Mode::Repair {
             times.extend(self.start_due(now, candidates));
         }
-        let next = times.into_iter().filter(|&time| time > now).min();
-        self.repairs.next_review = next.map(|next| next.max(now + REVIEW_GAP));
-        self.repairs.last_review = now;
+        let next = times.into_iter().chain(next_prune).filter(|&time| time > now).min();
+        self.repairs.next_review = next.map(|next| next.max(now + gap));
+        (self.repairs.last_review, self.repairs.review_gap) = (now, gap);
+        self.repairs.revision += u64::from(std::mem::take(&mut self.repairs.unsaved));
     }
 
     /// Starts the repairs that are due. Returns the times at which others may be.

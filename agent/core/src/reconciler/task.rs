@@ -143,7 +143,7 @@ impl Reconciler {
             self.actions.push(Action::Wait(site.clone(), wait.to_string()));
         }
         let first = match wait {
-            Wait::Claim(_) => {
+            Wait::Claim(_) | Wait::UnreadVolume => {
                 self.held.insert(site.clone());
                 return;
             }

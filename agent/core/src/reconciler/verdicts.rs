@@ -4,18 +4,21 @@ use std::mem;
 
 use super::Reconciler;
 use crate::{
-    Action, RepairNews, RepairState, Time, Workload,
-    repair::{Applied, Candidate, Present, Verdict},
+    Action, RepairNews, RepairState, Time,
+    repair::{Applied, Before, Candidate, Present, Verdict},
 };
 
 impl Reconciler {
     /// A repair has taken its steps.
-    pub(super) fn apply(&mut self, now: Time, candidate: Candidate, news: RepairNews) {
+    pub(super) fn apply(
+        &mut self,
+        now: Time,
+        candidate: Candidate,
+        news: RepairNews,
+        before: Before,
+    ) {
         self.repairs.restart_grace(&candidate.key);
-        let workloads = Workload::of(&self.node, &candidate);
-        let neighbours = self.node.desired.all().filter(|_| !workloads.is_empty());
-        let neighbours = neighbours.map(|pod| pod.info.uid.clone()).collect();
-        let applied = Applied { candidate, news, at: now, pod_left: None, workloads, neighbours };
+        let applied = Applied { candidate, news, at: now, pod_left: None, before };
         let key = applied.candidate.key.clone();
         self.judge(applied, &Present { now, candidates: &[] });
         if let Some(Applied { news, .. }) = self.repairs.applied.get(&key) {

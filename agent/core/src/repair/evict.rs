@@ -46,12 +46,12 @@ impl Repair for Evict {
     }
 
     fn verdict(&self, node: &Node, applied: &Applied, present: &Present<'_>) -> Verdict {
-        let is_new = |pod: &&Pod| !applied.neighbours.contains(&pod.info.uid);
+        let is_new = |pod: &&Pod| !applied.before.pods.contains(&pod.info.uid);
         let relapsed = present.candidates.iter().find_map(|(candidate, _)| {
             let pod = node.desired.pod(candidate.uid.as_ref()?).filter(is_new)?;
             let lost = matches!(candidate.remedy, Remedy::Evict | Remedy::Republish);
             let workloads = Workload::of(node, candidate);
-            (lost && workloads.iter().any(|it| applied.workloads.contains(it)))
+            (lost && workloads.iter().any(|it| applied.before.workloads.contains(it)))
                 .then_some((pod, candidate.key.0.name()))
         });
         if let Some((pod, kind)) = relapsed {

@@ -123,10 +123,26 @@ pub(crate) struct Applied {
     pub(crate) at: Time,
     /// When its pod was first seen to have left the node.
     pub(crate) pod_left: Option<Time>,
-    /// What an eviction of its pod counts against.
-    pub(crate) workloads: Vec<Workload>,
-    /// The pods that were here then. Any other may be its pod's replacement.
-    pub(crate) neighbours: Vec<PodUid>,
+    pub(crate) before: Before,
+}
+
+/// How things stood before an eviction, by which the pod's replacement is told. It is empty for
+/// other repairs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Before {
+    pods: Vec<PodUid>,
+    /// What the eviction counts against.
+    workloads: Vec<Workload>,
+}
+
+impl Before {
+    pub(crate) fn of(node: &Node, candidate: &Candidate) -> Self {
+        if candidate.remedy != Remedy::Evict {
+            return Self::default();
+        }
+        let pods = node.desired.all().map(|pod| pod.info.uid.clone()).collect();
+        Self { pods, workloads: Workload::of(node, candidate) }
+    }
 }
 
 /// The moment at which a verdict is asked for.

@@ -63,17 +63,18 @@ pub(super) fn with_label(node: &Node, site: &Site, mut record: Record) -> Result
         return Ok(own.clone());
     }
     // The pods of a volume that is not staged have a mount each, and so can have a label each.
-    let stages = node.recorded.stages_of(&record.volume);
-    let is_staged = node.recorded.stages_of(&record.volume).any(|it| node.mounted.holds_volume(it));
-    let targets = node.recorded.targets_of(&record.volume).filter(|_| is_staged);
-    let mut labels = stages.chain(targets).filter_map(sound).map(|it| &it.selinux_label);
+    let id = record.volume.clone();
+    let is_staged = node.recorded.stages_of(&id).next().is_some()
+        && node.drivers.get(&id.driver).is_none_or(|driver| driver.can.stage);
+    let targets = || node.recorded.targets_of(&id).filter(|_| is_staged);
+    let kin = || node.recorded.stages_of(&id).chain(targets()).chain([site]);
+    let mut labels = kin().filter_map(sound).map(|it| &it.selinux_label);
+    let mut mounts = kin().flat_map(|it| node.mounted.at(it, Position::At));
     match labels.next() {
         Some(first) if labels.all(|label| label == first) => record.selinux_label = first.clone(),
         Some(_) => return Err(Hold::UnknownLabel),
         None if record.selinux_label.is_some() => {}
-        None if node.mounted.at(site, Position::At).any(|mount| mount.has_context) => {
-            return Err(Hold::UnknownLabel);
-        }
+        None if mounts.any(|mount| mount.has_context) => return Err(Hold::UnknownLabel),
         None => {}
     }
     Ok(record)

@@ -1,6 +1,9 @@
 //! What pods ask for. Only the populator writes here: reconstruction never invents a wish.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +42,9 @@ pub(crate) struct Desired {
     by_stage: Index<Stage, Target>,
     /// Claims that a pod needs and that could not be read.
     unread: Index<ObjectRef, PodUid>,
+    /// The pods with an inline volume that is not resolved. An in-tree one may be staged.
+    #[serde(default)]
+    unread_inline: BTreeSet<PodUid>,
 }
 
 impl Desired {
@@ -98,9 +104,17 @@ impl Desired {
                 (Resolution::Unknown(_), Some(claim)) => {
                     self.unread.set(claim, uid.clone(), present);
                 }
+                (Resolution::Unknown(_), None) if present => {
+                    _ = self.unread_inline.insert(uid.clone())
+                }
+                (Resolution::Unknown(_), None) => _ = self.unread_inline.remove(uid),
                 _ => {}
             }
         }
+    }
+
+    pub(crate) fn has_unread_inline_volume(&self) -> bool {
+        !self.unread_inline.is_empty()
     }
 
     /// A pod that is in the source.

@@ -4,19 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{PodUid, VolumeId, node::Node};
+use crate::{PodUid, Site, Stage, Time, VolumeId, node::Node};
 
-/// Each such pod, with every CSI volume that it was seen to have.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct OptOuts(pub(crate) BTreeMap<PodUid, BTreeSet<VolumeId>>);
+pub(crate) struct OptOuts {
+    /// Each such pod, with every CSI volume that it was seen to have.
+    pub(crate) pods: BTreeMap<PodUid, BTreeSet<VolumeId>>,
+    /// Since when nothing has been seen of each of those that seem to have gone.
+    unseen: BTreeMap<PodUid, Time>,
+}
 
 impl OptOuts {
     pub(crate) fn contains(&self, uid: &PodUid) -> bool {
-        self.0.contains_key(uid)
+        self.pods.contains_key(uid)
     }
 
     pub(crate) fn of_volume<'a>(&'a self, id: &'a VolumeId) -> impl Iterator<Item = &'a PodUid> {
-        self.0.iter().filter(|(_, volumes)| volumes.contains(id)).map(|(uid, _)| uid)
+        self.pods.iter().filter(|(_, volumes)| volumes.contains(id)).map(|(uid, _)| uid)
+    }
+
+    /// A number that changes whenever a pod or a volume is added or removed.
+    pub(crate) fn size(&self) -> usize {
+        self.pods.values().map(|volumes| 1 + volumes.len()).sum()
     }
 }
 
@@ -26,28 +35,38 @@ impl Node {
         let specs = self.desired.known(uid).into_iter().flat_map(|pod| pod.specs());
         let recorded = self.recorded.of_pod(uid).filter_map(|it| self.recorded.get(it)?.volume());
         let volumes = specs.map(|spec| &spec.id).chain(recorded).cloned();
-        self.opt_outs.0.entry(uid.clone()).or_default().extend(volumes);
+        self.opt_outs.pods.entry(uid.clone()).or_default().extend(volumes);
     }
 
-    /// Forgets the opt-outs of pods that have left no directory, mount or stage.
-    pub(crate) fn prune_opt_outs(&mut self) {
-        if !self.lists_all_pods() {
-            return;
+    /// Forgets the opt-out of each pod of which no directory, mount or stage has been seen for a
+    /// grace. No event tells of a directory, so one can come to light after its pod has gone.
+    /// Returns when to look again.
+    pub(crate) fn prune_opt_outs(&mut self, now: Time) -> Option<Time> {
+        let mut unseen = BTreeMap::new();
+        for uid in Vec::from_iter(self.opt_outs.pods.keys().cloned()) {
+            let since = self.opt_outs.unseen.get(&uid).copied().unwrap_or(now);
+            if !self.lists_all_pods() || self.has_remains_of(&uid) {
+                self.opt_out(&uid);
+            } else if now.since(since) < self.config.grace {
+                unseen.insert(uid, since);
+            } else {
+                self.opt_outs.pods.remove(&uid);
+            }
         }
-        let Self { opt_outs, desired, recorded, mounted, .. } = self;
-        opt_outs.0.retain(|uid, volumes| {
-            // A stage that no record names may be this pod's.
-            let is_staged = |id| {
-                let home = crate::Stage::hashed(id).into();
-                recorded.stages_of(id).chain([&home]).any(|stage| {
-                    mounted.occupies(stage)
-                        || recorded.get(stage).is_some_and(|it| it.fault.is_none())
-                })
-            };
-            desired.pod(uid).is_some()
-                || recorded.of_pod(uid).next().is_some()
-                || mounted.of_pod(uid).next().is_some()
-                || volumes.iter().any(is_staged)
-        });
+        self.opt_outs.unseen = unseen;
+        self.opt_outs.unseen.values().min().map(|&since| since + self.config.grace)
+    }
+
+    fn has_remains_of(&self, uid: &PodUid) -> bool {
+        let exists = |stage: &Site| {
+            self.mounted.occupies(stage)
+                || self.recorded.get(stage).is_some_and(|entry| entry.fault.is_none())
+        };
+        let is_staged =
+            |id| exists(&Stage::hashed(id).into()) || self.recorded.stages_of(id).any(exists);
+        self.desired.pod(uid).is_some()
+            || self.recorded.of_pod(uid).next().is_some()
+            || self.mounted.of_pod(uid).next().is_some()
+            || self.opt_outs.pods.get(uid).into_iter().flatten().any(is_staged)
     }
 }
