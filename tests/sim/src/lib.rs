@@ -1,23 +1,13 @@
-//! A deterministic world around the real reconciler.
-//!
-//! A [`World`] holds a cluster, a kernel, a disk, a driver and the agent. Each [`Event`] is one
-//! thing that can happen in it, and the invariants are checked as it does. The simulator picks
-//! events from a seed; the model check tries them all.
+//! Deterministic worlds around the real reconciler. A seed replays any failure.
 
 #![forbid(unsafe_code)]
 
-mod agent;
-mod cast;
-mod disk;
-mod driver;
-mod event;
-mod invariants;
-mod kernel;
-mod random;
-mod world;
+pub mod manage;
+pub mod repair;
 
-pub use cast::Cast;
-pub use event::{Event, Fault};
-pub use invariants::Violation;
-pub use random::{Failure, Tally, simulate};
-pub use world::World;
+/// A broken invariant.
+pub type Violation = &'static str;
+
+fn require(holds: bool, violation: Violation) -> Result<(), Violation> {
+    holds.then_some(()).ok_or(violation)
+}

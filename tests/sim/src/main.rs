@@ -1,19 +1,24 @@
 //! Runs the simulator over a range of seeds, on every core.
 
 use std::{
+    fmt::Display,
     num::NonZero,
+    ops::AddAssign,
     process::ExitCode,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     thread,
     time::Instant,
 };
 
-use clap::Parser;
-use mountwarden_sim::{Failure, Tally, simulate};
+use clap::{Parser, ValueEnum};
+use mountwarden_sim::{manage, repair};
 
 /// Runs the reconciler through seeded histories of pods and faults.
 #[derive(Parser)]
 struct Args {
+    /// Whether the agent manages the node, or works beside kubelet.
+    #[arg(long, value_enum, default_value_t = Mode::Manage)]
+    mode: Mode,
     /// The first seed.
     #[arg(long, default_value_t = 0)]
     from: u64,
@@ -25,8 +30,26 @@ struct Args {
     threads: Option<NonZero<usize>>,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Mode {
+    Manage,
+    /// `repair` with every combination of `--allow`, and `observe` for each ninth seed.
+    Repair,
+}
+
 fn main() -> ExitCode {
     let args = Args::parse();
+    match args.mode {
+        Mode::Manage => run(&args, manage::simulate),
+        Mode::Repair => run(&args, repair::simulate),
+    }
+}
+
+fn run<Tally, Failure>(args: &Args, simulate: fn(u64) -> Result<Tally, Failure>) -> ExitCode
+where
+    Tally: AddAssign + Default + Display + Send,
+    Failure: Display + Send,
+{
     let (next, end) = (AtomicU64::new(args.from), args.from.saturating_add(args.seeds));
     let work = || -> Result<Tally, Failure> {
         let mut tally = Tally::default();
@@ -54,12 +77,6 @@ fn main() -> ExitCode {
             }
         }
     }
-    let Tally { events, faults, restarts } = total;
-    println!(
-        "{} seeds passed in {:.0?}: {events} events, of which {faults} were faults and {restarts} \
-         of those crashes or reboots",
-        args.seeds,
-        start.elapsed(),
-    );
+    println!("{} seeds passed in {:.0?}: {total}", args.seeds, start.elapsed());
     ExitCode::SUCCESS
 }

@@ -6,7 +6,7 @@
 //! something else can still happen of itself.
 
 use mountwarden_core::Step;
-use mountwarden_sim::{Cast, Event, Violation, World};
+use mountwarden_sim::manage::{Cast, Event, Violation, World};
 use stateright::{Checker, Model, Property};
 
 struct TwoPods {

@@ -10,14 +10,9 @@ use mountwarden_core::{
     Step, Time, VolumeId, VolumeMode,
 };
 
-use crate::{Cast, World, agent::Agent, cast::Staging, disk::Dir, kernel::FOREIGN};
-
-/// A broken promise.
-pub type Violation = &'static str;
-
-pub(crate) fn require(holds: bool, violation: Violation) -> Result<(), Violation> {
-    holds.then_some(()).ok_or(violation)
-}
+use super::{
+    Cast, Violation, World, agent::Agent, cast::Staging, disk::Dir, kernel::FOREIGN, require,
+};
 
 type Mounts = BTreeMap<u64, Mount>;
 

@@ -7,7 +7,7 @@ use mountwarden_core::{
     PublishContext, Reconciler, Resolution, Site, Step, Time, Update, VolumeId,
 };
 
-use crate::{Cast, Fault, Violation, World, driver, invariants::Ledger, kernel};
+use super::{Cast, Fault, Violation, World, driver, invariants::Ledger, kernel};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Agent {

@@ -7,7 +7,7 @@ use mountwarden_core::{
     Update, VolumeId, VolumeMode,
 };
 
-use crate::{
+use super::{
     Cast, Event, Violation,
     agent::{Agent, Work, failed},
     cast::{Staging, Start},

@@ -2,7 +2,7 @@
 
 use mountwarden_core::{Call, Life, Position, Site, Step, VolumeMode};
 
-use crate::{Cast, World, agent::Work};
+use super::{Cast, World, agent::Work};
 
 /// One thing that happens. Pods are named by their place in the cast, and mounts by id.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -5,7 +5,7 @@ use std::{fmt, ops::AddAssign};
 use fastrand::Rng;
 use mountwarden_core::{Position, Site, Step};
 
-use crate::{Cast, Event, Violation, World, invariants::require, kernel::FOREIGN};
+use super::{Cast, Event, Violation, World, kernel::FOREIGN, require};
 
 /// How many events peace may take to bring the node to rest.
 const PEACE_LIMIT: usize = 2_000;
@@ -42,6 +42,16 @@ impl AddAssign for Tally {
         self.events += other.events;
         self.faults += other.faults;
         self.restarts += other.restarts;
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { events, faults, restarts } = self;
+        write!(
+            f,
+            "{events} events, of which {faults} were faults and {restarts} of those crashes or reboots"
+        )
     }
 }
 

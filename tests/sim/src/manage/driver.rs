@@ -5,11 +5,11 @@ use mountwarden_core::{
     Call, Capabilities, Content, Effect, Outcome, Position, Setup, Site, Stage, VolumeId,
 };
 
-use crate::{
+use super::{
     Cast, Fault, Violation, World,
     agent::failed,
     cast::{NODE_DISK, Staging},
-    invariants::require,
+    require,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

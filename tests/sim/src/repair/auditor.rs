@@ -1,0 +1,104 @@
+//! A stand-in for the auditors and the probes. It sees the truth, but only a while after a change.
+
+use mountwarden_core::{
+    Account,
+    FindingKind::{self, *},
+    Input, Life, Observation, Place, Weight,
+};
+
+use super::{
+    agent::path,
+    cast::Plugin,
+    kernel::{Dir, Shows},
+    world::World,
+};
+
+impl World {
+    pub(super) fn audit(&mut self, changed: bool) {
+        let Some(agent) = &mut self.agent else { return };
+        if changed && agent.next_audit.is_none() {
+            agent.next_audit = Some(self.now + self.rng.u64(1..10_000));
+        }
+        if agent.next_audit.take_if(|at| *at <= self.now).is_none() {
+            return;
+        }
+        self.list_root();
+        let in_use = self.in_use.iter().filter_map(|&volume| self.cast.volumes[volume].id());
+        self.tell(Input::VolumesInUse(in_use.cloned().collect()));
+        let dirs = self.disk.keys().copied();
+        let observations = Vec::from_iter(dirs.flat_map(|dir| self.observe(dir)));
+        if let Some(agent) = self.agent.as_mut().filter(|agent| agent.observations != observations)
+        {
+            agent.observations = observations.clone();
+            self.tell(Input::Observed(Account { field: "all".into(), observations }));
+        }
+    }
+
+    /// Has the reconciler read again each directory that is not as it thinks.
+    fn list_root(&mut self) {
+        let Some(agent) = &self.agent else { return };
+        let found = self.disk.keys().filter_map(|&dir| self.site(dir).zip(self.inspect(dir)));
+        let differing =
+            found.filter(|(site, found)| !agent.core.agrees(site, found)).map(|it| it.0);
+        let is_gone = |site: &&_| self.dir(site).is_none_or(|dir| !self.disk.contains_key(&dir));
+        for site in Vec::from_iter(differing.chain(agent.core.sites().filter(is_gone).cloned())) {
+            self.tell(Input::Suspect(site));
+        }
+    }
+
+    pub(super) fn place(&self, dir: Dir) -> Place {
+        self.site(dir).map_or_else(|| Place::Path(path(dir)), Place::Site)
+    }
+
+    fn observe(&self, dir: Dir) -> Vec<Observation> {
+        let seen = |kind: FindingKind, weight| Observation {
+            pod: dir.pod().map(|pod| self.pods[pod].uid.clone()),
+            mount: self.kernel.top(dir).map(|top| top.id),
+            unmountable: kind == OrphanMount,
+            holds_mount: weight == Weight::Remark && kind != DeadMount,
+            ..Observation::new(kind, self.place(dir), weight, String::new())
+        };
+        let faults = match dir.pod() {
+            Some(pod) => self.observe_target(dir, pod),
+            None => self.observe_stage(dir),
+        };
+        faults
+            .into_iter()
+            .filter(|(is_so, ..)| *is_so)
+            .map(|(_, kind, weight)| seen(kind, weight))
+            .collect()
+    }
+
+    fn observe_target(&self, dir: Dir, pod: usize) -> Vec<(bool, FindingKind, Weight)> {
+        use Weight::*;
+        let (volume, shown) = (dir.volume(), self.kernel.shown(dir));
+        let listed = self.agent.as_ref().and_then(|agent| agent.pods.get(&pod)).map(|it| it.life);
+        let runs = self.pods[pod].runs() && listed.is_some();
+        let (active, mounted) = (listed == Some(Life::Active), self.kernel.top(dir).is_some());
+        let other = self.cast.driver_of(volume).is_none();
+        let mut views = self.targets(pod).zip(self.pods[pod].container.iter().flatten());
+        let stale = mounted && views.any(|(target, has)| target == dir && *has != shown);
+        let held = mounted && self.held.contains(&dir);
+        vec![
+            (self.has_files(dir), StrayData, Certain),
+            (active && runs && self.is_dead(dir), DeadMount, Certain),
+            (active && stale, StaleContainer, Certain),
+            (held, OrphanMount, Remark),
+            (held, StuckTeardown, Remark),
+            (other && runs && !mounted, MissingMount, Certain),
+            (other && matches!(shown, Shows::Bare(Dir::Stage(_))), WrongDevice, Certain),
+            (other && mounted && listed.is_none(), OrphanMount, Passing),
+            (other && mounted && listed.is_some() && !active && !runs, StuckTeardown, Passing),
+        ]
+    }
+
+    fn observe_stage(&self, dir: Dir) -> Vec<(bool, FindingKind, Weight)> {
+        let volume = dir.volume();
+        let is_fc = self.cast.volumes[volume].plugin == Plugin::Fc;
+        let unused = !self.is_wanted(volume) && !self.kernel.has_references(dir);
+        vec![
+            (self.is_dead(dir), DeadMount, Weight::Remark),
+            (is_fc && self.kernel.top(dir).is_some() && unused, OrphanStage, Weight::Passing),
+        ]
+    }
+}

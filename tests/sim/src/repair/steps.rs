@@ -1,0 +1,124 @@
+//! What each of the reconciler's steps does to the world.
+
+use mountwarden_core::{
+    Call, Effect, Failure, Found, Input, Life, ListedPod, Outcome, Precondition, PublishContext,
+    Record, RecordFault, Removal, Site, Step,
+};
+
+use super::{
+    agent::path,
+    drivers::Answer,
+    kernel::Dir,
+    world::{RecordFile, World},
+};
+use crate::Violation;
+
+impl World {
+    /// Ends the steps whose time has come. Returns whether one of them changed the node.
+    pub(super) fn finish_steps(&mut self) -> Result<bool, Violation> {
+        let Some(agent) = &mut self.agent else { return Ok(false) };
+        let due = Vec::from_iter(agent.steps.extract_if(.., |_, (_, at)| *at <= self.now));
+        let mut changed = false;
+        for (site, (step, _)) in due {
+            let harm = self.harm_of(&site, &step);
+            let outcome = self.take(&site, &step);
+            if !matches!(step, Step::Inspect | Step::Census) {
+                self.note(format_args!("agent at {site}: {}: {outcome:?}", step.name()));
+                changed = true;
+            }
+            if outcome == Ok(Outcome::Done) {
+                self.account_for(&site, &step, harm)?;
+            }
+            let outcome =
+                outcome.unwrap_or_else(|why| Outcome::Failed(Failure::new(Effect::Ended, why)));
+            self.hear_kernel();
+            self.tell(Input::Finished(site, outcome));
+        }
+        Ok(changed)
+    }
+
+    pub(super) fn inspect(&self, dir: Dir) -> Option<Found> {
+        let record = match &self.disk.get(&dir)?.record {
+            RecordFile::Sound(record) => Ok(record.clone()),
+            RecordFile::Torn => Err(RecordFault::Corrupt("it is torn".into())),
+            RecordFile::Missing => Err(RecordFault::Missing),
+        };
+        Some(Found { record, node: None, note: None })
+    }
+
+    /// The directory of the mount that an unmount's path names.
+    pub(super) fn mounted_at(&self, at: &std::path::Path) -> Option<Dir> {
+        self.kernel.mounts.values().map(|mount| mount.at).find(|&dir| path(dir) == at)
+    }
+
+    fn take(&mut self, site: &Site, step: &Step) -> Result<Outcome, &'static str> {
+        let refuse = |is_so: bool, why| if is_so { Err(why) } else { Ok(()) };
+        match (step, self.dir(site), self.pod_of(site)) {
+            (Step::Inspect, dir, _) => {
+                return Ok(Outcome::Inspected(dir.and_then(|it| self.inspect(it))));
+            }
+            (Step::Verify(precondition), ..) => return Ok(self.verify(precondition)),
+            (Step::Attach(_), Some(dir), _) => {
+                refuse(!self.in_use.contains(&dir.volume()), "it is not attached")?;
+                return Ok(Outcome::Attached(PublishContext::new()));
+            }
+            (Step::Census, _, Some(pod)) => {
+                refuse(self.pods[pod].runs(), "its processes still run")
+            }
+            (Step::CheckEmptyDirs, _, Some(pod)) => {
+                refuse(self.workload_of(pod).scratch, "an emptyDir holds files")
+            }
+            (Step::Evict(_, targets), _, Some(pod)) => {
+                let named = targets.iter().filter_map(|target| self.dir(&target.clone().into()));
+                let others =
+                    self.targets(pod).filter(|it| self.cast.driver_of(it.volume()).is_none());
+                refuse(named.chain(others).any(|dir| self.has_files(dir)), "files lie there")?;
+                self.pods[pod].life =
+                    Some(self.pods[pod].life.and(Some(Life::Terminating)).ok_or("404")?);
+                Ok(())
+            }
+            (Step::Unmount(at), ..) => self.mounted_at(at).map_or(Ok(()), |dir| self.unmount(dir)),
+            (Step::Restore(record), Some(dir), _) => {
+                refuse(!self.disk.contains_key(&dir), "the directory has gone")?;
+                self.restore(dir, record)
+            }
+            (Step::Prepare { record, rescue }, Some(dir), _) => {
+                refuse(*rescue && self.has_files(dir), "files lie there")?;
+                self.restore(dir, record)
+            }
+            (Step::Call(Call::Stage(_)), Some(dir), _) => self.stage(dir.volume()),
+            (Step::Call(Call::Publish(..)), Some(dir), _) => self.publish(dir),
+            (Step::Call(Call::Unpublish(_) | Call::Unstage(_)), Some(dir), _) => {
+                self.take_down(dir)
+            }
+            (Step::Remove(removal), Some(dir), _) => {
+                refuse(self.kernel.top(dir).is_some() || self.has_files(dir), "it is not empty")?;
+                let has_record =
+                    self.disk.get(&dir).is_some_and(|it| it.record != RecordFile::Missing);
+                refuse(has_record && *removal == Removal::EmptyDirectories, "it holds a record")?;
+                self.disk.remove(&dir);
+                Ok(())
+            }
+            _ => unreachable!("{step:?} is no repair's step at {site}"),
+        }
+        .map(|()| Outcome::Done)
+    }
+
+    fn restore(&mut self, dir: Dir, record: &Record) -> Answer {
+        let file = &mut self.disk.entry(dir).or_default().record;
+        if matches!(file, RecordFile::Sound(old) if old != record) {
+            return Err("kubelet has just written another");
+        }
+        *file = RecordFile::Sound(record.clone());
+        Ok(())
+    }
+
+    fn verify(&mut self, precondition: &Precondition) -> Outcome {
+        let pods = self.pods.iter().filter_map(|pod| {
+            let listed = ListedPod { life: pod.life?, running: pod.runs(), opts_out: pod.opts_out };
+            Some((pod.uid.clone(), listed))
+        });
+        let in_use = self.in_use.iter().filter_map(|&volume| self.cast.volumes[volume].id());
+        precondition.verify(&pods.collect(), &in_use.cloned().collect())
+    }
+}
