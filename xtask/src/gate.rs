@@ -1,17 +1,26 @@
 //! `cargo xtask test`: every check that a change must pass.
 
-use std::{env, ffi::OsString, thread, time::Instant};
+use std::{env, ffi::OsString, time::Instant};
 
 use anyhow::Result;
 
 use mountwarden_test_rig::guest::{Guest, Kernel};
 
-use crate::{deploy, ebpf, fuzz, lint, shell, tools, vm};
+use crate::{deploy, ebpf, fuzz, lint, nextest, shell, tools, vm};
 
-const FROM_APT: [(&str, &str); 6] = [
-    ("chromium", "chromium"),
-    ("jsonschema", "python3-jsonschema"),
-    ("mkfs.ext4", "e2fsprogs"),
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Leave out all that boots a guest
+    #[arg(long)]
+    quick: bool,
+    /// Run only the tests whose names contain one of these; or any arguments of `cargo nextest run`
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    filters: Vec<OsString>,
+}
+
+const FROM_APT: [(&str, &str); 3] =
+    [("chromium", "chromium"), ("jsonschema", "python3-jsonschema"), ("mkfs.ext4", "e2fsprogs")];
+const FOR_GUESTS: [(&str, &str); 3] = [
     ("qemu-system-x86_64", "qemu-system-x86"),
     ("busybox", "busybox-static"),
     ("/usr/share/keyrings/debian-archive-keyring.gpg", "debian-archive-keyring"),
@@ -24,9 +33,12 @@ const FROM_CONDA: [(&str, &str); 4] = [
 ];
 
 /// Runs the phases in order, up to the first that fails.
-pub(crate) fn run(filters: &[OsString]) -> Result<()> {
+pub(crate) fn run(Options { quick, filters }: &Options) -> Result<()> {
     let cargo = |args: &str| shell::run(shell::cargo().args(args.split(' ')));
-    phase("tools", install)?;
+    phase("tools", || {
+        nextest::install()?;
+        if *quick { install_for_host() } else { install() }
+    })?;
     phase("rustfmt", || cargo("fmt --all --check").and_then(|()| fuzz::lint()))?;
     phase("deploy", || optional(deploy::check()))?;
     phase("licences, scripts and workflows", || {
@@ -37,9 +49,14 @@ pub(crate) fn run(filters: &[OsString]) -> Result<()> {
     phase("clippy", || cargo("clippy --workspace --all-targets -- -D warnings"))?;
     // Tests start other crates' binaries. Built along with them, those share their dependencies.
     phase("build", || cargo("build --workspace --bins --tests"))?;
-    phase("guest kernels", fetch_kernels)?;
-    phase("tests", || test(filters))?;
+    if !quick {
+        phase("guest kernels", fetch_kernels)?;
+    }
+    phase("tests", || nextest::run(if *quick { "quick" } else { "default" }, filters))?;
     if filters.is_empty() {
+        phase("doc tests", || cargo("test --quiet --workspace --doc"))?;
+    }
+    if filters.is_empty() && !quick {
         phase("the agent on Linux 5.10", || {
             if Guest::is_available() { vm::run_oldest() } else { Ok(()) }
         })?;
@@ -57,6 +74,11 @@ fn phase(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 pub(crate) fn install() -> Result<()> {
+    install_for_host()?;
+    optional(tools::need_apt(&FOR_GUESTS))
+}
+
+fn install_for_host() -> Result<()> {
     optional(tools::need_apt(&FROM_APT))?;
     optional(tools::need_conda(&FROM_CONDA))
 }
@@ -75,22 +97,4 @@ fn optional(installed: Result<()>) -> Result<()> {
         }
         installed => installed,
     }
-}
-
-/// Cargo stays the user's, and so does all that it writes. Only the tests themselves are root's.
-fn test(filters: &[OsString]) -> Result<()> {
-    let mut cargo = shell::cargo();
-    cargo.args(["test", "--workspace", "--no-fail-fast"]);
-    if !shell::is_root() {
-        let sudo = shell::sudo("env")?;
-        let runner: Vec<_> = std::iter::once(sudo.get_program()).chain(sudo.get_args()).collect();
-        cargo.arg("--config").arg(format!("target.'cfg(unix)'.runner={runner:?}"));
-    }
-    cargo.arg("--").args(filters);
-    if !filters.iter().any(|arg| arg.as_encoded_bytes().starts_with(b"--test-threads")) {
-        // Most tests wait far more than they work.
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        cargo.arg(format!("--test-threads={}", cores.max(6)));
-    }
-    shell::run(&mut cargo)
 }

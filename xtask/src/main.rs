@@ -11,6 +11,7 @@ mod gate;
 mod kubelet;
 mod lint;
 mod mutants;
+mod nextest;
 mod run;
 mod shell;
 mod tools;
@@ -32,11 +33,7 @@ enum Task {
         args: Vec<OsString>,
     },
     /// Install what is missing, then check formatting and lints, and run the tests as root
-    Test {
-        /// Run only the tests whose names contain one of these
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        filters: Vec<OsString>,
-    },
+    Test(gate::Options),
     /// Build the release binary, target/release/mountwarden
     Build,
     /// Build the static binary, its OCI image and their SBOM, in target/dist
@@ -85,7 +82,7 @@ fn perform(task: Task) -> Result<()> {
     match task {
         Task::Run { args } if args.is_empty() => run::demo(),
         Task::Run { args } => run::agent(&args),
-        Task::Test { filters } => gate::run(&filters),
+        Task::Test(options) => gate::run(&options),
         Task::Build => shell::run(shell::cargo().args(["build", "--release", "-p", "mountwarden"])),
         Task::Dist(options) => dist::run(&options),
         Task::Deploy => deploy::run(),

@@ -19,7 +19,12 @@ pub(crate) fn root() -> &'static Path {
 
 /// The cargo that runs this task, started at the top of the repository.
 pub(crate) fn cargo() -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo_tool(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
+/// Cargo or a program that starts it, at the top of the repository.
+pub(crate) fn cargo_tool(program: impl AsRef<OsStr>) -> Command {
+    let mut cargo = Command::new(program);
     cargo.current_dir(root());
     // `cargo run` describes xtask in these. Build scripts that watch them would run again.
     let describes_xtask =
