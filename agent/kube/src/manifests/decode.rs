@@ -1,4 +1,4 @@
-//! From a tree to Kubernetes' own types, refusing the fields that those do not have.
+//! From a document to Kubernetes' own types, refusing the fields that those do not have.
 //!
 //! The type decides how a value is read, so `volumeHandle: 0123` keeps its zero.
 
@@ -8,17 +8,15 @@ use serde::{
 };
 
 use super::{
-    fault::Fault,
-    tree::{Field, Node, Value},
+    error::ParseError,
+    yaml::{Field, Node, Value},
 };
 
 /// A container or volume takes kilobytes in memory, however short it is in the file.
 const MAX_ITEMS: usize = 4096;
-/// The objects whose `status` the cluster writes, and adds to with every release.
-const OPEN_STATUS: [&str; 3] = ["Pod", "PersistentVolumeClaim", "PersistentVolume"];
 
-pub(super) fn decode<T: DeserializeOwned>(node: &Node) -> Result<T, Fault> {
-    T::deserialize(At { node, strict: true }).map_err(|fault| fault.or_at(node.line))
+pub(super) fn decode<T: DeserializeOwned>(node: &Node) -> Result<T, ParseError> {
+    T::deserialize(At { node, mode: Mode::Strict }).map_err(|error| error.or_at(node.line))
 }
 
 /// The known name that `name` is probably a slip for.
@@ -32,74 +30,68 @@ pub(super) fn likeliest<'a>(name: &str, known: &[&'a str], slips: usize) -> Opti
 #[derive(Clone, Copy)]
 struct At<'a> {
     node: &'a Node,
-    strict: bool,
+    mode: Mode,
 }
 
-impl At<'_> {
-    fn plain(&self) -> Option<&str> {
-        if let Value::Plain(text) = &self.node.value { Some(text) } else { None }
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    /// An unknown field is an error.
+    Strict,
+    /// An unknown field is skipped.
+    Lenient,
+    /// A Secret's `data`. `base64` wraps its output, and the API server skips those line breaks.
+    Base64,
 }
 
-fn expected<T>(what: &str) -> Result<T, Fault> {
-    Err(Fault::of_file(format!("expected {what}")))
-}
-
-/// By YAML 1.1, which kubectl follows.
-fn integer(text: &str) -> Option<i64> {
-    let text = text.replace('_', "");
-    let (digits, radix) = match text.as_bytes() {
-        [b'0', b'x', ..] => (&text[2..], 16),
-        [b'0', b'o', ..] => (&text[2..], 8),
-        [b'0', _, ..] => (&text[1..], 8),
-        _ => (&text[..], 10),
-    };
-    i64::from_str_radix(digits, radix).ok()
+fn expected<T>(what: &str) -> Result<T, ParseError> {
+    Err(ParseError::of_file(format!("expected {what}")))
 }
 
 impl<'de> de::Deserializer<'de> for At<'_> {
-    type Error = Fault;
+    type Error = ParseError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
         match &self.node.value {
             Value::Null => visitor.visit_unit(),
-            Value::Plain(text) | Value::Quoted(text) => visitor.visit_str(text),
             Value::List(_) => self.deserialize_seq(visitor),
             Value::Map(_) => self.deserialize_map(visitor),
+            _ => self.deserialize_str(visitor),
         }
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match self.plain().map(str::to_ascii_lowercase).as_deref() {
-            Some("true" | "yes" | "y" | "on") => visitor.visit_bool(true),
-            Some("false" | "no" | "n" | "off") => visitor.visit_bool(false),
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
+        match self.node.value {
+            Value::Bool(value) => visitor.visit_bool(value),
             _ => expected("true or false, without quotes"),
         }
     }
 
-    fn deserialize_i32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_i32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
         self.deserialize_i64(visitor)
     }
 
-    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match self.plain().and_then(integer) {
-            Some(number) => visitor.visit_i64(number),
-            None => expected("a whole number, without quotes"),
+    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
+        match self.node.value {
+            Value::Integer(number) => visitor.visit_i64(number),
+            _ => expected("a whole number, without quotes"),
         }
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
+        let text = self.node.text().unwrap_or_default();
         match &self.node.value {
             Value::List(_) | Value::Map(_) => expected("text"),
-            _ => visitor.visit_str(self.node.text().unwrap_or_default()),
+            _ if self.mode == Mode::Base64 => (visitor.visit_str(&text.replace(['\r', '\n'], "")))
+                .or_else(|_: ParseError| expected("base64; plain text goes in stringData")),
+            _ => visitor.visit_str(text),
         }
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
         match self.node.value {
             Value::Null => visitor.visit_none(),
             _ => visitor.visit_some(self),
@@ -110,11 +102,11 @@ impl<'de> de::Deserializer<'de> for At<'_> {
         self,
         _: &'static str,
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ParseError> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
         match &self.node.value {
             Value::List(items) if items.len() <= MAX_ITEMS => {
                 visitor.visit_seq(Items { list: self, next: 0 })
@@ -124,7 +116,7 @@ impl<'de> de::Deserializer<'de> for At<'_> {
         }
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
         self.deserialize_struct("", &[], visitor)
     }
 
@@ -133,22 +125,21 @@ impl<'de> de::Deserializer<'de> for At<'_> {
         name: &'static str,
         known: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ParseError> {
         let Value::Map(fields) = &self.node.value else { return expected("keys with values") };
         let unknown = |field: &&Field| !known.contains(&&*field.key);
-        if let Some(field) = fields.iter().find(unknown).filter(|_| self.strict && !name.is_empty())
-        {
+        let strict = self.mode == Mode::Strict && !name.is_empty();
+        if strict && let Some(field) = fields.iter().find(unknown) {
             let message = match likeliest(&field.key, known, 2) {
                 Some(meant) => format!("unknown field; did you mean {meant}?"),
                 None => format!("unknown field in {name}; check its spelling and indentation"),
             };
-            return Err(Fault::new(field.line, message).in_key(&field.key));
+            return Err(ParseError::new(field.line, message).in_key(&field.key));
         }
-        let open_status = OPEN_STATUS.contains(&name);
-        visitor.visit_map(Fields { rest: fields, strict: self.strict, open_status })
+        visitor.visit_map(Fields { rest: fields, mode: self.mode, owner: name })
     }
 
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParseError> {
         visitor.visit_unit()
     }
 
@@ -164,9 +155,9 @@ struct Items<'a> {
 }
 
 impl<'de> de::SeqAccess<'de> for Items<'_> {
-    type Error = Fault;
+    type Error = ParseError;
 
-    fn next_element_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, Fault>
+    fn next_element_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, ParseError>
     where
         S: DeserializeSeed<'de>,
     {
@@ -174,20 +165,21 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
         let Some(node) = self.list.node.items().get(index) else { return Ok(None) };
         self.next += 1;
         let item = seed.deserialize(At { node, ..self.list });
-        item.map(Some).map_err(|fault| fault.or_at(node.line).in_item(index))
+        item.map(Some).map_err(|error| error.or_at(node.line).in_item(index))
     }
 }
 
 struct Fields<'a> {
     rest: &'a [Field],
-    strict: bool,
-    open_status: bool,
+    mode: Mode,
+    /// The name of the struct, or nothing for a map.
+    owner: &'static str,
 }
 
 impl<'de> de::MapAccess<'de> for Fields<'_> {
-    type Error = Fault;
+    type Error = ParseError;
 
-    fn next_key_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, Fault>
+    fn next_key_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, ParseError>
     where
         S: DeserializeSeed<'de>,
     {
@@ -195,10 +187,18 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
         key.map(|key| seed.deserialize(key)).transpose()
     }
 
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
+    fn next_value_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<S::Value, ParseError> {
         let Some(field) = self.rest.split_off_first() else { return expected("a key") };
-        let strict = self.strict && !(self.open_status && *field.key == *"status");
-        let value = seed.deserialize(At { node: &field.node, strict });
-        value.map_err(|fault| fault.or_at(field.line).in_key(&field.key))
+        let mode = match (self.owner, field.key.as_str()) {
+            // The cluster writes these, and adds to them with every release.
+            ("Pod" | "PersistentVolumeClaim" | "PersistentVolume", "status") => Mode::Lenient,
+            ("Secret", "data") => Mode::Base64,
+            _ => self.mode,
+        };
+        let value = seed.deserialize(At { node: &field.node, mode });
+        value.map_err(|error| error.or_at(field.line).in_key(&field.key))
     }
 }

@@ -4,33 +4,22 @@ use std::borrow::Cow;
 
 use serde::de::IgnoredAny;
 
-use super::fault::Fault;
-
-const JOINED_MARK: &str = "\n\u{feff}";
+use super::error::ParseError;
 
 /// UTF-8, or UTF-16 with a byte-order mark, as PowerShell writes it.
-pub(super) fn decode(content: &[u8]) -> Result<Cow<'_, str>, Fault> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>();
-        let text = text.ok().filter(|_| odd.is_empty());
-        text.map(Cow::Owned).ok_or_else(|| Fault::of_file("it is not valid UTF-16"))
-    };
-    let at = |before: &[u8]| 1 + before.iter().filter(|byte| **byte == b'\n').count();
-    let text = match content {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
-            .map_err(|error| Fault::new(at(&rest[..error.valid_up_to()]), "it is not UTF-8"))?
-            .into(),
-    };
-    // A crash can leave a file's tail as zeros, which must not pass for its end.
-    match text.find('\0') {
-        Some(index) => Err(Fault::new(at(&text.as_bytes()[..index]), "it has a NUL character")),
-        // Files that were joined bring their marks along.
-        None if text.contains(JOINED_MARK) => Ok(text.replace(JOINED_MARK, "\n").into()),
-        None => Ok(text),
+pub(super) fn decode(content: &[u8]) -> Result<String, ParseError> {
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(content);
+    let line_of = |c| text.split_once(c).map(|(before, _)| 1 + before.matches('\n').count());
+    if malformed {
+        let line = line_of(char::REPLACEMENT_CHARACTER).unwrap_or(0);
+        return Err(ParseError::new(line, format!("it is not {}", encoding.name())));
     }
+    // A crash can leave a file's tail as zeros, which must not pass for its end.
+    if let Some(line) = line_of('\0') {
+        return Err(ParseError::new(line, "it has a NUL character"));
+    }
+    // Files that were concatenated bring their byte-order marks along.
+    Ok(text.replace("\n\u{feff}", "\n"))
 }
 
 /// Smooths over where JSON is not YAML: kubectl takes objects back to back, and prints strings

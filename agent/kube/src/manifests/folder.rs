@@ -16,7 +16,7 @@ use std::{
 use tokio::io::unix::AsyncFd;
 
 use super::{
-    fault::Fault,
+    error::ParseError,
     footing::Footing,
     linger::DELAY,
     parse::{Parsed, parse},
@@ -36,7 +36,7 @@ pub(super) struct Folder {
     footing: Footing,
     files: BTreeMap<OsString, Manifest>,
     /// Why the folder can't be listed.
-    fault: Option<io::Error>,
+    error: Option<io::Error>,
     /// Events have come that no scan has followed.
     stale: bool,
     retry: Option<Instant>,
@@ -46,7 +46,7 @@ pub(super) struct Folder {
 struct Manifest {
     good: Option<Parsed>,
     /// Why `good` is not what the file holds now.
-    fault: Option<Fault>,
+    error: Option<ParseError>,
     /// It is a directory, a FIFO or the like, and so hides no pods.
     special: bool,
     /// What the file was when it was last read. `None` to read it again.
@@ -81,7 +81,7 @@ impl Folder {
         fs::read_dir(path)?;
         let (path, watcher) = (std::path::absolute(path)?, Watcher::new()?);
         let (footing, files) = (Footing::new(state_dir), BTreeMap::new());
-        Ok(Self { path, watcher, footing, files, fault: None, stale: true, retry: None })
+        Ok(Self { path, watcher, footing, files, error: None, stale: true, retry: None })
     }
 
     #[allow(deprecated, reason = "it is sound for a descriptor that it owns, as here")]
@@ -124,9 +124,9 @@ impl Folder {
         let real = self.watcher.begin(&self.path);
         let names = list(&real)
             .and_then(|names| self.footing.check(&real, names.is_empty()).map(|()| names));
-        self.fault = names.map(|names| self.read_all(&real, names, now)).err();
+        self.error = names.map(|names| self.read_all(&real, names, now)).err();
         self.watcher.end();
-        if self.watcher.failure.is_some() || self.fault.as_ref().is_some_and(is_passing) {
+        if self.watcher.failure.is_some() || self.error.as_ref().is_some_and(is_passing) {
             self.retry = Some(now + RETRY);
         }
     }
@@ -156,7 +156,10 @@ impl Folder {
                 Ok(_) => {}
                 Err(error) => {
                     self.retry = self.retry.or(is_passing(&error).then_some(now + RETRY));
-                    file.accept(Err(Fault::of_file(format!("it can't be read: {error}"))), &shown);
+                    file.accept(
+                        Err(ParseError::of_file(format!("it can't be read: {error}"))),
+                        &shown,
+                    );
                     file.stamp = None;
                 }
             }
@@ -169,22 +172,22 @@ impl Folder {
         if let Some(why) = &self.watcher.failure {
             view.problems.push(format!("{folder} can't be watched, so changes come late: {why}"));
         }
-        if let Some(error) = &self.fault {
+        if let Some(error) = &self.error {
             view.add_gap(format!("{folder} can't be read: {error}"));
             return view;
         }
         for (name, file) in self.files.iter().filter(|(_, file)| file.missing_since.is_none()) {
             let path = self.shown(name);
-            match (&file.fault, &file.good) {
+            match (&file.error, &file.good) {
                 (None, Some(_)) => {}
                 (None, None) => view.gap = view.gap.or(Some(format!("{path} is being written"))),
-                (Some(fault), Some(_)) => {
-                    view.problems.push(format!("{path}: {fault} (its last good content is kept)"));
+                (Some(error), Some(_)) => {
+                    view.problems.push(format!("{path}: {error} (its last good content is kept)"));
                 }
-                (Some(fault), None) if file.special => {
-                    view.problems.push(format!("{path}: {fault}"))
+                (Some(error), None) if file.special => {
+                    view.problems.push(format!("{path}: {error}"))
                 }
-                (Some(fault), None) => view.add_gap(format!("{path}: {fault}")),
+                (Some(error), None) => view.add_gap(format!("{path}: {error}")),
             }
             view.files.extend(file.good.as_ref().map(|good| (path, good)));
         }
@@ -204,8 +207,8 @@ impl View<'_> {
 }
 
 impl Manifest {
-    fn accept(&mut self, content: Result<Parsed, Fault>, path: &str) {
-        self.fault = content.as_ref().err().cloned();
+    fn accept(&mut self, content: Result<Parsed, ParseError>, path: &str) {
+        self.error = content.as_ref().err().cloned();
         let Ok(parsed) = content else { return };
         let known = self.good.as_ref().map_or(&[][..], |good| &good.notices);
         for notice in parsed.notices.iter().filter(|notice| !known.contains(notice)) {
@@ -221,7 +224,7 @@ fn list(folder: &Path) -> io::Result<Vec<OsString>> {
 }
 
 /// `None` if the file is as it was when it was last read.
-fn read(path: &Path, manifest: &mut Manifest) -> io::Result<Option<Result<Parsed, Fault>>> {
+fn read(path: &Path, manifest: &mut Manifest) -> io::Result<Option<Result<Parsed, ParseError>>> {
     manifest.special = false;
     let metadata = fs::metadata(path)?;
     manifest.special = !metadata.is_file();
@@ -231,7 +234,7 @@ fn read(path: &Path, manifest: &mut Manifest) -> io::Result<Option<Result<Parsed
     }
     manifest.stamp = stamp;
     Ok(Some(if manifest.special {
-        Err(Fault::of_file("it is not a regular file, and is skipped"))
+        Err(ParseError::of_file("it is not a regular file, and is skipped"))
     } else if metadata.len() > MAX_BYTES as u64 {
         Err(too_large())
     } else {
@@ -239,7 +242,7 @@ fn read(path: &Path, manifest: &mut Manifest) -> io::Result<Option<Result<Parsed
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
         let mut content = Vec::new();
         file.take(MAX_BYTES as u64 + 1).read_to_end(&mut content)?;
-        parse(&content)
+        parse(&content)?
     }))
 }
 

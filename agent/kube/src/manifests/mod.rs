@@ -6,13 +6,12 @@
 mod catalog;
 mod decode;
 mod encoding;
-mod fault;
+mod error;
 mod folder;
 mod footing;
 mod linger;
 mod parse;
 mod populator;
-mod tree;
 mod validate;
 mod watcher;
 mod yaml;
@@ -73,6 +72,7 @@ impl Manifests {
 /// Parses the content of one file, for fuzzing. It gives a dump of the objects, less their
 /// secrets, or else the error that a user would see.
 pub fn check_manifest(content: &[u8]) -> Result<String, String> {
-    let parsed = parse::parse(content).map_err(|fault| fault.to_string())?;
+    let parsed = parse::parse(content).map_err(|error| error.to_string())?;
+    let parsed = parsed.map_err(|error| error.to_string())?;
     Ok(parsed.objects.iter().map(|(key, object)| format!("{key}: {object:?}\n")).collect())
 }

@@ -1,6 +1,6 @@
 //! From a file's documents to the objects that the agent cares for.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, io, panic, sync::Arc, thread};
 
 use k8s_openapi::{
     api::{
@@ -14,9 +14,9 @@ use sha2::{Digest, Sha256};
 
 use super::{
     decode::{decode, likeliest},
-    fault::Fault,
-    tree::{Node, Value},
-    validate, yaml,
+    error::ParseError,
+    validate,
+    yaml::{self, Node, Value},
 };
 use crate::{
     objects::{Claim, Driver, Volume, given, object_ref},
@@ -28,6 +28,8 @@ use crate::{
 const MAX_OBJECTS: usize = 10_000;
 /// How many notices a file may put in the log.
 const MAX_NOTICES: usize = 20;
+/// Unoptimized, the parser needs up to 3 MiB at the deepest nesting, which is more than the default.
+const STACK_BYTES: usize = 8 << 20;
 const CORE: [&str; 5] = ["Pod", "PersistentVolumeClaim", "PersistentVolume", "Secret", "List"];
 const STORAGE: [&str; 2] = ["CSIDriver", "VolumeAttachment"];
 
@@ -64,27 +66,36 @@ pub(super) struct Parsed {
     pub(super) notices: Vec<String>,
 }
 
-pub(super) fn parse(content: &[u8]) -> Result<Parsed, Fault> {
+/// Parses a file on a thread of its own. The outer error says that no thread could be started.
+pub(super) fn parse(content: &[u8]) -> io::Result<Result<Parsed, ParseError>> {
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(STACK_BYTES);
+        let parser = parser.spawn_scoped(scope, || parse_documents(content))?;
+        Ok(parser.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+    })
+}
+
+fn parse_documents(content: &[u8]) -> Result<Parsed, ParseError> {
     let (mut parsed, mut empty) = (Parsed::default(), true);
     yaml::documents(content, |document| {
         empty = false;
         parsed.add(document, None)
     })?;
     if empty {
-        return Err(Fault::of_file("it is empty; to remove its objects, delete the file"));
+        return Err(ParseError::of_file("it is empty; to remove its objects, delete the file"));
     }
     Ok(parsed)
 }
 
 impl Parsed {
     /// The items of a typed list, such as a `PodList`, need not repeat their kind.
-    fn add(&mut self, node: &Node, implied: Option<&str>) -> Result<(), Fault> {
+    fn add(&mut self, node: &Node, implied: Option<&str>) -> Result<(), ParseError> {
         if !matches!(node.value, Value::Map(_)) {
-            return Err(Fault::new(node.line, "expected an object, with apiVersion and kind"));
+            return Err(ParseError::new(node.line, "expected an object, with apiVersion and kind"));
         }
         let kind =
             node.get("kind").and_then(Node::text).or(implied).filter(|kind| !kind.is_empty());
-        let kind = kind.ok_or_else(|| node.fault("kind", "it is missing"))?;
+        let kind = kind.ok_or_else(|| node.error("kind", "it is missing"))?;
         let item_kind = kind.strip_suffix("List");
         if !is_ours(node, item_kind.filter(|kind| !kind.is_empty()).unwrap_or(kind))? {
             self.notice(node.line, &format!("skipping an object of kind {}", quoted(kind)));
@@ -92,24 +103,27 @@ impl Parsed {
         }
         if item_kind.is_some() {
             let Some(Value::List(items)) = node.get("items").map(|items| &items.value) else {
-                return Err(node.fault("items", "expected a list"));
+                return Err(node.error("items", "expected a list"));
             };
             return items.iter().enumerate().try_for_each(|(index, item)| {
-                self.add(item, item_kind).map_err(|fault| fault.in_item(index).inside("items"))
+                self.add(item, item_kind).map_err(|error| error.in_item(index).inside("items"))
             });
         }
         let (key, object) = self.object(node, kind)?;
         if self.objects.get(&key).is_some_and(|first| **first != object) {
-            return Err(node.fault("metadata.name", format!("{key} is defined twice")));
+            return Err(node.error("metadata.name", format!("{key} is defined twice")));
         }
         self.objects.insert(key, Arc::new(object));
         if self.objects.len() > MAX_OBJECTS {
-            return Err(Fault::new(node.line, format!("the file has over {MAX_OBJECTS} objects")));
+            return Err(ParseError::new(
+                node.line,
+                format!("the file has over {MAX_OBJECTS} objects"),
+            ));
         }
         Ok(())
     }
 
-    fn object(&mut self, node: &Node, kind: &str) -> Result<(Key, Object), Fault> {
+    fn object(&mut self, node: &Node, kind: &str) -> Result<(Key, Object), ParseError> {
         Ok(match kind {
             "Pod" => self.pod(node, decode(node)?)?,
             "PersistentVolumeClaim" => {
@@ -129,7 +143,7 @@ impl Parsed {
                 (Key::Driver(name(node, &driver.metadata)?.name), Object::Driver(driver.into()))
             }
             "Secret" => {
-                let secret = Box::new(validate::secret(node)?);
+                let secret = decode::<Box<k8s::Secret>>(node)?;
                 (Key::Secret(name(node, &secret.metadata)?), Object::Secret(Hidden(secret)))
             }
             _ => {
@@ -140,7 +154,7 @@ impl Parsed {
         })
     }
 
-    fn pod(&mut self, node: &Node, mut pod: k8s::Pod) -> Result<(Key, Object), Fault> {
+    fn pod(&mut self, node: &Node, mut pod: k8s::Pod) -> Result<(Key, Object), ParseError> {
         let name = name(node, &pod.metadata)?;
         let spec = pod.spec.get_or_insert_default();
         validate::pod(node, spec)?;
@@ -152,7 +166,7 @@ impl Parsed {
         pod.metadata.uid = given(pod.metadata.uid).or_else(|| Some(stable_uid(&name)));
         pod.metadata.namespace = Some(name.namespace);
         let request = PodRequest::new(pod);
-        let request = request.map_err(|error| node.fault("metadata.uid", error.to_string()))?;
+        let request = request.map_err(|error| node.error("metadata.uid", error.to_string()))?;
         for unused in declared.iter().filter(|one| request.volumes.iter().all(|v| v.name != **one))
         {
             self.notice(node.line, &format!("no container uses the volume {}", quoted(unused)));
@@ -168,8 +182,8 @@ impl Parsed {
     }
 }
 
-/// A slip in `kind` or `apiVersion` is a fault, since skipping a pod would release its volumes.
-fn is_ours(node: &Node, kind: &str) -> Result<bool, Fault> {
+/// A slip in `kind` or `apiVersion` is an error, since skipping a pod would release its volumes.
+fn is_ours(node: &Node, kind: &str) -> Result<bool, ParseError> {
     let (meant, version) = match (likeliest(kind, &CORE, 1), likeliest(kind, &STORAGE, 1)) {
         (Some(meant), _) => (meant, "v1"),
         (_, Some(meant)) => (meant, "storage.k8s.io/v1"),
@@ -181,33 +195,33 @@ fn is_ours(node: &Node, kind: &str) -> Result<bool, Fault> {
         // A custom resource that shares the name.
         Ok(false)
     } else if kind != meant {
-        Err(node.fault("kind", format!("unknown kind; did you mean {meant}?")))
+        Err(node.error("kind", format!("unknown kind; did you mean {meant}?")))
     } else if written != version {
-        Err(node.fault("apiVersion", format!("expected {version}")))
+        Err(node.error("apiVersion", format!("expected {version}")))
     } else {
         Ok(true)
     }
 }
 
 /// Refuses to skip what no cluster has a kind for, or what is plainly a pod or a list.
-fn check_other(node: &Node, kind: &str) -> Result<(), Fault> {
+fn check_other(node: &Node, kind: &str) -> Result<(), ParseError> {
     let core = node.get("apiVersion").and_then(Node::text).is_none_or(|version| version == "v1");
     let pod = node.get("spec").is_some_and(|spec| spec.get("containers").is_some());
     let written = node.get("kind").and_then(Node::text).unwrap_or(kind);
     let list = node.get("items").is_some() && !written.ends_with("List");
     let plain = kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     if !plain || core && (pod || list) {
-        return Err(node.fault("kind", format!("unknown kind {}", quoted(written))));
+        return Err(node.error("kind", format!("unknown kind {}", quoted(written))));
     }
     Ok(())
 }
 
-fn name(node: &Node, metadata: &ObjectMeta) -> Result<ObjectRef, Fault> {
+fn name(node: &Node, metadata: &ObjectMeta) -> Result<ObjectRef, ParseError> {
     let name = given(metadata.name.clone());
-    let name = name.ok_or_else(|| node.fault("metadata.name", "it is missing"))?;
+    let name = name.ok_or_else(|| node.error("metadata.name", "it is missing"))?;
     let name = object_ref(metadata.namespace.clone(), name);
-    check_name(&name.name).map_err(|why| node.fault("metadata.name", why))?;
-    check_name(&name.namespace).map_err(|why| node.fault("metadata.namespace", why))?;
+    check_name(&name.name).map_err(|why| node.error("metadata.name", why))?;
+    check_name(&name.namespace).map_err(|why| node.error("metadata.namespace", why))?;
     Ok(name)
 }
 

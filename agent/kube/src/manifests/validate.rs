@@ -2,15 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::{
-    ByteString,
-    api::{core::v1 as k8s, storage::v1::CSIDriver},
-};
+use k8s_openapi::api::{core::v1 as k8s, storage::v1::CSIDriver};
 
 use super::{
-    decode::decode,
-    fault::Fault,
-    tree::{Node, Value},
+    error::ParseError,
+    yaml::{Node, Value},
 };
 use crate::{
     objects::storage,
@@ -22,7 +18,7 @@ const ACCESS_MODES: &[&str] =
     &["ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"];
 const VOLUME_MODES: &[&str] = &["Filesystem", "Block"];
 
-pub(super) fn pod(node: &Node, spec: &k8s::PodSpec) -> Result<(), Fault> {
+pub(super) fn pod(node: &Node, spec: &k8s::PodSpec) -> Result<(), ParseError> {
     require(node, !spec.containers.is_empty(), "spec.containers", "a pod needs a container")?;
     let mut names = BTreeSet::new();
     for (index, volume) in spec.volumes.iter().flatten().enumerate() {
@@ -43,7 +39,7 @@ pub(super) fn pod(node: &Node, spec: &k8s::PodSpec) -> Result<(), Fault> {
         if let Some((index, (list, name))) = uses.find(|(_, (_, name))| !names.contains(name)) {
             let (kind, place) = container.place;
             let path = format!("spec.{kind}[{place}].{list}[{index}].name");
-            return Err(node.fault(&path, format!("spec.volumes has no {}", quoted(name))));
+            return Err(node.error(&path, format!("spec.volumes has no {}", quoted(name))));
         }
     }
     let Some(security) = &spec.security_context else { return Ok(()) };
@@ -53,20 +49,20 @@ pub(super) fn pod(node: &Node, spec: &k8s::PodSpec) -> Result<(), Fault> {
 
 /// A cluster takes a volume with no source for an `emptyDir`. `emptyDir:` alone is common, but
 /// any other bare key is more likely a cut or a slip of indentation.
-fn one_source(node: &Node, path: &str, sources: usize, index: usize) -> Result<(), Fault> {
+fn one_source(node: &Node, path: &str, sources: usize, index: usize) -> Result<(), ParseError> {
     let volumes = node.get("spec").and_then(|spec| spec.get("volumes"));
     let fields = volumes.and_then(|list| list.items().get(index)).map_or(&[][..], Node::fields);
     let blank = fields.iter().find(|field| {
-        sources == 0 && matches!(field.node.value, Value::Null) && *field.key != *"emptyDir"
+        sources == 0 && matches!(field.node.value, Value::Null) && field.key != "emptyDir"
     });
     match blank {
-        Some(field) => Err(node.fault(&format!("{path}.{}", field.key), "it is empty")),
+        Some(field) => Err(node.error(&format!("{path}.{}", field.key), "it is empty")),
         None => require(node, sources < 2, path, "a volume can have only one source"),
     }
 }
 
-pub(super) fn claim(node: &Node, claim: &k8s::PersistentVolumeClaim) -> Result<(), Fault> {
-    let Some(spec) = &claim.spec else { return Err(node.fault("spec", "it is missing")) };
+pub(super) fn claim(node: &Node, claim: &k8s::PersistentVolumeClaim) -> Result<(), ParseError> {
+    let Some(spec) = &claim.spec else { return Err(node.error("spec", "it is missing")) };
     among(node, "spec.volumeMode", &spec.volume_mode, VOLUME_MODES)?;
     let shown = claim.status.as_ref().and_then(|status| status.capacity.as_ref());
     let sized =
@@ -74,8 +70,8 @@ pub(super) fn claim(node: &Node, claim: &k8s::PersistentVolumeClaim) -> Result<(
     require(node, sized, "status.capacity.storage", "expected a size, such as 1Gi")
 }
 
-pub(super) fn volume(node: &Node, volume: &k8s::PersistentVolume) -> Result<(), Fault> {
-    let Some(spec) = &volume.spec else { return Err(node.fault("spec", "it is missing")) };
+pub(super) fn volume(node: &Node, volume: &k8s::PersistentVolume) -> Result<(), ParseError> {
+    let Some(spec) = &volume.spec else { return Err(node.error("spec", "it is missing")) };
     require(node, source_kinds(spec).len() == 1, "spec", "expected one source, such as csi")?;
     among(node, "spec.volumeMode", &spec.volume_mode, VOLUME_MODES)?;
     among(node, "spec.accessModes", spec.access_modes.iter().flatten(), ACCESS_MODES)?;
@@ -86,36 +82,15 @@ pub(super) fn volume(node: &Node, volume: &k8s::PersistentVolume) -> Result<(), 
     require(node, !csi.volume_handle.is_empty(), "spec.csi.volumeHandle", "it is missing")
 }
 
-pub(super) fn driver(node: &Node, CSIDriver { spec, .. }: &CSIDriver) -> Result<(), Fault> {
+pub(super) fn driver(node: &Node, CSIDriver { spec, .. }: &CSIDriver) -> Result<(), ParseError> {
     let policies = ["None", "File", "ReadWriteOnceWithFSType"];
     among(node, "spec.fsGroupPolicy", &spec.fs_group_policy, &policies)?;
     let modes = spec.volume_lifecycle_modes.iter().flatten();
     among(node, "spec.volumeLifecycleModes", modes, &["Persistent", "Ephemeral"])
 }
 
-/// `base64` wraps its output, and the API server skips those line breaks.
-pub(super) fn secret(node: &Node) -> Result<k8s::Secret, Fault> {
-    let mut fields = node.fields().to_vec();
-    for data in fields.iter_mut().filter(|field| *field.key == *"data") {
-        let mut entries = data.node.fields().to_vec();
-        for entry in &mut entries {
-            if let Some(text) = entry.node.text() {
-                entry.node.value = Value::Quoted(text.replace(['\r', '\n'], "").into());
-            }
-            decode::<ByteString>(&entry.node).map_err(|_| {
-                let message = "expected base64; plain text goes in stringData";
-                Fault::new(entry.line, message).in_key(&entry.key).inside("data")
-            })?;
-        }
-        if !entries.is_empty() {
-            data.node.value = Value::Map(entries.into());
-        }
-    }
-    decode(&Node { line: node.line, value: Value::Map(fields.into()) })
-}
-
-fn require(node: &Node, holds: bool, path: &str, message: &str) -> Result<(), Fault> {
-    if holds { Ok(()) } else { Err(node.fault(path, message)) }
+fn require(node: &Node, holds: bool, path: &str, message: &str) -> Result<(), ParseError> {
+    if holds { Ok(()) } else { Err(node.error(path, message)) }
 }
 
 fn among<'a>(
@@ -123,7 +98,7 @@ fn among<'a>(
     path: &str,
     values: impl IntoIterator<Item = &'a String>,
     allowed: &[&str],
-) -> Result<(), Fault> {
+) -> Result<(), ParseError> {
     let known = values.into_iter().all(|value| allowed.contains(&value.as_str()));
     require(node, known, path, &format!("expected one of {}", allowed.join(", ")))
 }

@@ -1,228 +1,278 @@
-//! From a file's bytes to trees of values that know their lines, within fixed limits.
+//! From a file's bytes to documents whose values know their lines, within fixed limits.
 //!
-//! JSON is read as the YAML that it is. An alias shares its anchor's nodes, but is charged for
-//! all that it stands for, so no tree that is returned is costly to walk.
+//! serde-saphyr parses, expands aliases and merge keys, and enforces the limits. Its result is kept
+//! as [`Node`]s, since an object's type is known only once its `kind` has been read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{cell::RefCell, fmt, ops::Range};
 
-use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
-
-use super::{
-    encoding::{decode, split_json},
-    fault::Fault,
-    tree::{Field, Node, Value},
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
+use serde_saphyr::{
+    Error, ExternalMessageSource, NonFiniteFloatPolicy, Options, Spanned, budget::BudgetBreach,
+    granit_parser::ErrorKind,
 };
+
+use super::{encoding, error::ParseError};
 
 pub(super) const MAX_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 64;
 const MAX_VALUES: usize = 500_000;
-/// The most that a file's aliases may stand for, in values and in bytes of text.
-const MAX_ALIASED: Weight = Weight { values: 100_000, bytes: MAX_BYTES };
+/// The parser's events that aliases may stand for: one for a scalar, and two for a collection.
+const MAX_ALIASED: usize = 200_000;
 
-pub(super) fn too_large() -> Fault {
-    Fault::of_file(format!("it is larger than {} MiB: split it", MAX_BYTES >> 20))
+pub(super) struct Node {
+    pub(super) line: usize,
+    pub(super) value: Value,
+    /// The scalar as it was written, so that `volumeHandle: 0123` keeps its zero.
+    text: String,
+    span: Range<usize>,
 }
 
-/// Hands over each document that is not empty, one at a time.
+pub(super) enum Value {
+    Null,
+    Bool(bool),
+    Integer(i64),
+    Float,
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<Field>),
+}
+
+pub(super) struct Field {
+    pub(super) line: usize,
+    pub(super) key: String,
+    pub(super) node: Node,
+}
+
+impl Node {
+    pub(super) fn text(&self) -> Option<&str> {
+        match &self.value {
+            Value::Text(text) => Some(text),
+            Value::Bool(_) | Value::Integer(_) | Value::Float => Some(&self.text),
+            Value::Null | Value::List(_) | Value::Map(_) => None,
+        }
+    }
+
+    pub(super) fn fields(&self) -> &[Field] {
+        if let Value::Map(fields) = &self.value { fields } else { &[] }
+    }
+
+    pub(super) fn items(&self) -> &[Self] {
+        if let Value::List(items) = &self.value { items } else { &[] }
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&Self> {
+        self.fields().iter().find(|field| field.key == key).map(|field| &field.node)
+    }
+
+    /// An error at `path`, on the line of as much of that path as exists.
+    pub(super) fn error(&self, path: &str, message: impl Into<String>) -> ParseError {
+        let (mut node, mut line) = (self, self.line);
+        for step in path.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
+            let field = node.fields().iter().find(|field| field.key == step);
+            let item = step.parse().ok().and_then(|index: usize| node.items().get(index));
+            (node, line) = match (field, item) {
+                (Some(field), _) => (&field.node, field.line),
+                (_, Some(item)) => (item, item.line),
+                _ => break,
+            };
+        }
+        ParseError::new(line, message).inside(path)
+    }
+}
+
+pub(super) fn too_large() -> ParseError {
+    ParseError::of_file(format!("it is larger than {} MiB: split it", MAX_BYTES >> 20))
+}
+
+/// Hands over each document that is not empty.
 pub(super) fn documents(
     content: &[u8],
-    mut each: impl FnMut(&Node) -> Result<(), Fault>,
-) -> Result<(), Fault> {
+    mut each: impl FnMut(&Node) -> Result<(), ParseError>,
+) -> Result<(), ParseError> {
     if content.len() > MAX_BYTES {
         return Err(too_large());
     }
-    let text = decode(content)?;
-    let (mut lines_before, mut total, mut aliased) = Default::default();
-    for part in split_json(&text) {
-        let mut reader = Reader { lines_before, total, aliased, ..Reader::new(&part) };
-        while let Some(root) = reader.document()? {
-            if !matches!(root.value, Value::Null) {
-                each(&root)?;
-            }
+    let (mut lines_before, mut values) = (0, 0);
+    for part in encoding::split_json(&encoding::decode(content)?) {
+        ERROR_PATH.take();
+        let options = options(part.len() + MAX_BYTES, MAX_VALUES.saturating_sub(values));
+        let documents = serde_saphyr::from_multiple_with_options::<Node>(&part, options);
+        for mut document in documents.map_err(|error| describe(&error, lines_before))? {
+            values += document.finish(&part, lines_before);
+            each(&document)?;
         }
         lines_before += part.matches('\n').count();
-        (total, aliased) = (reader.total, reader.aliased);
     }
     Ok(())
 }
 
-#[derive(Clone, Copy, Default)]
-struct Weight {
-    values: usize,
-    bytes: usize,
-}
-
-struct Anchor {
-    node: Node,
-    weight: Weight,
-    height: usize,
-}
-
-struct Reader<'a> {
-    parser: Parser<'a, StrInput<'a>>,
-    lines_before: usize,
-    anchors: BTreeMap<usize, Anchor>,
-    /// All that has been read, with aliases expanded, and the aliases' share of it.
-    total: Weight,
-    aliased: Weight,
-    /// The greatest depth reached within the node that is being read.
-    deepest: usize,
-}
-
-impl<'a> Reader<'a> {
-    fn new(text: &'a str) -> Self {
-        let options = granit_parser::options! { emit_comments: false };
-        Self {
-            parser: Parser::new_from_str_with_options(text, options),
-            lines_before: 0,
-            anchors: BTreeMap::new(),
-            total: Weight::default(),
-            aliased: Weight::default(),
-            deepest: 0,
-        }
+fn options(text_bytes: usize, values: usize) -> Options {
+    serde_saphyr::options! {
+        // The limits that are lifted here follow from those on values and text.
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: values,
+            max_total_scalar_bytes: text_bytes,
+            max_aliases: usize::MAX,
+            max_anchors: usize::MAX,
+            max_documents: usize::MAX,
+            max_events: usize::MAX,
+            max_merge_keys: usize::MAX,
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED },
+        emit_comments: false,
+        // kubectl follows YAML 1.1, in which `defaultMode: 0644` is octal.
+        legacy_octal_numbers: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+        reject_unsupported_tags: true,
+        with_snippet: false,
     }
+}
 
-    fn document(&mut self) -> Result<Option<Node>, Fault> {
-        self.anchors.clear();
-        loop {
-            match self.event()? {
-                (Event::StreamEnd, _) => return Ok(None),
-                (event, line) if event.is_node() => return self.node(event, line, 1).map(Some),
-                _ => {}
+/// The library's own messages are not repeated, since they can quote a Secret's value.
+fn describe(error: &Error, lines_before: usize) -> ParseError {
+    let too_deep = || format!("it is nested more than {MAX_DEPTH} levels deep");
+    let mut path = ERROR_PATH.take();
+    let mut cause = error;
+    while let Error::AliasError { error, .. } = cause {
+        cause = error;
+    }
+    let message = match cause {
+        Error::ExternalMessage { source, .. }
+            if let ExternalMessageSource::Parser(scan) = &**source =>
+        {
+            match scan.kind() {
+                ErrorKind::UnexpectedCharacter { .. } => {
+                    "a character here needs quotes or an escape".into()
+                }
+                ErrorKind::RecursionLimitExceeded => too_deep(),
+                _ => scan.info(),
+            }
+        }
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
+        Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
+            format!("the file has over {MAX_VALUES} values")
+        }
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
+            format!("aliases expand past {MAX_ALIASED} values or {} MiB", MAX_BYTES >> 20)
+        }
+        Error::DuplicateMappingKey { key, .. } => {
+            path.insert(0, Step::Key(key.clone().unwrap_or_default()));
+            "the key appears twice; between objects, put a line of ---".into()
+        }
+        Error::RecursiveReferencesRequireWeakTypes { .. } => {
+            "an alias is inside its own anchor".into()
+        }
+        Error::UnknownAnchor { .. } => "an alias has no anchor: put the value in quotes".into(),
+        Error::UnsupportedTag { .. } => {
+            "YAML tags are not supported: put the value in quotes".into()
+        }
+        Error::MergeValueNotMapOrSeqOfMaps { .. } => "<< must merge keys with values".into(),
+        _ => "a key is not text, or a value does not fit its tag".into(),
+    };
+    let line = error.location().map_or(0, |at| lines_before + at.line() as usize);
+    path.iter().fold(ParseError::new(line, message), |error, step| match step {
+        Step::Key(key) => error.in_key(key),
+        Step::Item(index) => error.in_item(*index),
+    })
+}
+
+enum Step {
+    Key(String),
+    Item(usize),
+}
+
+thread_local! {
+    /// The path to the value at which parsing failed, innermost step first. A visitor can add
+    /// nothing to the parser's error.
+    static ERROR_PATH: RefCell<Vec<Step>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Node {
+    /// Fills in what takes the source text, and returns the number of keys and values.
+    fn finish(&mut self, source: &str, lines_before: usize) -> usize {
+        self.line += lines_before;
+        1 + match &mut self.value {
+            Value::List(items) => items.iter_mut().map(|it| it.finish(source, lines_before)).sum(),
+            Value::Map(fields) => fields.iter_mut().fold(0, |count, field| {
+                field.line += lines_before;
+                count + 1 + field.node.finish(source, lines_before)
+            }),
+            Value::Null | Value::Text(_) => 0,
+            Value::Bool(_) | Value::Integer(_) | Value::Float => {
+                self.text = source.get(self.span.clone()).unwrap_or_default().to_owned();
+                0
             }
         }
     }
+}
 
-    fn event(&mut self) -> Result<(Event<'a>, usize), Fault> {
-        match self.parser.next() {
-            Some(Ok((event, span))) => Ok((event, self.lines_before + span.start.line())),
-            Some(Err(error)) => {
-                Err(Fault::new(self.lines_before + error.marker().line(), describe(&error)))
-            }
-            None => Ok((Event::StreamEnd, 0)),
-        }
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Spanned { value, defined, .. } = Spanned::<Value>::deserialize(deserializer)?;
+        let [start, length] = [defined.span().byte_offset(), defined.span().byte_len()]
+            .map(|bytes| bytes.unwrap_or(0) as usize);
+        let (line, span) = (defined.line() as usize, start..start + length);
+        Ok(Self { line, value, text: String::new(), span })
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ValueVisitor)
+    }
+}
+
+struct ValueVisitor;
+
+impl<'de> de::Visitor<'de> for ValueVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a YAML value")
     }
 
-    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node, Fault> {
-        if event.tag().is_some_and(|tag| !is_plain_data(tag)) {
-            return Err(Fault::new(line, "YAML tags are not supported: put the value in quotes"));
-        }
-        let (anchor, before) = (event.anchor_id(), self.total);
-        let outer_deepest = std::mem::replace(&mut self.deepest, depth);
-        let bytes = event.scalar().map_or(0, |(text, _)| text.len());
-        self.charge(Weight { values: 1, bytes }, depth, line)?;
-        let value = match event {
-            Event::Scalar(text, style, _, tag) => scalar(&text, style, tag.as_deref()),
-            Event::SequenceStart(..) => self.list(depth)?,
-            Event::MappingStart(..) => self.map(depth)?,
-            Event::Alias(id) => self.alias(id, depth, line)?,
-            _ => return Err(Fault::new(line, "a value is missing")),
-        };
-        let node = Node { line, value };
-        if let Some(id) = anchor {
-            let (values, bytes) =
-                (self.total.values - before.values, self.total.bytes - before.bytes);
-            let (weight, height) = (Weight { values, bytes }, self.deepest - depth);
-            self.anchors.insert(id, Anchor { node: node.clone(), weight, height });
-        }
-        self.deepest = self.deepest.max(outer_deepest);
-        Ok(node)
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
     }
 
-    fn charge(&mut self, weight: Weight, depth: usize, line: usize) -> Result<(), Fault> {
-        self.total.values += weight.values;
-        self.total.bytes += weight.bytes;
-        self.deepest = self.deepest.max(depth);
-        match (depth > MAX_DEPTH, self.total.values > MAX_VALUES) {
-            (true, _) => Err(Fault::new(line, too_deep())),
-            (_, true) => Err(Fault::new(line, format!("the file has over {MAX_VALUES} values"))),
-            _ => Ok(()),
-        }
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(Value::Bool(value))
     }
 
-    fn alias(&mut self, id: usize, depth: usize, line: usize) -> Result<Value, Fault> {
-        let Some(Anchor { node, weight, height }) = self.anchors.get(&id) else {
-            return Err(Fault::new(line, "an alias is inside its own anchor"));
-        };
-        let (value, weight, height) = (node.value.clone(), *weight, *height);
-        self.aliased.values += weight.values;
-        self.aliased.bytes += weight.bytes;
-        if self.aliased.values > MAX_ALIASED.values || self.aliased.bytes > MAX_ALIASED.bytes {
-            let (values, size) = (MAX_ALIASED.values, MAX_ALIASED.bytes >> 20);
-            return Err(Fault::new(
-                line,
-                format!("aliases expand past {values} values or {size} MiB"),
-            ));
-        }
-        self.charge(weight, depth + height, line).map(|()| value)
+    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
+        Ok(Value::Integer(number))
     }
 
-    fn list(&mut self, depth: usize) -> Result<Value, Fault> {
+    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
+        Ok(number.try_into().map_or(Value::Float, Value::Integer))
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Value, E> {
+        Ok(Value::Float)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(Value::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
         let mut items = Vec::new();
-        loop {
-            let (event, line) = self.event()?;
-            if event == Event::SequenceEnd {
-                return Ok(Value::List(items.into()));
-            }
-            let item = self.node(event, line, depth + 1);
-            items.push(item.map_err(|fault| fault.in_item(items.len()))?);
+        let note = |index| ERROR_PATH.with_borrow_mut(|path| path.push(Step::Item(index)));
+        while let Some(item) = list.next_element().inspect_err(|_| note(items.len()))? {
+            items.push(item);
         }
+        Ok(Value::List(items))
     }
 
-    fn map(&mut self, depth: usize) -> Result<Value, Fault> {
-        let (mut fields, mut merged, mut keys) = (Vec::new(), Vec::new(), BTreeSet::new());
-        loop {
-            let (event, line) = self.event()?;
-            if event == Event::MappingEnd {
-                let inherited = merged.iter().flat_map(Node::fields);
-                fields.extend(inherited.filter(|field| keys.insert(field.key.clone())).cloned());
-                return Ok(Value::Map(fields.into()));
-            }
-            let (Value::Plain(key) | Value::Quoted(key)) = self.node(event, line, depth + 1)?.value
-            else {
-                return Err(Fault::new(line, "a key must be text"));
-            };
-            let node = self.event().and_then(|(event, line)| self.node(event, line, depth + 1));
-            let node = node.map_err(|fault| fault.in_key(&key))?;
-            let is_map = |node: &Node| matches!(node.value, Value::Map(_));
-            match &node.value {
-                Value::Map(_) if *key == *"<<" => merged.push(node),
-                Value::List(maps) if *key == *"<<" && maps.iter().all(is_map) => {
-                    merged.extend_from_slice(maps);
-                }
-                _ if keys.insert(key.clone()) => fields.push(Field { line, key, node }),
-                _ => {
-                    let message = "the key appears twice; between objects, put a line of ---";
-                    return Err(Fault::new(line, message).in_key(&key));
-                }
-            }
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let mut fields = Vec::new();
+        let note = |key: &str| ERROR_PATH.with_borrow_mut(|path| path.push(Step::Key(key.into())));
+        while let Some(Spanned { value: key, defined, .. }) = map.next_key::<Spanned<String>>()? {
+            let node = map.next_value().inspect_err(|_| note(&key))?;
+            fields.push(Field { line: defined.line() as usize, key, node });
         }
-    }
-}
-
-fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
-    let plain = tag.map_or(style == ScalarStyle::Plain, |tag| tag.core_suffix() != Some("str"));
-    match text {
-        "" | "~" | "null" | "Null" | "NULL" if plain => Value::Null,
-        _ if plain => Value::Plain(text.into()),
-        _ => Value::Quoted(text.into()),
-    }
-}
-
-fn is_plain_data(tag: &Tag) -> bool {
-    matches!(tag.core_suffix(), Some("str" | "int" | "float" | "bool" | "null" | "map" | "seq"))
-}
-
-fn too_deep() -> String {
-    format!("it is nested more than {MAX_DEPTH} levels deep")
-}
-
-fn describe(error: &ScanError) -> String {
-    match error.kind() {
-        ErrorKind::UnexpectedCharacter { .. } => {
-            "a character here needs quotes or an escape".to_owned()
-        }
-        ErrorKind::RecursionLimitExceeded => too_deep(),
-        _ => error.info(),
+        Ok(Value::Map(fields))
     }
 }

@@ -98,6 +98,43 @@ fn a_slip_that_would_drop_a_volume_is_an_error_with_its_line_and_field() {
 }
 
 #[test]
+fn text_that_looks_like_a_number_or_a_boolean_is_kept_as_it_was_written() {
+    let volume = |handle: &str| {
+        let head = "# é\nkind: PersistentVolume\nmetadata: {name: v, labels: {n: &n 0x1F}}\n";
+        check_manifest(
+            format!("{head}spec:\n  csi:\n    driver: d\n    volumeHandle: {handle}\n").as_bytes(),
+        )
+    };
+    let plain = [
+        "0123",
+        "089",
+        "1.10",
+        "1e3",
+        "1e999",
+        "1_000",
+        "+7",
+        "No",
+        ".inf",
+        "123456789012345678901234",
+    ];
+    let marked =
+        [("*n", "0x1F"), ("&a 010 # why", "010"), ("!!str 010", "010"), ("!!int 010", "010")];
+    for (written, read) in plain.map(|text| (text, text)).into_iter().chain(marked) {
+        assert_eq!(volume(written), Ok(volume(&format!("'{read}'")).unwrap()), "{written}");
+    }
+}
+
+#[test]
+fn an_error_in_a_later_json_object_or_in_the_encoding_has_its_line_in_the_file() {
+    let secret = "{\"kind\": \"Secret\",\n\"metadata\": {\"name\": \"s\"}}\n";
+    let unknown = format!("{secret}{}", secret.replace("name", "nme"));
+    assert!(error(unknown).starts_with("line 4: metadata.nme: unknown field"));
+    let twice = format!("{secret}{}", secret.replace("metadata", "kind"));
+    assert!(error(twice).starts_with("line 4: kind: the key appears twice"));
+    assert_eq!(error(b"kind: Pod\n# caf\xe9\n"), "line 2: it is not UTF-8");
+}
+
+#[test]
 fn a_status_from_a_newer_cluster_is_taken() {
     let newer = APP.replacen("---", "status:\n  phase: Running\n  novelty: {a: 1}\n---", 1);
     assert_eq!(check_manifest(newer.as_bytes()), check_manifest(APP.as_bytes()));

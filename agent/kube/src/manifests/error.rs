@@ -1,11 +1,11 @@
-//! What is wrong with a file, and where. A fault never quotes a value, which could be a secret.
+//! What is wrong with a file, and where. An error never quotes a value, which could be a secret.
 
 use std::fmt;
 
 use serde::de::{Expected, Unexpected};
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Fault {
+pub(super) struct ParseError {
     /// From 1, or 0 for the file as a whole.
     line: usize,
     /// The path to the field, such as `spec.volumes[0].name`.
@@ -13,7 +13,7 @@ pub(super) struct Fault {
     message: String,
 }
 
-impl Fault {
+impl ParseError {
     pub(super) fn new(line: usize, message: impl Into<String>) -> Self {
         Self { line, field: String::new(), message: message.into() }
     }
@@ -42,7 +42,7 @@ impl Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ParseError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.line > 0 {
             write!(f, "line {}: ", self.line)?;
@@ -54,9 +54,9 @@ impl fmt::Display for Fault {
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for ParseError {}
 
-impl serde::de::Error for Fault {
+impl serde::de::Error for ParseError {
     /// Only base64 and timestamps fail this way, and their messages quote the input.
     fn custom<T: fmt::Display>(_: T) -> Self {
         Self::of_file("the value is malformed")
