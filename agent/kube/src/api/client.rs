@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use http::{HeaderMap, Method, Request, Response, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
@@ -20,7 +21,7 @@ use crate::{ApiError, Error, text::one_line};
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 /// How long the rest may take: a page of pods can be megabytes.
 const BODY_WITHIN: Duration = Duration::from_secs(30);
-/// The largest answer, or watch event, that is read.
+/// The most that is read of one answer. A watch that gets this far is resumed.
 pub(super) const MAX_BODY: usize = 128 << 20;
 const MAX_RETRY_AFTER: u64 = 60;
 
@@ -107,6 +108,11 @@ impl Client {
         self.patch(&Path { strategic: true, ..path.clone() }, patch).await
     }
 
+    /// Reads an answer that the caller decodes.
+    pub(super) async fn get_bytes(&self, path: &Path) -> Result<Bytes, ApiError> {
+        collect("read", path, self.send("read", Method::GET, path, None).await?.into_body()).await
+    }
+
     /// Opens an answer that has no end.
     pub(super) async fn stream(&self, path: &Path) -> Result<Body, ApiError> {
         Ok(self.send("watch", Method::GET, path, None).await?.into_body())
@@ -183,10 +189,7 @@ impl Client {
 
 /// Runs one of kube's futures with a deadline, and in silence: it logs an error for every failed
 /// request, which in an outage is a flood.
-pub(super) async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = T>,
-) -> Result<T, Elapsed> {
+async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, Elapsed> {
     timeout(limit, work.with_subscriber(Dispatch::none())).await
 }
 
@@ -198,13 +201,18 @@ pub(super) fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiE
     }
 }
 
-async fn decode<T: DeserializeOwned>(verb: &str, path: &Path, body: Body) -> Result<T, ApiError> {
+async fn collect(verb: &str, path: &Path, body: Body) -> Result<Bytes, ApiError> {
     let fail = |why: String| ApiError::new(verb, path, why);
     let bytes = within(BODY_WITHIN, Limited::new(body, MAX_BODY).collect()).await;
     let bytes = bytes.map_err(|_| fail("the answer stalled".to_owned()))?;
     let bytes = bytes.map_err(|error| fail(format!("the answer broke off: {}", chain(&*error))))?;
+    Ok(bytes.to_bytes())
+}
+
+async fn decode<T: DeserializeOwned>(verb: &str, path: &Path, body: Body) -> Result<T, ApiError> {
     // serde's message could quote a Secret.
-    serde_json::from_slice(&bytes.to_bytes()).map_err(|error| {
-        fail(format!("the answer is not such an object, at column {}", error.column()))
+    serde_json::from_slice(&collect(verb, path, body).await?).map_err(|error| {
+        let why = format!("the answer is not such an object, at column {}", error.column());
+        ApiError::new(verb, path, why)
     })
 }

@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::api::storage::v1::CSIDriver;
+use kube::runtime::watcher::Event;
 use tokio::sync::{mpsc, watch};
 
 use super::{
     client::Client,
-    path::Path,
     populator::News,
-    watch::{Change, Follower, follow},
+    watch::{Change, Handler, follow},
 };
 use crate::{Options, objects::Driver, resolve::Read, task::Task};
 
@@ -35,8 +35,7 @@ impl Drivers {
     ) -> (Self, Task) {
         let (cache, reader) = watch::channel(Cache::default());
         let keeper = Keeper { cache, listing: None, news: news.clone() };
-        let path = Path::collection::<CSIDriver>(None);
-        (Self(reader), Task::spawn(follow(client.clone(), path, options.watch_silence, keeper)))
+        (Self(reader), Task::spawn(follow(client.clone(), None, options.watch_silence, keeper)))
     }
 
     /// `Unread` while there is no working watch to vouch for the answer.
@@ -73,17 +72,21 @@ impl Keeper {
     }
 }
 
-impl Follower<CSIDriver> for Keeper {
-    async fn take(&mut self, change: Change<CSIDriver>) {
+impl Handler<CSIDriver> for Keeper {
+    async fn handle(&mut self, change: Change<CSIDriver>) {
         let name = |driver: &CSIDriver| driver.metadata.name.clone().unwrap_or_default();
         match change {
-            Change::Listing => self.listing = Some(BTreeMap::new()),
-            Change::Put(new) => self.edit(|all| drop(all.insert(name(&new), new.into()))),
-            Change::Deleted(old) => return self.edit(|all| drop(all.remove(&name(&old)))),
-            Change::Listed => {
+            Change::Event(Event::Init) => self.listing = Some(BTreeMap::new()),
+            Change::Event(Event::InitApply(new) | Event::Apply(new)) => {
+                self.edit(|all| drop(all.insert(name(&new), new.into())))
+            }
+            Change::Event(Event::Delete(old)) => {
+                return self.edit(|all| drop(all.remove(&name(&old))));
+            }
+            Change::Event(Event::InitDone) => {
                 self.cache.send_replace(Cache::Current(self.listing.take().unwrap_or_default()));
             }
-            Change::Live => return,
+            Change::Connected => return,
             Change::Failed(error) => {
                 tracing::debug!("reading CSIDrivers one by one: {error}");
                 self.cache.send_replace(Cache::Unavailable);

@@ -1,13 +1,13 @@
 //! The watch on this node's pods, which cuts each down before the populator sees it.
 
 use k8s_openapi::api::core::v1 as k8s;
+use kube::runtime::watcher::Event;
 use tokio::sync::mpsc;
 
 use super::{
     client::Client,
-    path::Path,
     populator::News,
-    watch::{Change, Follower, follow},
+    watch::{Change, Handler, follow},
 };
 use crate::{Options, problems::Problems, request::PodRequest};
 
@@ -18,31 +18,32 @@ pub(super) fn follow_pods(
     problems: Problems,
     news: mpsc::Sender<News>,
 ) -> impl Future<Output = ()> + use<> {
-    let path = Path::collection::<k8s::Pod>(None);
-    let path = path.with("fieldSelector", format_args!("spec.nodeName={}", options.node));
-    follow(client, path, options.watch_silence, PodFollower { problems, news })
+    let fields = format!("spec.nodeName={}", options.node);
+    follow(client, Some(fields), options.watch_silence, PodHandler { problems, news })
 }
 
-struct PodFollower {
+struct PodHandler {
     problems: Problems,
     news: mpsc::Sender<News>,
 }
 
-impl Follower<k8s::Pod> for PodFollower {
-    async fn take(&mut self, change: Change<k8s::Pod>) {
-        let change = match change {
-            Change::Listing => Ok(Change::Listing),
-            Change::Put(pod) => PodRequest::new(pod).map(Change::Put),
-            Change::Deleted(pod) => PodRequest::new(pod).map(Change::Deleted),
-            Change::Listed => Ok(Change::Listed),
-            Change::Live => return self.problems.clear("pods"),
+impl Handler<k8s::Pod> for PodHandler {
+    async fn handle(&mut self, change: Change<k8s::Pod>) {
+        let event = match change {
+            Change::Event(Event::Init) => Ok(News::PodListStarted),
+            Change::Event(Event::InitApply(pod) | Event::Apply(pod)) => {
+                PodRequest::new(pod).map(News::PodApplied)
+            }
+            Change::Event(Event::Delete(pod)) => PodRequest::new(pod).map(News::PodDeleted),
+            Change::Event(Event::InitDone) => Ok(News::PodListDone),
+            Change::Connected => return self.problems.clear("pods"),
             Change::Failed(error) => {
                 self.problems.raise("pods", &error);
-                Ok(Change::Failed(error))
+                Ok(News::PodWatchFailed(error))
             }
         };
-        match change {
-            Ok(change) => drop(self.news.send(News::Pods(change)).await),
+        match event {
+            Ok(event) => drop(self.news.send(event).await),
             Err(error) => tracing::debug!("skipping a pod that can have no directory: {error}"),
         }
     }

@@ -16,10 +16,9 @@ use super::{
     lookup::Lookups,
     progress::Progress,
     tokens::Tokens,
-    watch::Change,
 };
 use crate::{
-    Options,
+    ApiError, Options,
     request::{PodRequest, VolumeRequest},
     resolve::{Facts, Read},
     task::Task,
@@ -27,7 +26,13 @@ use crate::{
 
 /// What the populator can be told.
 pub(super) enum News {
-    Pods(Change<PodRequest>),
+    /// A list of pods begins. A pod that is not applied again before `PodListDone` is gone.
+    PodListStarted,
+    PodApplied(PodRequest),
+    PodDeleted(PodRequest),
+    PodListDone,
+    /// Changes to pods are being missed. A new list will follow.
+    PodWatchFailed(ApiError),
     /// An attempt to read the objects behind a pod's volume has ended.
     Looked(PodUid, String, Box<Result<Facts, String>>),
     /// A CSIDriver is new or has changed.
@@ -92,30 +97,22 @@ impl Populator {
 
     pub(super) async fn run(mut self, mut inbox: mpsc::Receiver<News>) -> Sent {
         while let Some(news) = inbox.recv().await {
-            match news {
-                News::Pods(change) => self.pods_changed(change).await?,
-                News::Looked(pod, volume, facts) => self.looked(&pod, &volume, *facts).await?,
-                News::Drivers => self.revise(|_, _, _| true).await?,
-                News::Sizes { binding, volume, claim } => {
-                    self.set_sizes(&binding.0, Some((binding.1.as_str(), volume)), claim).await?;
-                }
-                News::Resized(claim, bytes) => self.set_sizes(&claim, None, bytes).await?,
-            }
+            self.handle(news).await?;
         }
         Ok(())
     }
 
-    async fn pods_changed(&mut self, change: Change<PodRequest>) -> Sent {
-        match change {
-            Change::Listing => self.unlisted = self.pods.keys().cloned().collect(),
-            Change::Put(pod) => self.put(Arc::new(pod)).await?,
-            Change::Deleted(pod) => {
+    async fn handle(&mut self, news: News) -> Sent {
+        match news {
+            News::PodListStarted => self.unlisted = self.pods.keys().cloned().collect(),
+            News::PodApplied(pod) => self.put(Arc::new(pod)).await?,
+            News::PodDeleted(pod) => {
                 let known = self.pods.get(&pod.info.uid);
                 if known.is_some_and(|known| known.request.object_uid == pod.object_uid) {
                     self.remove(pod.info.uid.clone()).await?;
                 }
             }
-            Change::Listed => {
+            News::PodListDone => {
                 for uid in std::mem::take(&mut self.unlisted) {
                     self.remove(uid).await?;
                 }
@@ -125,11 +122,17 @@ impl Populator {
             }
             // A manager set up every pod that is on disk, so for it a stale list is still whole,
             // and teardown goes on. Beside kubelet, pods may be starting that it has not heard of.
-            Change::Failed(error) if self.complete && !self.manager => {
+            News::PodWatchFailed(error) if self.complete && !self.manager => {
                 self.complete = false;
                 self.updates.send(Update::Incomplete(error.to_string())).await?;
             }
-            Change::Failed(_) | Change::Live => {}
+            News::PodWatchFailed(_) => {}
+            News::Looked(pod, volume, facts) => self.looked(&pod, &volume, *facts).await?,
+            News::Drivers => self.revise(|_, _, _| true).await?,
+            News::Sizes { binding, volume, claim } => {
+                self.set_sizes(&binding.0, Some((binding.1.as_str(), volume)), claim).await?;
+            }
+            News::Resized(claim, bytes) => self.set_sizes(&claim, None, bytes).await?,
         }
         Ok(())
     }

@@ -1,159 +1,155 @@
-//! Follows a collection: a consistent list, then a watch, and a list again after any failure.
+//! Follows a collection with kube's watcher: a consistent list, then a watch, and a list again
+//! after any failure.
+//!
+//! The watcher's requests go through [`Client`], which adds deadlines and `Retry-After`.
 
-use std::{marker::PhantomData, time::Duration};
+use std::{convert::Infallible, fmt::Debug, sync::Arc, time::Duration};
 
-use http_body_util::BodyExt;
-use k8s_openapi::{
-    List, ListableResource, Metadata,
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, WatchEvent},
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full, Limited, StreamBody, combinators::UnsyncBoxBody};
+use kube::{
+    Api, Resource,
+    client::Body,
+    runtime::watcher::{self, Event, watcher},
 };
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
+use tokio::{
+    sync::{Mutex, Notify},
+    time::{Instant, timeout},
+};
+use tracing::{Dispatch, instrument::WithSubscriber};
 
 use super::{
     backoff::{Backoff, jittered},
-    client::{Client, MAX_BODY, Status, within},
+    client::{Client, MAX_BODY, Status},
     path::Path,
 };
-use crate::ApiError;
+use crate::error::ApiError;
 
-const PAGE: usize = 250;
+const PAGE: u32 = 250;
 /// About how long the server is asked to keep each watch open.
 const WATCH_FOR: Duration = Duration::from_secs(480);
-/// A watch that lasts this long has ended whatever trouble there was.
+/// The backoff starts again after a watch that has lasted this long.
 const HEALTHY_AFTER: Duration = Duration::from_secs(20);
 
-/// News of a collection.
+/// What happened to a collection, or to the watch on it.
 pub(super) enum Change<K> {
-    /// A list begins. Whatever is not put again before `Listed` is gone.
-    Listing,
-    Put(K),
-    Deleted(K),
-    Listed,
+    Event(Event<K>),
     /// The watch is open, so that changes come as they happen.
-    Live,
+    Connected,
     /// Changes are being missed. A new list will follow.
     Failed(ApiError),
 }
 
-/// Takes a collection's news, in order.
-pub(super) trait Follower<K>: Send {
-    fn take(&mut self, change: Change<K>) -> impl Future<Output = ()> + Send;
+/// Takes a collection's changes, in order.
+pub(super) trait Handler<K>: Send {
+    fn handle(&mut self, change: Change<K>) -> impl Future<Output = ()> + Send;
 }
 
-/// Runs for ever. A watch that says nothing for `silence` has probably lost its connection.
+/// Follows the objects that match a field selector, for ever. A watch that says nothing for
+/// `silence` has probably lost its connection, and is resumed.
 pub(super) async fn follow<K>(
     client: Client,
-    path: Path,
+    fields: Option<String>,
     silence: Duration,
-    follower: impl Follower<K>,
+    mut handler: impl Handler<K>,
 ) where
-    K: ListableResource + Metadata<Ty = ObjectMeta> + DeserializeOwned + Send,
+    K: Resource<DynamicType = ()> + k8s_openapi::Resource + Clone + Debug + DeserializeOwned,
+    K: Send + 'static,
 {
-    let backoff = Backoff::default();
-    let mut watch = Watch { client, path, silence, follower, backoff, kind: PhantomData };
+    let (path, backoff) = (Path::collection::<K>(None), Arc::<Mutex<Backoff>>::default());
     loop {
-        let Err(error) = watch.list_and_watch().await;
-        // An expired version is routine, and a list mends it.
+        let (client, opened) = (client.clone(), Arc::new(Notify::new()));
+        let service = Service {
+            client,
+            path: path.clone(),
+            silence,
+            backoff: backoff.clone(),
+            opened: opened.clone(),
+        };
+        let service = tower::service_fn(move |request| service.clone().call(request));
+        let mut config = watcher::Config::default().page_size(PAGE);
+        config.timeout = jittered(WATCH_FOR).as_secs().try_into().ok();
+        config.field_selector = fields.clone();
+        let mut events = watcher(Api::<K>::all(kube::Client::new(service, "")), config).boxed();
+        let error = loop {
+            let change = tokio::select! {
+                () = opened.notified() => Change::Connected,
+                // kube would log each failure, and the whole of an answer that it can't decode.
+                Some(event) = events.next().with_subscriber(Dispatch::none()) => match event {
+                    Ok(event) => Change::Event(event),
+                    Err(error) => break describe(error, &path),
+                },
+            };
+            handler.handle(change).await;
+        };
+        drop(events);
+        // An expired resource version is routine, and the next list makes up for it.
         if error.code != Some(410) {
-            watch.follower.take(Change::Failed(error.clone())).await;
+            handler.handle(Change::Failed(error.clone())).await;
         }
-        watch.backoff.wait(Some(&error)).await;
+        backoff.lock().await.wait(Some(&error)).await;
     }
 }
 
-struct Watch<K, F> {
+/// The HTTP service under the watcher.
+#[derive(Clone)]
+struct Service {
     client: Client,
     path: Path,
     silence: Duration,
-    follower: F,
-    backoff: Backoff,
-    kind: PhantomData<fn() -> K>,
+    backoff: Arc<Mutex<Backoff>>,
+    opened: Arc<Notify>,
 }
 
-impl<K, F: Follower<K>> Watch<K, F>
-where
-    K: ListableResource + Metadata<Ty = ObjectMeta> + DeserializeOwned + Send,
-{
-    async fn list_and_watch(&mut self) -> Result<std::convert::Infallible, ApiError> {
-        let mut version = self.list().await?;
-        loop {
-            let opened = Instant::now();
-            let outcome = self.watch(&mut version).await;
-            if opened.elapsed() > HEALTHY_AFTER {
-                self.backoff = Backoff::default();
-            }
-            outcome?;
-            self.backoff.wait(None).await;
+impl Service {
+    async fn call(
+        self,
+        request: Request<Body>,
+    ) -> Result<Response<UnsyncBoxBody<Bytes, Infallible>>, ApiError> {
+        let path = Path { url: request.uri().to_string(), ..self.path.clone() };
+        if !path.url.contains("watch=true") {
+            return Ok(Response::new(
+                Full::new(self.client.get_bytes(&path).await?).boxed_unsync(),
+            ));
         }
-    }
-
-    /// It names no version, since only then is the answer sure to be up to date.
-    async fn list(&mut self) -> Result<String, ApiError> {
-        self.follower.take(Change::Listing).await;
-        let first = self.path.clone().with("limit", PAGE);
-        let mut path = first.clone();
-        loop {
-            let List::<K> { items, metadata } = self.client.get(&path).await?;
-            // Any JSON object decodes as an empty list, and an empty list releases every volume.
-            let version = metadata.resource_version;
-            let version = version.ok_or_else(|| ApiError::new("read", &path, "it is no list"))?;
-            for item in items {
-                self.follower.take(Change::Put(item)).await;
-            }
-            match metadata.continue_.filter(|token| !token.is_empty()) {
-                Some(token) => path = first.clone().with("continue", token),
-                None => {
-                    self.follower.take(Change::Listed).await;
-                    return Ok(version);
-                }
-            }
-        }
-    }
-
-    /// `Ok` when the stream ends or breaks in a way that lets it be resumed from `version`.
-    async fn watch(&mut self, version: &mut String) -> Result<(), ApiError> {
-        let path = (self.path.clone().with("watch", true))
-            .with("allowWatchBookmarks", true)
-            .with("resourceVersion", &*version)
-            .with("timeoutSeconds", jittered(WATCH_FOR).as_secs());
-        let mut body = self.client.stream(&path).await?;
-        self.follower.take(Change::Live).await;
-        let mut line = Vec::new();
+        let body = Limited::new(self.client.stream(&path).await?, MAX_BODY);
+        let start = Instant::now();
+        self.opened.notify_one();
         // A quiet server sends no bookmarks either, and then all nodes would come back together.
         let silence = self.silence.mul_f64(1.0 + fastrand::f64() / 2.0);
-        while let Ok(Some(Ok(frame))) = within(silence, body.frame()).await {
-            let data = frame.into_data().unwrap_or_default();
-            for piece in data.split_inclusive(|byte| *byte == b'\n') {
-                line.extend_from_slice(piece);
-                if line.ends_with(b"\n") || line.len() > MAX_BODY {
-                    self.apply(&std::mem::take(&mut line), version).await?;
-                }
+        // The watcher resumes at once when a body ends, so the end is held back for the backoff.
+        let frames = stream::unfold((body, self.backoff), move |(mut body, backoff)| async move {
+            let frame = timeout(silence, body.frame()).await;
+            if start.elapsed() > HEALTHY_AFTER {
+                *backoff.lock().await = Backoff::default();
             }
-        }
-        Ok(())
+            if let Ok(Some(Ok(frame))) = frame {
+                return Some((Ok(frame), (body, backoff)));
+            }
+            backoff.lock().await.wait(None).await;
+            None
+        });
+        Ok(Response::new(StreamBody::new(frames.fuse()).boxed_unsync()))
     }
+}
 
-    async fn apply(&mut self, line: &[u8], version: &mut String) -> Result<(), ApiError> {
-        let garbled = || ApiError::new("watch", &self.path, "an event can't be understood");
-        let (object, change): (K, fn(K) -> Change<K>) =
-            match serde_json::from_slice(line).map_err(|_| garbled())? {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, Change::Put),
-                WatchEvent::Deleted(object) => (object, Change::Deleted),
-                WatchEvent::Bookmark { resource_version, .. } => {
-                    *version = resource_version;
-                    return Ok(());
-                }
-                WatchEvent::ErrorStatus(status) => {
-                    let code = status.code.and_then(|code| code.try_into().ok()).unwrap_or(500);
-                    let message = status.message.unwrap_or_default();
-                    let status = Status { code, message, ..Status::default() };
-                    return Err(ApiError::refused("watch", &self.path, &status));
-                }
-                WatchEvent::ErrorOther(_) => return Err(garbled()),
-            };
-        *version = object.metadata().resource_version.clone().ok_or_else(garbled)?;
-        self.follower.take(change(object)).await;
-        Ok(())
+/// kube's own messages are not repeated, since they can quote an object.
+fn describe(error: watcher::Error, path: &Path) -> ApiError {
+    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Service(cause))
+        | WatchStartFailed(kube::Error::Service(cause)) => match cause.downcast() {
+            Ok(error) => *error,
+            Err(_) => ApiError::new("read", path, "the request was dropped"),
+        },
+        WatchError(status) => {
+            let status = Status { code: status.code, message: status.message, ..Status::default() };
+            ApiError::refused("watch", path, &status)
+        }
+        InitialListFailed(_) | NoResourceVersion => ApiError::new("read", path, "it is no list"),
+        _ => ApiError::new("watch", path, "an event can't be understood"),
     }
 }
