@@ -8,12 +8,9 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// The end of the year 9999, after which RFC 3339 has no dates.
-const LATEST: u64 = 253_402_300_799_999_999;
-
-/// A moment of the wall clock, in microseconds since 1970. It is written as RFC 3339, in UTC.
+/// A moment of the wall clock since 1970, in whole microseconds. It is written as RFC 3339, in UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Timestamp(u64);
+pub struct Timestamp(jiff::Timestamp);
 
 impl Timestamp {
     /// The present.
@@ -23,43 +20,39 @@ impl Timestamp {
 
     /// The moment so many microseconds after the start of 1970.
     pub fn from_micros(micros: u64) -> Self {
-        Self(micros.min(LATEST))
+        let micros = micros.min(jiff::Timestamp::MAX.as_microsecond().unsigned_abs());
+        Self(jiff::Timestamp::UNIX_EPOCH + Duration::from_micros(micros))
     }
 
     /// The microseconds since the start of 1970.
     pub fn micros(self) -> u64 {
-        self.0
+        self.0.as_microsecond().unsigned_abs()
     }
 
     /// The moment that is `span` earlier.
     #[must_use]
     pub fn before(self, span: Duration) -> Self {
-        Self(self.0.saturating_sub(span.as_micros().try_into().unwrap_or(u64::MAX)))
+        SystemTime::from(self).checked_sub(span).map_or_else(Self::default, Self::from)
     }
 }
 
 impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
         let micros = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-        Self::from_micros(micros.try_into().unwrap_or(LATEST))
+        Self::from_micros(micros.try_into().unwrap_or(u64::MAX))
     }
 }
 
 impl From<Timestamp> for SystemTime {
     fn from(time: Timestamp) -> Self {
-        UNIX_EPOCH + Duration::from_micros(time.0)
+        time.0.into()
     }
 }
 
 /// With microseconds, or as `{:.3}` with milliseconds and as `{:.0}` with neither.
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let format = match f.precision() {
-            Some(0) => humantime::format_rfc3339_seconds,
-            Some(1..=3) => humantime::format_rfc3339_millis,
-            _ => humantime::format_rfc3339_micros,
-        };
-        write!(f, "{}", format((*self).into()))
+        write!(f, "{:.*}", f.precision().unwrap_or(6), self.0)
     }
 }
 
@@ -98,5 +91,14 @@ mod tests {
             assert_eq!(read(&format!("2026-01-02{text}")), "2026-01-02T12:00:04.500000Z");
         }
         assert!("2026-01-02T12:00:04.5 CET".parse::<Timestamp>().is_err());
+    }
+
+    #[test]
+    fn digits_are_cut_off_and_the_ends_of_time_saturate() {
+        let time = Timestamp::from_micros(1_999_999);
+        assert_eq!(format!("{time:.0} {time:.3}"), "1970-01-01T00:00:01Z 1970-01-01T00:00:01.999Z");
+        assert_eq!(time.before(Duration::MAX).to_string(), "1970-01-01T00:00:00.000000Z");
+        let last = Timestamp::from_micros(u64::MAX);
+        assert_eq!(last.to_string().parse::<Timestamp>().unwrap(), last);
     }
 }
