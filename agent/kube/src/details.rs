@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1 as k8s;
 use mountwarden_core::{Container, ContainerMount, Controller, PodDetails};
 
-use crate::request;
+use crate::container;
 
 /// With the value `false`, nothing of the pod is repaired.
 const REPAIR: &str = "mountwarden/repair";
@@ -18,7 +18,7 @@ pub(crate) fn of(pod: &k8s::Pod) -> PodDetails {
     let mut owners = pod.metadata.owner_references.iter().flatten();
     // A mirror pod's controller is its Node.
     let controller = owners.find(|owner| owner.controller == Some(true) && owner.kind != "Node");
-    let containers = pod.spec.iter().flat_map(request::containers).map(|container| Container {
+    let containers = pod.spec.iter().flat_map(container::containers).map(|container| Container {
         name: container.name.to_owned(),
         id: pod.status.as_ref().and_then(|status| running_id(status, container.name)),
         mounts: container.mounts.iter().map(mount).collect(),

@@ -14,7 +14,7 @@ use crate::{
     request::source_kinds,
 };
 
-/// The resizer's word that the controller's expansion was all that a volume needed.
+/// The resizer's annotation to say that the controller's expansion was all that a volume needed.
 const NO_NODE_EXPANSION: &str = "volume.kubernetes.io/node-expansion-not-required";
 
 /// A PersistentVolumeClaim.
@@ -25,7 +25,7 @@ pub(crate) struct Claim {
     pub(crate) volume: Option<String>,
     pub(crate) bound: bool,
     /// It is being deleted, and nothing protects it any more.
-    pub(crate) doomed: bool,
+    pub(crate) deleting: bool,
     pub(crate) controller: Option<OwnerReference>,
     pub(crate) mode: VolumeMode,
     /// The size that its status shows.
@@ -98,7 +98,7 @@ impl From<k8s::PersistentVolumeClaim> for Claim {
             uid: given(meta.uid),
             volume: given(spec.volume_name),
             bound: status.phase.as_deref() == Some("Bound"),
-            doomed: meta.deletion_timestamp.is_some() && !protected,
+            deleting: meta.deletion_timestamp.is_some() && !protected,
             controller: owners.find(|owner| owner.controller == Some(true)),
             mode: volume_mode(spec.volume_mode.as_deref()),
             capacity: storage(status.capacity.as_ref()),

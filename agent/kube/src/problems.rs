@@ -1,4 +1,4 @@
-//! The current complaints. Each is logged when it begins and when it ends, not while it lasts.
+//! The current problems. Each is logged when it begins and when it ends, not while it lasts.
 
 use std::{
     collections::BTreeMap,

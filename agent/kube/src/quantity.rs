@@ -1,4 +1,6 @@
 //! Kubernetes' quantities, as counts of bytes.
+//!
+//! k8s-openapi keeps a quantity as text, and has no parser for it.
 
 const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 

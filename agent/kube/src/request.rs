@@ -8,7 +8,9 @@ use mountwarden_core::{
 };
 use serde::Serialize;
 
+use crate::container::containers;
 use crate::{
+    container::Container,
     details,
     migration::{self, Migrated},
 };
@@ -56,35 +58,6 @@ pub(crate) enum Backing {
     /// An in-tree source in the pod's spec, which kubelet treats as a CSI PersistentVolume.
     Migrated(Box<Migrated>),
     Other(String),
-}
-
-/// The part of a container, of any kind, that bears on volumes.
-pub(crate) struct Container<'a> {
-    pub(crate) name: &'a str,
-    /// The list in the pod's spec that it is in, and its place there.
-    pub(crate) place: (&'static str, usize),
-    pub(crate) mounts: &'a [k8s::VolumeMount],
-    pub(crate) devices: &'a [k8s::VolumeDevice],
-    security: Option<&'a k8s::SecurityContext>,
-}
-
-pub(crate) fn containers(spec: &k8s::PodSpec) -> Vec<Container<'_>> {
-    // Ephemeral containers have a type of their own, with the same fields.
-    macro_rules! of {
-        ($field:literal, $list:expr) => {
-            $list.enumerate().map(|(index, container)| Container {
-                name: &container.name,
-                place: ($field, index),
-                mounts: container.volume_mounts.as_deref().unwrap_or_default(),
-                devices: container.volume_devices.as_deref().unwrap_or_default(),
-                security: container.security_context.as_ref(),
-            })
-        };
-    }
-    of!("containers", spec.containers.iter())
-        .chain(of!("initContainers", spec.init_containers.iter().flatten()))
-        .chain(of!("ephemeralContainers", spec.ephemeral_containers.iter().flatten()))
-        .collect()
 }
 
 impl PodRequest {
@@ -142,7 +115,7 @@ impl PodRequest {
     }
 
     /// The object called `name` in the pod's namespace.
-    pub(crate) fn beside(&self, name: &str) -> ObjectRef {
+    pub(crate) fn object_ref(&self, name: &str) -> ObjectRef {
         ObjectRef { namespace: self.info.name.namespace.clone(), name: name.to_owned() }
     }
 }

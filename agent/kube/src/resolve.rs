@@ -34,7 +34,7 @@ impl<T> From<Option<T>> for Read<T> {
 
 /// The objects behind one volume of one pod, as far as they have been read.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Facts {
+pub(crate) struct VolumeObjects {
     pub(crate) claim: Read<Claim>,
     pub(crate) volume: Read<Volume>,
     pub(crate) driver: Read<Driver>,
@@ -57,7 +57,8 @@ pub(crate) struct Resolver {
     pub(crate) selinux: bool,
 }
 
-enum Stop {
+/// Why a volume has no CSI spec.
+enum Unresolved {
     Blocked(String),
     Unmanaged(String),
     Needs(Need),
@@ -66,7 +67,7 @@ enum Stop {
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
-            return Err(Stop::Blocked(format!($($message)+)));
+            return Err(Unresolved::Blocked(format!($($message)+)));
         }
     };
 }
@@ -77,56 +78,65 @@ impl Resolver {
         self,
         pod: &PodRequest,
         request: &VolumeRequest,
-        facts: &Facts,
+        objects: &VolumeObjects,
     ) -> Result<Resolution, Need> {
         let spec = match &request.backing {
-            Backing::Other(kind) => Err(Stop::Unmanaged(kind.clone())),
-            Backing::Inline(source) => inline(pod, request, source, facts),
-            Backing::Migrated(source) => inline_migrated(self, pod, request, source, facts),
+            Backing::Other(kind) => Err(Unresolved::Unmanaged(kind.clone())),
+            Backing::Inline(source) => inline(pod, request, source, objects),
+            Backing::Migrated(source) => inline_migrated(self, pod, request, source, objects),
             // A node may read nothing on behalf of a mirror pod.
             Backing::Claim { .. } if pod.life == Life::Static => {
-                Err(Stop::Unmanaged("persistentVolumeClaim".to_owned()))
+                Err(Unresolved::Unmanaged("persistentVolumeClaim".to_owned()))
             }
             Backing::Claim { name, read_only, generated } => {
-                let wanted =
-                    Wanted { pod, request, claim: pod.beside(name), generated: *generated };
-                wanted.resolve(self, *read_only, facts)
+                let claim = ClaimRequest {
+                    pod,
+                    request,
+                    claim: pod.object_ref(name),
+                    generated: *generated,
+                };
+                claim.resolve(self, *read_only, objects)
             }
         };
         match spec {
             Ok(spec) => Ok(Resolution::Csi(Arc::new(spec))),
-            Err(Stop::Blocked(why)) => Ok(Resolution::Blocked(why)),
-            Err(Stop::Unmanaged(kind)) => Ok(Resolution::Unmanaged(kind)),
-            Err(Stop::Needs(need)) => Err(need),
+            Err(Unresolved::Blocked(why)) => Ok(Resolution::Blocked(why)),
+            Err(Unresolved::Unmanaged(kind)) => Ok(Resolution::Unmanaged(kind)),
+            Err(Unresolved::Needs(need)) => Err(need),
         }
     }
 }
 
 /// A claim, as one pod names it.
-struct Wanted<'a> {
+struct ClaimRequest<'a> {
     pod: &'a PodRequest,
     request: &'a VolumeRequest,
     claim: ObjectRef,
     generated: bool,
 }
 
-impl Wanted<'_> {
-    fn resolve(&self, node: Resolver, read_only: bool, facts: &Facts) -> Result<VolumeSpec, Stop> {
-        let (claim, dir) = self.bound_claim(facts)?;
+impl ClaimRequest<'_> {
+    fn resolve(
+        &self,
+        node: Resolver,
+        read_only: bool,
+        objects: &VolumeObjects,
+    ) -> Result<VolumeSpec, Unresolved> {
+        let (claim, dir) = self.bound_claim(objects)?;
         let what = format!("PersistentVolume {}", quoted(dir.as_str()));
-        let volume = self.bound_volume(claim, &dir, &what, facts)?;
+        let volume = self.bound_volume(claim, &dir, &what, objects)?;
         let (csi, access) = match &volume.source {
             VolumeSource::Csi(csi) => (csi, volume.access.as_slice()),
             VolumeSource::Migrated(source) => {
-                let Translation { csi, access, .. } = translated(source, &what, facts)?;
+                let Translation { csi, access, .. } = translated(source, &what, objects)?;
                 (csi, if access.is_some() { access.as_slice() } else { &volume.access })
             }
-            VolumeSource::Other(kind) => return Err(Stop::Unmanaged(kind.clone())),
+            VolumeSource::Other(kind) => return Err(Unresolved::Unmanaged(kind.clone())),
         };
         let (mode, mount_options) = (claim.mode, &volume.mount_options);
         let persistent =
             Persistent { what: &what, dir, csi, mode, access, mount_options, read_only };
-        let mut spec = persistent.resolve(node, self.pod, self.request, facts)?;
+        let mut spec = persistent.resolve(node, self.pod, self.request, objects)?;
         spec.grow_to = volume
             .capacity
             .filter(|size| !read_only && claim.capacity.is_some_and(|shown| shown < *size));
@@ -134,13 +144,16 @@ impl Wanted<'_> {
     }
 
     /// The claim, if the pod may use it, and the name of its volume.
-    fn bound_claim<'f>(&self, facts: &'f Facts) -> Result<(&'f Claim, DirName), Stop> {
+    fn bound_claim<'f>(
+        &self,
+        objects: &'f VolumeObjects,
+    ) -> Result<(&'f Claim, DirName), Unresolved> {
         field(DirName::new(&self.request.name), "the pod", "spec.volumes[].name")?;
         field(check_ref(&self.claim), "the pod", "persistentVolumeClaim.claimName")?;
         let what = self.what();
-        let claim = read(&facts.claim, || Need::Claim(self.claim.clone()))?;
-        let claim = claim.ok_or_else(|| Stop::Blocked(format!("{what} does not exist")))?;
-        require!(!claim.doomed, "{what} is being deleted");
+        let claim = read(&objects.claim, || Need::Claim(self.claim.clone()))?;
+        let claim = claim.ok_or_else(|| Unresolved::Blocked(format!("{what} does not exist")))?;
+        require!(!claim.deleting, "{what} is being deleted");
         let owned = claim.controller.as_ref().is_some_and(|owner| match owner.uid.as_str() {
             // Only a manifest can leave the UID out.
             "" => owner.kind == "Pod" && owner.name == self.pod.info.name.name,
@@ -152,7 +165,7 @@ impl Wanted<'_> {
              with controller: true"
         );
         let volume = claim.volume.as_ref().filter(|_| claim.bound);
-        let volume = volume.ok_or_else(|| Stop::Blocked(format!("{what} is not bound")))?;
+        let volume = volume.ok_or_else(|| Unresolved::Blocked(format!("{what} is not bound")))?;
         let (misused, list) = match claim.mode {
             VolumeMode::Filesystem => (self.request.as_device, "volumeDevices"),
             VolumeMode::Block => (self.request.as_mount, "volumeMounts"),
@@ -167,10 +180,10 @@ impl Wanted<'_> {
         claim: &Claim,
         name: &DirName,
         what: &str,
-        facts: &'f Facts,
-    ) -> Result<&'f Volume, Stop> {
-        let volume = read(&facts.volume, || Need::Volume(name.to_string()))?;
-        let volume = volume.ok_or_else(|| Stop::Blocked(format!("{what} does not exist")))?;
+        objects: &'f VolumeObjects,
+    ) -> Result<&'f Volume, Unresolved> {
+        let volume = read(&objects.volume, || Need::Volume(name.to_string()))?;
+        let volume = volume.ok_or_else(|| Unresolved::Blocked(format!("{what} does not exist")))?;
         let mutual = volume.claim.as_ref().is_some_and(|(name, uid)| {
             *name == self.claim && uid.as_ref().zip(claim.uid.as_ref()).is_none_or(|(a, b)| a == b)
         });
@@ -207,8 +220,8 @@ impl Persistent<'_> {
         node: Resolver,
         pod: &PodRequest,
         request: &VolumeRequest,
-        facts: &Facts,
-    ) -> Result<VolumeSpec, Stop> {
+        objects: &VolumeObjects,
+    ) -> Result<VolumeSpec, Unresolved> {
         let Self { what, dir, csi, mode, access, mount_options, read_only } = self;
         let id = VolumeId {
             driver: field(DriverName::new(&csi.driver), what, "spec.csi.driver")?,
@@ -226,7 +239,7 @@ impl Persistent<'_> {
             publish: secret("spec.csi.nodePublishSecretRef", &csi.node_publish_secret_ref)?,
             expand: secret("spec.csi.nodeExpandSecretRef", &csi.node_expand_secret_ref)?,
         };
-        let driver = read(&facts.driver, || Need::Driver(id.driver.clone()))?;
+        let driver = read(&objects.driver, || Need::Driver(id.driver.clone()))?;
         let driver = driver.cloned().unwrap_or_default();
         require!(driver.persistent, "CSIDriver {} lacks Persistent in {MODES}", id.driver);
 
@@ -257,13 +270,13 @@ impl Persistent<'_> {
 fn translated<'a>(
     source: &'a Migrated,
     what: &str,
-    facts: &Facts,
-) -> Result<&'a Translation, Stop> {
+    objects: &VolumeObjects,
+) -> Result<&'a Translation, Unresolved> {
     let Migrated { plugin, translation } = source;
     if plugin.has_feature_gate()
-        && read(&facts.csi_node, || Need::CsiNode)?.is_some_and(|node| node.excludes(*plugin))
+        && read(&objects.csi_node, || Need::CsiNode)?.is_some_and(|node| node.excludes(*plugin))
     {
-        return Err(Stop::Unmanaged(plugin.field.to_owned()));
+        return Err(Unresolved::Unmanaged(plugin.field.to_owned()));
     }
     field(translation.as_ref(), what, plugin.field)
 }
@@ -273,10 +286,10 @@ fn inline_migrated(
     pod: &PodRequest,
     request: &VolumeRequest,
     source: &Migrated,
-    facts: &Facts,
-) -> Result<VolumeSpec, Stop> {
+    objects: &VolumeObjects,
+) -> Result<VolumeSpec, Unresolved> {
     let (what, kind) = ("the pod", source.plugin.field);
-    let Translation { name, csi, access } = translated(source, what, facts)?;
+    let Translation { name, csi, access } = translated(source, what, objects)?;
     require!(!request.as_device, "an inline {kind} volume can't be named in volumeDevices");
     let persistent = Persistent {
         what,
@@ -288,7 +301,7 @@ fn inline_migrated(
         // kubelet takes this only from a pod's reference to a claim.
         read_only: false,
     };
-    persistent.resolve(node, pod, request, facts)
+    persistent.resolve(node, pod, request, objects)
 }
 
 const NAME_RULE: &str = "use up to 255 ASCII letters, digits, '-', '.' and '_'";
@@ -298,15 +311,15 @@ fn inline(
     pod: &PodRequest,
     request: &VolumeRequest,
     source: &CSIVolumeSource,
-    facts: &Facts,
-) -> Result<VolumeSpec, Stop> {
+    objects: &VolumeObjects,
+) -> Result<VolumeSpec, Unresolved> {
     let dir = field(DirName::new(&request.name), "the pod", "spec.volumes[].name")?;
     let name = field(DriverName::new(&source.driver), "the pod", "csi.driver")?;
     require!(!request.as_device, "an inline CSI volume can't be named in volumeDevices");
-    let secret = source.node_publish_secret_ref.as_ref().map(|secret| pod.beside(&secret.name));
+    let secret = source.node_publish_secret_ref.as_ref().map(|secret| pod.object_ref(&secret.name));
     field(secret.iter().try_for_each(check_ref), "the pod", "csi.nodePublishSecretRef")?;
-    let Some(driver) = read(&facts.driver, || Need::Driver(name.clone()))? else {
-        return Err(Stop::Blocked(format!("an inline volume needs the CSIDriver {name}")));
+    let Some(driver) = read(&objects.driver, || Need::Driver(name.clone()))? else {
+        return Err(Unresolved::Blocked(format!("an inline volume needs the CSIDriver {name}")));
     };
     require!(driver.inline, "CSIDriver {name} lacks Ephemeral in {MODES}");
 
@@ -327,7 +340,7 @@ fn set_ownership(
     pod: &PodRequest,
     driver: &Driver,
     one_writer: bool,
-) -> Result<(), Stop> {
+) -> Result<(), Unresolved> {
     let Some(group) = pod.fs_group else { return Ok(()) };
     let id = u32::try_from(group).ok().filter(|id| i32::try_from(*id).is_ok());
     require!(id.is_some(), "the pod: spec.securityContext.fsGroup: {group} is not a group id");
@@ -344,7 +357,7 @@ fn set_ownership(
     Ok(())
 }
 
-fn selinux_label(request: &VolumeRequest) -> Result<Option<String>, Stop> {
+fn selinux_label(request: &VolumeRequest) -> Result<Option<String>, Unresolved> {
     require!(request.labels.len() < 2, "the containers that mount it differ in seLinuxOptions");
     let label = request.labels.first().cloned().flatten();
     // The label goes between quotes in a mount option.
@@ -354,17 +367,17 @@ fn selinux_label(request: &VolumeRequest) -> Result<Option<String>, Stop> {
     Ok(label)
 }
 
-fn read<T>(object: &Read<T>, need: impl FnOnce() -> Need) -> Result<Option<&T>, Stop> {
+fn read<T>(object: &Read<T>, need: impl FnOnce() -> Need) -> Result<Option<&T>, Unresolved> {
     match object {
-        Read::Unread => Err(Stop::Needs(need())),
+        Read::Unread => Err(Unresolved::Needs(need())),
         Read::Absent => Ok(None),
         Read::Found(object) => Ok(Some(object)),
     }
 }
 
 /// Blames a failed check on a field of an object.
-fn field<T>(checked: Result<T, impl Display>, object: &str, path: &str) -> Result<T, Stop> {
-    checked.map_err(|error| Stop::Blocked(format!("{object}: {path}: {error}")))
+fn field<T>(checked: Result<T, impl Display>, object: &str, path: &str) -> Result<T, Unresolved> {
+    checked.map_err(|error| Unresolved::Blocked(format!("{object}: {path}: {error}")))
 }
 
 /// An object's name goes into URLs, and a pod's may give it its identity. So a stray space or a

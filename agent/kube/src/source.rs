@@ -1,12 +1,6 @@
-//! The crate's front: one handle over either origin.
+//! The handle through which the agent reads from, and writes to, either origin.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use mountwarden_core::{
     DriverName, ObjectRef, PodInfo, PublishContext, TokenRequest, Update, VolumeId,
@@ -14,71 +8,16 @@ use mountwarden_core::{
 use tokio::sync::mpsc;
 
 use crate::{
-    Error, LiveLease,
-    api::{Api, Client, Registration},
+    api::{Api, Client, LiveLease, NodeCondition, Registration},
+    call_data,
+    error::Error,
     manifests::Manifests,
+    options::{Options, Origin},
     problems::Problems,
-    supplies,
 };
 
 /// How many updates may wait for their reader before the populator does.
 const BACKLOG: usize = 1024;
-
-/// Where desired state comes from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Origin {
-    /// A watched folder of manifests.
-    Manifests(PathBuf),
-    /// The API server of this kubeconfig's current context.
-    Kubeconfig(PathBuf),
-    /// The API server of the cluster that this runs in, or else the one that kubectl would use.
-    Infer,
-    /// The API server of the cluster that this runs in, with the service account in this folder.
-    ServiceAccount(PathBuf),
-    /// None: no pod is ever known, and the list of pods is never complete.
-    Nothing,
-}
-
-/// How to start a [`Source`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Options {
-    /// Where desired state comes from.
-    pub origin: Origin,
-    /// This node's name.
-    pub node: String,
-    /// Whether the agent is the node's volume manager, and so writes the Node, the CSINode and
-    /// claims' statuses. Off by default.
-    pub write_status: bool,
-    /// About how often each claim in use is checked for expansion. Five minutes by default.
-    pub expansion_period: Duration,
-    /// How long a watch may be silent, at least, before it is opened again. 150 seconds by
-    /// default, since a cluster in which anything changes sends a bookmark every minute.
-    pub watch_silence: Duration,
-    /// How often a repeated Event's count is brought up to date. Five minutes by default.
-    pub event_period: Duration,
-    /// Whether volumes may be mounted with an SELinux label. By default, whether SELinux is on.
-    pub selinux: bool,
-    /// Where to note which mount holds the manifests, for the next run. By default, nowhere.
-    pub state_dir: Option<PathBuf>,
-}
-
-impl Options {
-    /// The defaults, which write nothing.
-    pub fn new(origin: Origin, node: impl Into<String>) -> Self {
-        Self {
-            origin,
-            node: node.into(),
-            write_status: false,
-            expansion_period: Duration::from_secs(300),
-            watch_silence: Duration::from_secs(150),
-            event_period: Duration::from_secs(300),
-            selinux: Path::new("/sys/fs/selinux/enforce").exists(),
-            state_dir: None,
-        }
-    }
-}
 
 /// The agent's view of Kubernetes. Clones share it, and its tasks end with the last of them.
 #[derive(Clone)]
@@ -123,7 +62,7 @@ impl Source {
             Backend::Manifests(manifests) => manifests.attachment(volume, &name).await,
             Backend::Nothing => None,
         };
-        supplies::publish_context(name, attachment)
+        call_data::publish_context(name, attachment)
     }
 
     /// A Secret's data, read afresh.
@@ -133,7 +72,7 @@ impl Source {
             Backend::Manifests(manifests) => manifests.secret(name).await,
             Backend::Nothing => None,
         };
-        supplies::secret_data(name, secret)
+        call_data::secret_data(name, secret)
     }
 
     /// Tokens bound to `pod`, as the JSON that drivers expect. Each is reused for 80% of its life.
@@ -164,7 +103,7 @@ impl Source {
         api.registrar.set(driver, Some(Registration { node_id, max_volumes, topology })).await
     }
 
-    /// Undoes [`register_driver`](Self::register_driver), as patiently. The labels stay.
+    /// Undoes [`register_driver`](Self::register_driver), with the same retries. The labels stay.
     pub async fn unregister_driver(&self, driver: &DriverName) -> Result<(), Error> {
         let Some(api) = self.manager() else { return Ok(()) };
         api.registrar.set(driver, None).await
@@ -190,7 +129,7 @@ impl Source {
     /// Puts a Normal or Warning Event on `pod`, or else on the Node, within the same limits.
     pub fn note(&self, pod: Option<&PodInfo>, warning: bool, reason: &'static str, message: &str) {
         if let Some(api) = self.api() {
-            api.events.tell(pod, warning, reason, message);
+            api.events.record(pod, warning, reason, message);
         }
     }
 
@@ -203,6 +142,11 @@ impl Source {
         Ok(api.live_lease(&self.0.node).await?)
     }
 
+    /// `None` without an API server. It writes nothing until it is [set](NodeCondition::set).
+    pub fn node_condition(&self) -> Option<NodeCondition> {
+        Some(self.api()?.node_condition(&self.0.node, &self.0.problems))
+    }
+
     /// What is wrong at the moment: bad manifests, or requests that keep failing.
     pub fn problems(&self) -> Vec<String> {
         self.0.problems.list()
@@ -210,10 +154,6 @@ impl Source {
 
     pub(crate) fn node(&self) -> &str {
         &self.0.node
-    }
-
-    pub(crate) fn complaints(&self) -> &Problems {
-        &self.0.problems
     }
 
     pub(crate) fn api(&self) -> Option<&Api> {

@@ -8,8 +8,8 @@ const FIRST: Duration = Duration::from_millis(100);
 const EARLY_CAP: Duration = Duration::from_secs(3);
 const LATE_CAP: Duration = Duration::from_secs(30);
 
-/// Doubles up to a few seconds, and from then on is a tenth of the time waited so far. So news is
-/// never late by much more than a tenth of the wait for it, and a long wait is cheap.
+/// Doubles up to a few seconds, and from then on is a tenth of the time waited so far. So a change
+/// is never seen late by much more than a tenth of the wait for it, and a long wait is cheap.
 #[derive(Default)]
 pub(super) struct Backoff {
     waited: Duration,
@@ -39,7 +39,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_hour_of_waiting_starts_briskly_and_ends_at_the_cap() {
+    fn an_hour_of_waiting_starts_fast_and_ends_at_the_cap() {
         let (mut backoff, mut delays) = (Backoff::default(), Vec::new());
         while backoff.waited < Duration::from_secs(3600) {
             delays.push(backoff.next(None));

@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
 use super::{backoff::Backoff, client::Client, path::Path};
-use crate::{ApiError, Source, problems::Problems, task::Task};
+use crate::{ApiError, problems::Problems, task::Task};
 
 const TYPE: &str = "VolumeProblem";
 /// The least time between two writes, however findings flap.
@@ -33,17 +33,14 @@ struct State {
     message: Option<String>,
 }
 
-impl Source {
-    /// `None` without an API server. It writes nothing until it is [set](NodeCondition::set).
-    pub fn node_condition(&self) -> Option<NodeCondition> {
-        let (api, (wanted, changes)) = (self.api()?, watch::channel(None));
-        let (client, node) = (api.client.clone(), Path::global::<Node>(self.node()));
-        let writer = Writer { client, node, problems: self.complaints().clone() };
-        Some(NodeCondition { wanted, _task: Task::spawn(writer.run(changes)) })
-    }
-}
-
 impl NodeCondition {
+    pub(super) fn start(client: &Client, node: &str, problems: &Problems) -> Self {
+        let (wanted, changes) = watch::channel(None);
+        let node = Path::global::<Node>(node);
+        let writer = Writer { client: client.clone(), node, problems: problems.clone() };
+        Self { wanted, _task: Task::spawn(writer.run(changes)) }
+    }
+
     /// Has the Node say this soon, unless it does already. It never blocks.
     pub fn set(&self, problem: bool, reason: &str, message: &str) {
         let status = if problem { "True" } else { "False" }.into();

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::{
     client::Client,
-    populator::News,
+    message::Message,
     watch::{Change, Handler, follow},
 };
 use crate::{Options, objects::Driver, resolve::Read, task::Task};
@@ -31,14 +31,14 @@ impl Drivers {
     pub(super) fn start(
         client: &Client,
         options: &Options,
-        news: &mpsc::Sender<News>,
+        messages: &mpsc::Sender<Message>,
     ) -> (Self, Task) {
         let (cache, reader) = watch::channel(Cache::default());
-        let keeper = Keeper { cache, listing: None, news: news.clone() };
-        (Self(reader), Task::spawn(follow(client.clone(), None, options.watch_silence, keeper)))
+        let writer = CacheWriter { cache, listing: None, messages: messages.clone() };
+        (Self(reader), Task::spawn(follow(client.clone(), None, options.watch_silence, writer)))
     }
 
-    /// `Unread` while there is no working watch to vouch for the answer.
+    /// `Unread` while there is no working watch to keep the cache current.
     pub(super) fn cached(&self, name: &str) -> Read<Driver> {
         match &*self.0.borrow() {
             Cache::Current(drivers) => drivers.get(name).cloned().into(),
@@ -53,13 +53,13 @@ impl Drivers {
     }
 }
 
-struct Keeper {
+struct CacheWriter {
     cache: watch::Sender<Cache>,
     listing: Option<BTreeMap<String, Driver>>,
-    news: mpsc::Sender<News>,
+    messages: mpsc::Sender<Message>,
 }
 
-impl Keeper {
+impl CacheWriter {
     fn edit(&mut self, edit: impl FnOnce(&mut BTreeMap<String, Driver>)) {
         match &mut self.listing {
             Some(drivers) => edit(drivers),
@@ -72,7 +72,7 @@ impl Keeper {
     }
 }
 
-impl Handler<CSIDriver> for Keeper {
+impl Handler<CSIDriver> for CacheWriter {
     async fn handle(&mut self, change: Change<CSIDriver>) {
         let name = |driver: &CSIDriver| driver.metadata.name.clone().unwrap_or_default();
         match change {
@@ -95,7 +95,7 @@ impl Handler<CSIDriver> for Keeper {
         }
         if self.listing.is_none() {
             // It fails only once nobody reads the updates.
-            let _ = self.news.send(News::Drivers).await;
+            let _ = self.messages.send(Message::DriversChanged).await;
         }
     }
 }

@@ -1,4 +1,6 @@
 //! Events on pods and on the Node. A repeat is counted rather than sent, and a flood is dropped.
+//!
+//! kube's own recorder is not used, since it has no rate limit.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -17,13 +19,13 @@ const QUEUE: usize = 1024;
 const MESSAGE_CHARS: usize = 1000;
 /// How soon a repeat may make up for a write that failed or was over the pod's limit.
 const RETRY_GAP: Duration = Duration::from_secs(2);
-/// A pod may have this many writes at once, and earns another with each `POD_REFILL`.
+/// The size of a pod's token bucket, which gains one write in each `POD_REFILL`.
 const POD_BURST: u32 = 10;
 const POD_REFILL: Duration = Duration::from_secs(30);
 /// The pause after each write, which bounds the whole node's rate.
-const PACE: Duration = Duration::from_millis(100);
+const WRITE_GAP: Duration = Duration::from_millis(100);
 /// How many Events are remembered. Past that, the half that was written longest ago is forgotten.
-const MEMORY: usize = 8192;
+const MAX_SERIES: usize = 8192;
 
 #[derive(Clone)]
 pub(crate) struct Events(mpsc::Sender<Report>);
@@ -41,15 +43,15 @@ impl Events {
         let (queue, reports) = mpsc::channel(QUEUE);
         let (client, node) = (client.clone(), node.to_owned());
         let recorder =
-            Recorder { client, node, period, series: BTreeMap::new(), debts: BTreeMap::new() };
+            Recorder { client, node, period, series: BTreeMap::new(), full_at: BTreeMap::new() };
         (Self(queue), Task::spawn(recorder.run(reports)))
     }
 
     pub(crate) fn warn(&self, pod: &PodInfo, reason: &'static str, message: &str) {
-        self.tell(Some(pod), true, reason, message);
+        self.record(Some(pod), true, reason, message);
     }
 
-    pub(crate) fn tell(
+    pub(crate) fn record(
         &self,
         pod: Option<&PodInfo>,
         warning: bool,
@@ -69,8 +71,8 @@ struct Recorder {
     /// How often a repeated Event's count is brought up to date.
     period: Duration,
     series: BTreeMap<(Option<PodUid>, &'static str, String), Series>,
-    /// For each pod, when it will have earned back all of its writes.
-    debts: BTreeMap<Option<PodUid>, Instant>,
+    /// For each pod, when its token bucket will be full again.
+    full_at: BTreeMap<Option<PodUid>, Instant>,
 }
 
 /// All occurrences of one Event.
@@ -89,32 +91,33 @@ impl Recorder {
             let first = Series { name: None, count: 0, due: Instant::now() };
             let mut series = self.series.remove(&key).unwrap_or(first);
             series.count = series.count.saturating_add(1);
-            if series.due <= Instant::now() && self.afford(&uid) {
+            if series.due <= Instant::now() && self.take_token(&uid) {
                 let outcome = self.write(&report, &mut series).await;
                 series.due = Instant::now() + if outcome.is_ok() { self.period } else { RETRY_GAP };
                 let error = outcome.inspect_err(|error| tracing::debug!("{error}")).err();
-                tokio::time::sleep(error.and_then(|error| error.retry_after).unwrap_or(PACE)).await;
+                tokio::time::sleep(error.and_then(|error| error.retry_after).unwrap_or(WRITE_GAP))
+                    .await;
             }
             self.series.insert(key, series);
             self.forget_the_oldest();
         }
     }
 
-    fn afford(&mut self, pod: &Option<PodUid>) -> bool {
+    fn take_token(&mut self, pod: &Option<PodUid>) -> bool {
         let now = Instant::now();
-        let debt = self.debts.get(pod).map_or(now, |debt| now.max(*debt)) + POD_REFILL;
-        let affordable = debt - now <= POD_REFILL * POD_BURST;
-        if affordable {
-            self.debts.retain(|_, debt| *debt > now);
-            self.debts.insert(pod.clone(), debt);
+        let full = self.full_at.get(pod).map_or(now, |full| now.max(*full)) + POD_REFILL;
+        let allowed = full - now <= POD_REFILL * POD_BURST;
+        if allowed {
+            self.full_at.retain(|_, full| *full > now);
+            self.full_at.insert(pod.clone(), full);
         }
-        affordable
+        allowed
     }
 
     fn forget_the_oldest(&mut self) {
-        if self.series.len() > MEMORY {
+        if self.series.len() > MAX_SERIES {
             let mut dues: Vec<_> = self.series.values().map(|series| series.due).collect();
-            let median = *dues.select_nth_unstable(MEMORY / 2).1;
+            let median = *dues.select_nth_unstable(MAX_SERIES / 2).1;
             self.series.retain(|_, series| series.due > median);
         }
     }

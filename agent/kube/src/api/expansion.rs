@@ -3,10 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use mountwarden_core::{DirName, ObjectRef};
+use mountwarden_core::ObjectRef;
 use serde_json::json;
 
-use super::{backoff::jittered, client::Client, lookup::Lookups, path::Path, populator::News};
+use super::{
+    backoff::jittered,
+    client::Client,
+    lookup::Lookups,
+    message::{Binding, Message},
+    path::Path,
+};
 use crate::{
     ApiError,
     objects::{Claim, Volume, storage},
@@ -20,9 +26,6 @@ const RESIZE_CONDITIONS: [&str; 4] =
 const CONFLICT_RETRIES: u32 = 3;
 /// With more volumes than this each is checked less often, so an idle node's requests have a bound.
 const CHECKS_PER_PERIOD: u32 = 150;
-
-/// A claim, and the volume that it is bound to.
-pub(super) type Binding = (ObjectRef, DirName);
 
 /// Reads the volume once in a while, and its claim too if that showed a smaller size. `first` is
 /// what the claim showed when the volume came to this node.
@@ -44,8 +47,8 @@ pub(super) async fn check(lookups: Arc<Lookups>, period: Duration, binding: Bind
         let Ok(Read::Found(claim @ Claim { capacity: Some(now), .. })) = claim else { continue };
         let here = if claim.grows_on_each_node { first } else { now };
         shown = now;
-        let news = News::Sizes { binding: binding.clone(), volume: size, claim: here };
-        if lookups.news.send(news).await.is_err() {
+        let message = Message::VolumeGrew { binding: binding.clone(), volume: size, claim: here };
+        if lookups.messages.send(message).await.is_err() {
             return;
         }
     }

@@ -30,7 +30,7 @@ struct State {
     /// The names that are in the Node's status, whatever becomes of a write in flight.
     listed: BTreeSet<String>,
     /// Why the last attempt failed.
-    fault: Option<String>,
+    error: Option<String>,
 }
 
 impl InUse {
@@ -60,8 +60,8 @@ impl InUse {
         if tokio::time::timeout(LISTED_WITHIN, listed).await.is_ok() {
             return Ok(());
         }
-        let fault = self.0.borrow().fault.clone();
-        Err(Error::NotInUse(fault.unwrap_or_else(|| "it has not been written".to_owned())))
+        let error = self.0.borrow().error.clone();
+        Err(Error::NotInUse(error.unwrap_or_else(|| "it has not been written".to_owned())))
     }
 }
 
@@ -104,7 +104,7 @@ impl Writer {
     /// Reads the Node's lists, and tells the core. A missing Node has nothing in them, and is
     /// looked for again only while there is something to list.
     async fn read(&self, updates: &mpsc::Sender<Update>) -> BTreeSet<String> {
-        let (mut backoff, mut told) = (Backoff::default(), false);
+        let (mut backoff, mut sent) = (Backoff::default(), false);
         loop {
             let node = match self.client.find::<Node>(&self.path).await {
                 Ok(node) => node,
@@ -120,7 +120,7 @@ impl Writer {
             let in_use: BTreeSet<_> = names.iter().filter_map(|name| volume_id(name)).collect();
             let attached = status.volumes_attached.iter().flatten();
             let attached: BTreeSet<_> = attached.filter_map(|one| volume_id(&one.name)).collect();
-            if !std::mem::replace(&mut told, true) || !in_use.is_empty() || !attached.is_empty() {
+            if !std::mem::replace(&mut sent, true) || !in_use.is_empty() || !attached.is_empty() {
                 // It fails only once nobody reads the updates.
                 let _ = updates.send(Update::Node { in_use, attached }).await;
             }
@@ -157,12 +157,12 @@ impl Writer {
 
     fn succeeded(&self, listed: &BTreeSet<String>) {
         self.problems.clear(TOPIC);
-        self.state.send_modify(|state| (state.listed, state.fault) = (listed.clone(), None));
+        self.state.send_modify(|state| (state.listed, state.error) = (listed.clone(), None));
     }
 
     fn failed(&self, why: String) {
         self.problems.raise(TOPIC, &why);
-        self.state.send_modify(|state| state.fault = Some(why));
+        self.state.send_modify(|state| state.error = Some(why));
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{ApiError, text::quoted};
 const DEFAULT_SECONDS: i32 = 40;
 /// The allowance for a renewal that is late, and for times that are cut to whole seconds.
 const SLACK: SignedDuration = SignedDuration::from_secs(2);
-const LONGEST_LOOK: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_secs(1);
 
 /// A Node's Lease that is still being renewed.
@@ -69,7 +69,7 @@ pub(super) async fn live(client: &Client, node: &str) -> Result<Option<LiveLease
     if idle.is_some_and(|idle| idle > duration) {
         return Ok(None);
     }
-    let deadline = Instant::now() + (duration / 4 + SLACK).unsigned_abs().min(LONGEST_LOOK);
+    let deadline = Instant::now() + (duration / 4 + SLACK).unsigned_abs().min(LONGEST_WAIT);
     while Instant::now() < deadline {
         tokio::time::sleep(POLL).await;
         let again = client.find::<Lease>(&path).await?.and_then(|lease| lease.spec?.renew_time);

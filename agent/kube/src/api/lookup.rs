@@ -15,23 +15,24 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::{
-    backoff::Backoff, client::Client, drivers::Drivers, events::Events, path::Path, populator::News,
+    backoff::Backoff, client::Client, drivers::Drivers, events::Events, message::Message,
+    path::Path,
 };
 use crate::{
     ApiError,
     request::{PodRequest, VolumeRequest},
-    resolve::{Facts, Need, Read, Resolver},
+    resolve::{Need, Read, Resolver, VolumeObjects},
     task::lock,
     text::quoted,
 };
 
 /// How many reads may be in flight, not counting the slow ones.
-const BRISK_READS: usize = 16;
+const FAST_READS: usize = 16;
 /// How many may be in flight in all.
 const ALL_READS: usize = 128;
 const SLOW_AFTER: Duration = Duration::from_secs(1);
-/// How many tries a pod gets that was first seen terminating.
-const LAST_TRIES: u32 = 3;
+/// How many attempts a pod gets that was first seen terminating.
+const TERMINATING_ATTEMPTS: u32 = 3;
 /// The Node authorizer learns of a new pod a moment after the node does, and refuses until then.
 const QUIET_FAILURES: u32 = 4;
 
@@ -42,16 +43,16 @@ const AUTHORIZER_LAGS: [Duration; 2] = [Duration::from_millis(1), Duration::from
 pub(super) struct Lookups {
     pub(super) drivers: Drivers,
     pub(super) resolver: Resolver,
-    pub(super) news: mpsc::Sender<News>,
-    /// The checks for expansion take turns.
+    pub(super) messages: mpsc::Sender<Message>,
+    /// Only one check for expansion runs at a time.
     pub(super) checking: tokio::sync::Mutex<()>,
     client: Client,
     node: String,
     events: Option<Events>,
-    brisk: Semaphore,
+    fast: Semaphore,
     all: Semaphore,
     /// One read at a time of each object, so that a stuck one that many pods share takes one slot.
-    turns: Mutex<BTreeMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    object_locks: Mutex<BTreeMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl Lookups {
@@ -61,53 +62,56 @@ impl Lookups {
         drivers: Drivers,
         resolver: Resolver,
         events: Option<Events>,
-        news: &mpsc::Sender<News>,
+        messages: &mpsc::Sender<Message>,
     ) -> Arc<Self> {
         Arc::new(Self {
             drivers,
             resolver,
-            news: news.clone(),
+            messages: messages.clone(),
             checking: Default::default(),
             client: client.clone(),
             node: node.to_owned(),
             events,
-            brisk: Semaphore::new(BRISK_READS),
+            fast: Semaphore::new(FAST_READS),
             all: Semaphore::new(ALL_READS),
-            turns: Mutex::default(),
+            object_locks: Mutex::default(),
         })
     }
 
     /// Reports each attempt, and ends with the first that finds the storage.
     pub(super) async fn run(self: Arc<Self>, pod: Arc<PodRequest>, request: VolumeRequest) {
         let mut backoff = Backoff::default();
-        let tries = if pod.life == Life::Terminating { LAST_TRIES } else { u32::MAX };
-        for attempt in 1..=tries {
-            let (facts, complaint, error) =
-                match self.attempt_patiently(&pod, &request, attempt == 1).await {
-                    Ok((facts, Resolution::Blocked(why))) => (Ok(facts), Some(why), None),
-                    Ok((facts, _)) => (Ok(facts), None, None),
+        let attempts = if pod.life == Life::Terminating { TERMINATING_ATTEMPTS } else { u32::MAX };
+        for attempt in 1..=attempts {
+            let (objects, failure, error) =
+                match self.attempt_with_retries(&pod, &request, attempt == 1).await {
+                    Ok((objects, Resolution::Blocked(why))) => (Ok(objects), Some(why), None),
+                    Ok((objects, _)) => (Ok(objects), None, None),
                     Err(error) => (Err(error.to_string()), Some(error.to_string()), Some(error)),
                 };
-            let news = News::Looked(pod.info.uid.clone(), request.name.clone(), Box::new(facts));
-            let (Ok(()), Some(complaint)) = (self.news.send(news).await, complaint) else { return };
+            let message =
+                Message::LookupDone(pod.info.uid.clone(), request.name.clone(), Box::new(objects));
+            let (Ok(()), Some(failure)) = (self.messages.send(message).await, failure) else {
+                return;
+            };
             let lasting = error.is_none() || attempt > QUIET_FAILURES;
             if let Some(events) =
                 self.events.as_ref().filter(|_| lasting && pod.life == Life::Active)
             {
-                let message = format!("volume {}: {complaint}", quoted(&request.name));
+                let message = format!("volume {}: {failure}", quoted(&request.name));
                 events.warn(&pod.info, "FailedMount", &message);
             }
             backoff.wait(error.as_ref()).await;
         }
     }
 
-    /// For a `new` pod, a refusal mostly means that the Node authorizer has yet to hear of it.
-    async fn attempt_patiently(
+    /// For a `new` pod, a refusal mostly means that the Node authorizer does not know the pod yet.
+    async fn attempt_with_retries(
         &self,
         pod: &PodRequest,
         request: &VolumeRequest,
         new: bool,
-    ) -> Result<(Facts, Resolution), ApiError> {
+    ) -> Result<(VolumeObjects, Resolution), ApiError> {
         for pause in AUTHORIZER_LAGS.into_iter().filter(|_| new) {
             match self.attempt(pod, request).await {
                 Err(error) if error.code == Some(403) => tokio::time::sleep(pause).await,
@@ -121,27 +125,27 @@ impl Lookups {
         &self,
         pod: &PodRequest,
         request: &VolumeRequest,
-    ) -> Result<(Facts, Resolution), ApiError> {
-        let mut facts = Facts::default();
+    ) -> Result<(VolumeObjects, Resolution), ApiError> {
+        let mut objects = VolumeObjects::default();
         loop {
-            match self.resolver.resolve(pod, request, &facts) {
-                Ok(resolution) => return Ok((facts, resolution)),
+            match self.resolver.resolve(pod, request, &objects) {
+                Ok(resolution) => return Ok((objects, resolution)),
                 Err(Need::Claim(name)) => {
                     let path = Path::namespaced::<PersistentVolumeClaim>(&name);
-                    facts.claim = self.read::<PersistentVolumeClaim, _>(&path).await?;
+                    objects.claim = self.read::<PersistentVolumeClaim, _>(&path).await?;
                 }
                 Err(Need::Volume(name)) => {
                     let path = Path::global::<PersistentVolume>(&name);
-                    facts.volume = self.read::<PersistentVolume, _>(&path).await?;
+                    objects.volume = self.read::<PersistentVolume, _>(&path).await?;
                 }
                 Err(Need::CsiNode) => {
                     let path = Path::global::<CSINode>(&self.node);
-                    facts.csi_node = self.read::<CSINode, _>(&path).await?;
+                    objects.csi_node = self.read::<CSINode, _>(&path).await?;
                 }
                 Err(Need::Driver(name)) => {
                     self.drivers.first_list().await;
                     let path = Path::global::<CSIDriver>(name.as_str());
-                    facts.driver = match self.drivers.cached(name.as_str()) {
+                    objects.driver = match self.drivers.cached(name.as_str()) {
                         Read::Unread => self.read::<CSIDriver, _>(&path).await?,
                         known => known,
                     };
@@ -155,14 +159,14 @@ impl Lookups {
     where
         K: DeserializeOwned + Into<T>,
     {
-        let turn = self.turn(path);
-        let _turn = turn.lock().await;
+        let mutex = self.object_lock(path);
+        let _guard = mutex.lock().await;
         let _slot = self.all.acquire().await;
-        let brisk = self.brisk.acquire().await;
+        let fast = self.fast.acquire().await;
         // Boxed, since each volume's task would otherwise keep room for a request for all its life.
         let mut request = Box::pin(self.client.find::<K>(path));
         let early = tokio::time::timeout(SLOW_AFTER, &mut request).await;
-        drop(brisk);
+        drop(fast);
         let object = match early {
             Ok(answer) => answer?,
             Err(_) => request.await?,
@@ -170,15 +174,15 @@ impl Lookups {
         Ok(object.map(Into::into).into())
     }
 
-    fn turn(&self, path: &Path) -> Arc<tokio::sync::Mutex<()>> {
-        let mut turns = lock(&self.turns);
-        if turns.len().is_power_of_two() {
-            turns.retain(|_, turn| turn.strong_count() > 0);
+    fn object_lock(&self, path: &Path) -> Arc<tokio::sync::Mutex<()>> {
+        let mut locks = lock(&self.object_locks);
+        if locks.len().is_power_of_two() {
+            locks.retain(|_, mutex| mutex.strong_count() > 0);
         }
-        turns.get(&path.url).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let turn = Arc::default();
-            turns.insert(path.url.clone(), Arc::downgrade(&turn));
-            turn
+        locks.get(&path.url).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let mutex = Arc::default();
+            locks.insert(path.url.clone(), Arc::downgrade(&mutex));
+            mutex
         })
     }
 }

@@ -2,7 +2,7 @@
 
 mod backoff;
 mod client;
-pub(crate) mod condition;
+mod condition;
 mod config;
 mod drivers;
 mod events;
@@ -11,6 +11,7 @@ mod in_use;
 pub(crate) mod inquiry;
 mod lease;
 mod lookup;
+mod message;
 mod path;
 mod pods;
 mod populator;
@@ -23,17 +24,11 @@ use k8s_openapi::api::{core::v1::Secret, storage::v1::VolumeAttachment};
 use mountwarden_core::{ObjectRef, Update, VolumeId};
 use tokio::sync::mpsc;
 
-pub use self::lease::LiveLease;
 pub(crate) use self::{client::Client, registrar::Registration};
+pub use self::{condition::NodeCondition, lease::LiveLease};
 use self::{
-    drivers::Drivers,
-    events::Events,
-    in_use::InUse,
-    lookup::Lookups,
-    path::Path,
-    populator::{News, Populator},
-    registrar::Registrar,
-    tokens::Tokens,
+    drivers::Drivers, events::Events, in_use::InUse, lookup::Lookups, message::Message, path::Path,
+    populator::Populator, registrar::Registrar, tokens::Tokens,
 };
 use crate::{ApiError, Error, Options, problems::Problems, resolve::Resolver, task::Task};
 
@@ -45,7 +40,7 @@ pub(crate) struct Api {
     pub(crate) registrar: Registrar,
     pub(crate) tokens: Tokens,
     client: Client,
-    news: mpsc::Sender<News>,
+    messages: mpsc::Sender<Message>,
     _tasks: [Task; 5],
 }
 
@@ -57,10 +52,10 @@ impl Api {
         updates: &mpsc::Sender<Update>,
     ) -> Self {
         let (node, write_status) = (&options.node, options.write_status);
-        let (news, inbox) = mpsc::channel(256);
+        let (messages, inbox) = mpsc::channel(256);
         let (events, events_task) = Events::start(&client, node, options.event_period);
         let (in_use, in_use_task) = InUse::start(&client, node, problems, updates);
-        let (drivers, drivers_task) = Drivers::start(&client, options, &news);
+        let (drivers, drivers_task) = Drivers::start(&client, options, &messages);
         let tokens = Tokens::new(&client);
         let lookups = Lookups::new(
             &client,
@@ -68,10 +63,10 @@ impl Api {
             drivers,
             Resolver { selinux: options.selinux },
             write_status.then(|| events.clone()),
-            &news,
+            &messages,
         );
         let populator = Populator::new(lookups, options, &tokens, updates);
-        let pods = pods::follow_pods(client.clone(), options, problems.clone(), news.clone());
+        let pods = pods::follow_pods(client.clone(), options, problems.clone(), messages.clone());
         let (pods_task, populator_task) = (Task::spawn(pods), Task::spawn(populator.run(inbox)));
         Self {
             write_status,
@@ -80,7 +75,7 @@ impl Api {
             registrar: Registrar::new(&client, node, problems),
             tokens,
             client,
-            news,
+            messages,
             _tasks: [events_task, in_use_task, drivers_task, pods_task, populator_task],
         }
     }
@@ -96,6 +91,10 @@ impl Api {
         Ok(self.client.find(&Path::global::<VolumeAttachment>(name)).await?)
     }
 
+    pub(crate) fn node_condition(&self, node: &str, problems: &Problems) -> NodeCondition {
+        NodeCondition::start(&self.client, node, problems)
+    }
+
     pub(crate) async fn secret(&self, name: &ObjectRef) -> Result<Option<Secret>, ApiError> {
         self.client.find(&Path::namespaced::<Secret>(name)).await
     }
@@ -104,7 +103,7 @@ impl Api {
         if self.write_status {
             expansion::record(&self.client, claim, bytes).await?;
             // It fails only once nobody reads the updates.
-            let _ = self.news.send(News::Resized(claim.clone(), bytes)).await;
+            let _ = self.messages.send(Message::Resized(claim.clone(), bytes)).await;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Keeps the node's pods, starts the reads that they call for, and tells the core what changed.
 //!
-//! One task owns all of this state. The watches and lookups only send it [`News`].
+//! One task owns all of this state. The watches and lookups only send it a [`Message`].
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,40 +12,18 @@ use mountwarden_core::{Life, ObjectRef, Pod, PodUid, Resolution, Update};
 use tokio::sync::mpsc::{self, error::SendError};
 
 use super::{
-    expansion::{self, Binding},
+    expansion,
     lookup::Lookups,
+    message::{Binding, Message},
     progress::Progress,
     tokens::Tokens,
 };
 use crate::{
-    ApiError, Options,
+    Options,
     request::{PodRequest, VolumeRequest},
-    resolve::{Facts, Read},
+    resolve::{Read, VolumeObjects},
     task::Task,
 };
-
-/// What the populator can be told.
-pub(super) enum News {
-    /// A list of pods begins. A pod that is not applied again before `PodListDone` is gone.
-    PodListStarted,
-    PodApplied(PodRequest),
-    PodDeleted(PodRequest),
-    PodListDone,
-    /// Changes to pods are being missed. A new list will follow.
-    PodWatchFailed(ApiError),
-    /// An attempt to read the objects behind a pod's volume has ended.
-    Looked(PodUid, String, Box<Result<Facts, String>>),
-    /// A CSIDriver is new or has changed.
-    Drivers,
-    /// A volume is larger than its claim was known to show.
-    Sizes {
-        binding: Binding,
-        volume: u64,
-        claim: u64,
-    },
-    /// This node has expanded a claim's volume.
-    Resized(ObjectRef, u64),
-}
 
 pub(super) struct Populator {
     lookups: Arc<Lookups>,
@@ -72,7 +50,7 @@ struct Entry {
 }
 
 /// It fails only once nobody reads the updates.
-type Sent = Result<(), SendError<Update>>;
+type SendResult = Result<(), SendError<Update>>;
 
 impl Populator {
     pub(super) fn new(
@@ -95,24 +73,24 @@ impl Populator {
         }
     }
 
-    pub(super) async fn run(mut self, mut inbox: mpsc::Receiver<News>) -> Sent {
-        while let Some(news) = inbox.recv().await {
-            self.handle(news).await?;
+    pub(super) async fn run(mut self, mut inbox: mpsc::Receiver<Message>) -> SendResult {
+        while let Some(message) = inbox.recv().await {
+            self.handle(message).await?;
         }
         Ok(())
     }
 
-    async fn handle(&mut self, news: News) -> Sent {
-        match news {
-            News::PodListStarted => self.unlisted = self.pods.keys().cloned().collect(),
-            News::PodApplied(pod) => self.put(Arc::new(pod)).await?,
-            News::PodDeleted(pod) => {
+    async fn handle(&mut self, message: Message) -> SendResult {
+        match message {
+            Message::PodListStarted => self.unlisted = self.pods.keys().cloned().collect(),
+            Message::PodApplied(pod) => self.put(Arc::new(pod)).await?,
+            Message::PodDeleted(pod) => {
                 let known = self.pods.get(&pod.info.uid);
                 if known.is_some_and(|known| known.request.object_uid == pod.object_uid) {
                     self.remove(pod.info.uid.clone()).await?;
                 }
             }
-            News::PodListDone => {
+            Message::PodListDone => {
                 for uid in std::mem::take(&mut self.unlisted) {
                     self.remove(uid).await?;
                 }
@@ -122,22 +100,24 @@ impl Populator {
             }
             // A manager set up every pod that is on disk, so for it a stale list is still whole,
             // and teardown goes on. Beside kubelet, pods may be starting that it has not heard of.
-            News::PodWatchFailed(error) if self.complete && !self.manager => {
+            Message::PodWatchFailed(error) if self.complete && !self.manager => {
                 self.complete = false;
                 self.updates.send(Update::Incomplete(error.to_string())).await?;
             }
-            News::PodWatchFailed(_) => {}
-            News::Looked(pod, volume, facts) => self.looked(&pod, &volume, *facts).await?,
-            News::Drivers => self.revise(|_, _, _| true).await?,
-            News::Sizes { binding, volume, claim } => {
+            Message::PodWatchFailed(_) => {}
+            Message::LookupDone(pod, volume, objects) => {
+                self.lookup_done(&pod, &volume, *objects).await?
+            }
+            Message::DriversChanged => self.resolve_again(|_, _, _| true).await?,
+            Message::VolumeGrew { binding, volume, claim } => {
                 self.set_sizes(&binding.0, Some((binding.1.as_str(), volume)), claim).await?;
             }
-            News::Resized(claim, bytes) => self.set_sizes(&claim, None, bytes).await?,
+            Message::Resized(claim, bytes) => self.set_sizes(&claim, None, bytes).await?,
         }
         Ok(())
     }
 
-    async fn put(&mut self, pod: Arc<PodRequest>) -> Sent {
+    async fn put(&mut self, pod: Arc<PodRequest>) -> SendResult {
         let uid = pod.info.uid.clone();
         let blank = || Entry { request: pod.clone(), volumes: BTreeMap::new(), sent: None };
         let entry = self.pods.entry(uid.clone()).or_insert_with(blank);
@@ -169,7 +149,7 @@ impl Populator {
         entry.publish(&self.updates).await
     }
 
-    async fn remove(&mut self, uid: PodUid) -> Sent {
+    async fn remove(&mut self, uid: PodUid) -> SendResult {
         self.pods.remove(&uid);
         // A sweep takes as long as there are checks, so it waits for many pods to go.
         self.removals += 1;
@@ -181,25 +161,30 @@ impl Populator {
         self.updates.send(Update::PodGone(uid)).await
     }
 
-    async fn looked(&mut self, uid: &PodUid, name: &str, facts: Result<Facts, String>) -> Sent {
+    async fn lookup_done(
+        &mut self,
+        uid: &PodUid,
+        name: &str,
+        objects: Result<VolumeObjects, String>,
+    ) -> SendResult {
         let Some(entry) = self.pods.get_mut(uid) else { return Ok(()) };
         let pod = &entry.request;
         let request = pod.volumes.iter().find(|volume| volume.name == name);
         let Some((request, progress)) = request.zip(entry.volumes.get_mut(name)) else {
             return Ok(());
         };
-        match facts {
-            _ if progress.settled() => return Ok(()),
-            Ok(facts) => {
-                progress.facts = facts;
+        match objects {
+            _ if progress.is_resolved() => return Ok(()),
+            Ok(objects) => {
+                progress.objects = objects;
                 progress.resolve(&self.lookups, pod, request);
-                if progress.settled() {
+                if progress.is_resolved() {
                     progress.lookup = None;
                 }
             }
             Err(why) => {
-                (progress.facts, progress.resolution) =
-                    (Facts::default(), Resolution::Unknown(why));
+                (progress.objects, progress.resolution) =
+                    (VolumeObjects::default(), Resolution::Unknown(why));
             }
         }
         if let Some((binding, shown)) = progress.expandable(pod, request).filter(|_| self.manager) {
@@ -220,9 +205,10 @@ impl Populator {
         name: &ObjectRef,
         grown: Option<(&str, u64)>,
         shown: u64,
-    ) -> Sent {
-        self.revise(|pod, request, facts| {
-            let (Read::Found(claim), Read::Found(volume)) = (&mut facts.claim, &mut facts.volume)
+    ) -> SendResult {
+        self.resolve_again(|pod, request, objects| {
+            let (Read::Found(claim), Read::Found(volume)) =
+                (&mut objects.claim, &mut objects.volume)
             else {
                 return false;
             };
@@ -239,16 +225,16 @@ impl Populator {
         .await
     }
 
-    /// Resolves again, with no reads, each volume for which `amend` says so.
-    async fn revise(
+    /// Resolves again, with no reads, each volume for which `update` returns true.
+    async fn resolve_again(
         &mut self,
-        amend: impl Fn(&PodRequest, &VolumeRequest, &mut Facts) -> bool,
-    ) -> Sent {
+        update: impl Fn(&PodRequest, &VolumeRequest, &mut VolumeObjects) -> bool,
+    ) -> SendResult {
         for entry in self.pods.values_mut() {
             let mut touched = false;
             for request in &entry.request.volumes {
                 if let Some(progress) = entry.volumes.get_mut(&request.name)
-                    && amend(&entry.request, request, &mut progress.facts)
+                    && update(&entry.request, request, &mut progress.objects)
                 {
                     progress.resolve(&self.lookups, &entry.request, request);
                     touched = true;
@@ -263,7 +249,7 @@ impl Populator {
 }
 
 impl Entry {
-    async fn publish(&mut self, updates: &mpsc::Sender<Update>) -> Sent {
+    async fn publish(&mut self, updates: &mpsc::Sender<Update>) -> SendResult {
         let pod = self.request.to_pod(|request| self.volumes[&request.name].resolution.clone());
         if self.sent.as_ref() == Some(&pod) {
             return Ok(());

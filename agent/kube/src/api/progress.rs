@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use mountwarden_core::{Life, Resolution};
 
-use super::{expansion::Binding, lookup::Lookups};
+use super::{lookup::Lookups, message::Binding};
 use crate::{
     request::{PodRequest, VolumeRequest},
-    resolve::{Facts, Need, Read},
+    resolve::{Need, Read, VolumeObjects},
     task::Task,
 };
 
 /// How far one volume of one pod has got.
 pub(super) struct Progress {
-    pub(super) facts: Facts,
+    pub(super) objects: VolumeObjects,
     pub(super) resolution: Resolution,
     pub(super) lookup: Option<Task>,
     pub(super) check: Option<Arc<Task>>,
@@ -26,8 +26,8 @@ impl Progress {
         request: &VolumeRequest,
         may_read: bool,
     ) -> Self {
-        let facts = Facts::default();
-        let resolution = lookups.resolver.resolve(pod, request, &facts).unwrap_or_else(|need| {
+        let objects = VolumeObjects::default();
+        let resolution = lookups.resolver.resolve(pod, request, &objects).unwrap_or_else(|need| {
             let object = match need {
                 Need::Claim(_) | Need::Volume(_) => "claim",
                 Need::Driver(_) => "CSIDriver",
@@ -35,30 +35,30 @@ impl Progress {
             };
             Resolution::Unknown(format!("its {object} has not been read"))
         });
-        let mut progress = Self { facts, resolution, lookup: None, check: None };
-        if may_read && !progress.settled() {
+        let mut progress = Self { objects, resolution, lookup: None, check: None };
+        if may_read && !progress.is_resolved() {
             progress.lookup = Some(Task::spawn(lookups.clone().run(pod.clone(), request.clone())));
         }
         progress
     }
 
-    pub(super) fn settled(&self) -> bool {
+    pub(super) fn is_resolved(&self) -> bool {
         matches!(self.resolution, Resolution::Csi(_) | Resolution::Unmanaged(_))
     }
 
-    /// Works from the facts at hand and the newest CSIDriver. A settled volume stays settled.
+    /// Works from the objects at hand and the newest CSIDriver. A resolved volume stays resolved.
     pub(super) fn resolve(&mut self, lookups: &Lookups, pod: &PodRequest, request: &VolumeRequest) {
         let resolver = lookups.resolver;
-        let known = std::mem::take(&mut self.facts.driver);
-        let newest = match resolver.resolve(pod, request, &self.facts) {
+        let known = std::mem::take(&mut self.objects.driver);
+        let newest = match resolver.resolve(pod, request, &self.objects) {
             Err(Need::Driver(name)) => lookups.drivers.cached(name.as_str()),
             _ => Read::Unread,
         };
-        // A driver that is being reinstalled has not changed its ways.
-        self.facts.driver = if matches!(newest, Read::Found(_)) { newest } else { known };
-        match resolver.resolve(pod, request, &self.facts) {
+        // While a driver is being reinstalled, its last CSIDriver still applies.
+        self.objects.driver = if matches!(newest, Read::Found(_)) { newest } else { known };
+        match resolver.resolve(pod, request, &self.objects) {
             Ok(resolution @ Resolution::Csi(_)) => self.resolution = resolution,
-            Ok(resolution) if !self.settled() => self.resolution = resolution,
+            Ok(resolution) if !self.is_resolved() => self.resolution = resolution,
             Ok(_) | Err(_) => {}
         }
     }
@@ -69,11 +69,11 @@ impl Progress {
         pod: &PodRequest,
         request: &VolumeRequest,
     ) -> Option<(Binding, u64)> {
-        let (Resolution::Csi(spec), Read::Found(claim)) = (&self.resolution, &self.facts.claim)
+        let (Resolution::Csi(spec), Read::Found(claim)) = (&self.resolution, &self.objects.claim)
         else {
             return None;
         };
-        let binding = (pod.beside(request.claim()?), spec.dir.clone());
+        let binding = (pod.object_ref(request.claim()?), spec.dir.clone());
         Some((binding, claim.capacity?)).filter(|_| pod.life == Life::Active && !spec.read_only)
     }
 }

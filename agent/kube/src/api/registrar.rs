@@ -22,8 +22,8 @@ use crate::{
 const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
 /// Without it, the attach-detach controller leaves the node alone.
 const CONTROLLER_ATTACHES: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
-/// How long a caller waits to hear of a refusal.
-const VERDICT_WITHIN: Duration = Duration::from_secs(3);
+/// How long a caller waits for a refusal.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a driver says of this node.
 pub(crate) struct Registration {
@@ -34,7 +34,7 @@ pub(crate) struct Registration {
 
 pub(crate) struct Registrar {
     writer: Arc<Writer>,
-    /// The newest wish for each driver, which cancels the one before.
+    /// The newest write for each driver, which cancels the one before.
     tasks: Mutex<BTreeMap<DriverName, Task>>,
 }
 
@@ -42,14 +42,14 @@ struct Writer {
     client: Client,
     node: String,
     problems: Problems,
-    /// All drivers share two objects, so taking turns spares them conflicts.
-    turn: tokio::sync::Mutex<()>,
+    /// All drivers share two objects, so one write at a time avoids conflicts.
+    write_lock: tokio::sync::Mutex<()>,
 }
 
 impl Registrar {
     pub(super) fn new(client: &Client, node: &str, problems: &Problems) -> Self {
         let (client, node, problems) = (client.clone(), node.to_owned(), problems.clone());
-        let writer = Arc::new(Writer { client, node, problems, turn: Default::default() });
+        let writer = Arc::new(Writer { client, node, problems, write_lock: Default::default() });
         Self { writer, tasks: Mutex::default() }
     }
 
@@ -57,12 +57,12 @@ impl Registrar {
     pub(crate) async fn set(
         &self,
         driver: &DriverName,
-        wish: Option<Registration>,
+        registration: Option<Registration>,
     ) -> Result<(), Error> {
-        let (verdict, heard) = oneshot::channel();
-        let work = self.writer.clone().pursue(driver.clone(), wish, verdict);
+        let (refusals, receiver) = oneshot::channel();
+        let work = self.writer.clone().write_until_done(driver.clone(), registration, refusals);
         lock(&self.tasks).insert(driver.clone(), Task::spawn(work));
-        match tokio::time::timeout(VERDICT_WITHIN, heard).await {
+        match tokio::time::timeout(REFUSAL_TIMEOUT, receiver).await {
             Ok(Ok(refusal)) => Err(refusal),
             Ok(Err(_)) | Err(_) => Ok(()),
         }
@@ -70,22 +70,22 @@ impl Registrar {
 }
 
 impl Writer {
-    /// Tries until it succeeds. `verdict` gets a refusal, and is dropped on any other outcome.
-    async fn pursue(
+    /// Tries until it succeeds. `refusals` gets a refusal, and is dropped on any other outcome.
+    async fn write_until_done(
         self: Arc<Self>,
         driver: DriverName,
-        wish: Option<Registration>,
-        verdict: oneshot::Sender<Error>,
+        registration: Option<Registration>,
+        refusals: oneshot::Sender<Error>,
     ) {
-        let (mut verdict, mut backoff) = (Some(verdict), Backoff::default());
+        let (mut refusals, mut backoff) = (Some(refusals), Backoff::default());
         let topic = format!("driver {driver}");
-        while let Err(error) = self.write(driver.as_str(), wish.as_ref()).await {
+        while let Err(error) = self.write(driver.as_str(), registration.as_ref()).await {
             let cause = if let Error::Api(cause) = &error { Some(cause.clone()) } else { None };
             let code = cause.as_ref().and_then(|cause| cause.code);
             let message = format!("the cluster's record of driver {driver} is behind: {error}");
             if code != Some(409) {
                 let refused = cause.is_none() || code == Some(422);
-                if verdict.take().is_some_and(|caller| refused && caller.send(error).is_ok()) {
+                if refusals.take().is_some_and(|caller| refused && caller.send(error).is_ok()) {
                     break;
                 }
                 self.problems.raise(&topic, message);
@@ -95,17 +95,22 @@ impl Writer {
         self.problems.clear(&topic);
     }
 
-    async fn write(&self, driver: &str, wish: Option<&Registration>) -> Result<(), Error> {
-        let _turn = self.turn.lock().await;
+    async fn write(&self, driver: &str, registration: Option<&Registration>) -> Result<(), Error> {
+        let _guard = self.write_lock.lock().await;
         let path = Path::global::<Node>(&self.node);
         let node: Node = match self.client.get(&path).await {
-            Err(error) if error.code == Some(404) && wish.is_none() => return Ok(()),
+            Err(error) if error.code == Some(404) && registration.is_none() => return Ok(()),
             node => node?,
         };
-        if let Some(patch) = node_patch(&node, driver, wish)? {
+        if let Some(patch) = node_patch(&node, driver, registration)? {
             self.client.patch(&path, &patch).await?;
         }
-        self.write_csi_node(&node, driver, wish.map(|wish| entry(driver, wish))).await
+        self.write_csi_node(
+            &node,
+            driver,
+            registration.map(|registration| entry(driver, registration)),
+        )
+        .await
     }
 
     /// The object is kept as JSON, so that fields newer than this code survive.
@@ -155,10 +160,10 @@ impl Writer {
 }
 
 /// A driver's entry in the CSINode, spelled as the server returns it.
-fn entry(driver: &str, wish: &Registration) -> Value {
-    let keys = Some(Vec::from_iter(wish.topology.keys())).filter(|keys| !keys.is_empty());
-    let mut entry = json!({"name": driver, "nodeID": wish.node_id, "topologyKeys": keys});
-    if let Some(count) = wish.max_volumes.filter(|count| *count > 0) {
+fn entry(driver: &str, registration: &Registration) -> Value {
+    let keys = Some(Vec::from_iter(registration.topology.keys())).filter(|keys| !keys.is_empty());
+    let mut entry = json!({"name": driver, "nodeID": registration.node_id, "topologyKeys": keys});
+    if let Some(count) = registration.max_volumes.filter(|count| *count > 0) {
         entry["allocatable"] = json!({"count": count.min(i32::MAX.into())});
     }
     entry
@@ -168,7 +173,7 @@ fn entry(driver: &str, wish: &Registration) -> Value {
 fn node_patch(
     node: &Node,
     driver: &str,
-    wish: Option<&Registration>,
+    registration: Option<&Registration>,
 ) -> Result<Option<Value>, Error> {
     let annotations = node.metadata.annotations.clone().unwrap_or_default();
     let labels = node.metadata.labels.clone().unwrap_or_default();
@@ -178,8 +183,10 @@ fn node_patch(
         .unwrap_or_default();
     let (mut ids, mut new_labels) = (old.clone(), BTreeMap::new());
     ids.remove(driver);
-    ids.extend(wish.map(|wish| (driver.to_owned(), wish.node_id.clone())));
-    for (key, wanted) in wish.into_iter().flat_map(|wish| wish.topology.clone()) {
+    ids.extend(registration.map(|registration| (driver.to_owned(), registration.node_id.clone())));
+    for (key, wanted) in
+        registration.into_iter().flat_map(|registration| registration.topology.clone())
+    {
         match labels.get(&key).cloned() {
             Some(found) if found != wanted => {
                 return Err(Error::TopologyConflict { key, wanted, found });
@@ -188,7 +195,7 @@ fn node_patch(
             None => drop(new_labels.insert(key, wanted)),
         }
     }
-    let unmarked = wish.is_some() && !annotations.contains_key(CONTROLLER_ATTACHES);
+    let unmarked = registration.is_some() && !annotations.contains_key(CONTROLLER_ATTACHES);
     if ids == old && new_labels.is_empty() && !unmarked {
         return Ok(None);
     }

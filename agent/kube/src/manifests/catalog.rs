@@ -12,7 +12,7 @@ use super::{
 use crate::{
     objects::{Claim, Driver, Volume},
     request::{PodRequest, VolumeRequest},
-    resolve::{Facts, Need, Read, Resolver},
+    resolve::{Need, Read, Resolver, VolumeObjects},
 };
 
 pub(super) type Objects = BTreeMap<Key, Arc<Object>>;
@@ -39,7 +39,7 @@ pub(super) fn merge(view: &mut View<'_>, node: &str, in_force: &Objects) -> Obje
             }
         }
     }
-    clashes.into_iter().for_each(|clash| view.add_gap(clash));
+    clashes.into_iter().for_each(|clash| view.mark_incomplete(clash));
     objects
 }
 
@@ -72,27 +72,28 @@ impl Catalog {
         (pod, request): (&PodRequest, &VolumeRequest),
         sizes: &mut BTreeMap<ObjectRef, u64>,
     ) -> Resolution {
-        let (mut facts, claim_name) = (Facts::default(), pod.beside(request.claim().unwrap_or("")));
+        let (mut objects, claim_name) =
+            (VolumeObjects::default(), pod.object_ref(request.claim().unwrap_or("")));
         loop {
-            match resolver.resolve(pod, request, &facts) {
+            match resolver.resolve(pod, request, &objects) {
                 Ok(resolution) => return resolution,
                 Err(Need::Claim(name)) => match self.claim(&name) {
-                    Ok(claim) => facts.claim = claim.into(),
+                    Ok(claim) => objects.claim = claim.into(),
                     Err(why) => return Resolution::Blocked(why),
                 },
                 Err(Need::Volume(name)) => {
                     let mut volume = self.volume(&name).cloned();
-                    if let (Some(volume), Read::Found(claim)) = (&mut volume, &mut facts.claim) {
+                    if let (Some(volume), Read::Found(claim)) = (&mut volume, &mut objects.claim) {
                         volume.claim.get_or_insert_with(|| (claim_name.clone(), None));
                         if let Some(first) = claim.capacity.or(volume.capacity) {
                             let reached = *sizes.entry(claim_name.clone()).or_insert(first);
                             claim.capacity = claim.capacity.max(Some(reached));
                         }
                     }
-                    facts.volume = volume.into();
+                    objects.volume = volume.into();
                 }
-                Err(Need::Driver(name)) => facts.driver = Read::Found(self.driver(name.as_str())),
-                Err(Need::CsiNode) => facts.csi_node = Read::Absent,
+                Err(Need::Driver(name)) => objects.driver = Read::Found(self.driver(name.as_str())),
+                Err(Need::CsiNode) => objects.csi_node = Read::Absent,
             }
         }
     }
@@ -123,8 +124,7 @@ impl Catalog {
         found.find(|attachment| named.is_some() || attaches(attachment))
     }
 
-    /// The Secrets and VolumeAttachments.
-    pub(super) fn supplies(&self) -> impl Iterator<Item = (&Key, &Arc<Object>)> {
+    pub(super) fn secrets_and_attachments(&self) -> impl Iterator<Item = (&Key, &Arc<Object>)> {
         self.objects.iter().filter(|(key, _)| matches!(key, Key::Secret(_) | Key::Attachment(_)))
     }
 

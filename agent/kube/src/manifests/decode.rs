@@ -19,12 +19,12 @@ pub(super) fn decode<T: DeserializeOwned>(node: &Node) -> Result<T, ParseError> 
     T::deserialize(At { node, mode: Mode::Strict }).map_err(|error| error.or_at(node.line))
 }
 
-/// The known name that `name` is probably a slip for.
-pub(super) fn likeliest<'a>(name: &str, known: &[&'a str], slips: usize) -> Option<&'a str> {
+/// The known name that `name` is probably a misspelling of.
+pub(super) fn closest_name<'a>(name: &str, known: &[&'a str], max_edits: usize) -> Option<&'a str> {
     let name = name.chars().take(64).collect::<String>().to_lowercase();
     let distances =
         known.iter().map(|one| (strsim::osa_distance(&name, &one.to_lowercase()), *one));
-    distances.min().filter(|(distance, _)| *distance <= slips).map(|(_, one)| one)
+    distances.min().filter(|(distance, _)| *distance <= max_edits).map(|(_, one)| one)
 }
 
 #[derive(Clone, Copy)]
@@ -130,7 +130,7 @@ impl<'de> de::Deserializer<'de> for At<'_> {
         let unknown = |field: &&Field| !known.contains(&&*field.key);
         let strict = self.mode == Mode::Strict && !name.is_empty();
         if strict && let Some(field) = fields.iter().find(unknown) {
-            let message = match likeliest(&field.key, known, 2) {
+            let message = match closest_name(&field.key, known, 2) {
                 Some(meant) => format!("unknown field; did you mean {meant}?"),
                 None => format!("unknown field in {name}; check its spelling and indentation"),
             };

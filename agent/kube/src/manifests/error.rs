@@ -27,7 +27,7 @@ impl ParseError {
     }
 
     pub(super) fn in_key(self, key: &str) -> Self {
-        // A slip of the colon turns `password: secret` into one long key.
+        // A misplaced colon turns `password: secret` into one long key.
         let plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
         self.inside(if key.len() <= 128 && key.chars().all(plain) { key } else { "<key>" })
     }

@@ -16,24 +16,24 @@ use std::{
 use tokio::io::unix::AsyncFd;
 
 use super::{
+    debounce::DELAY,
     error::ParseError,
-    footing::Footing,
-    linger::DELAY,
+    mount_check::MountCheck,
     parse::{Parsed, parse},
-    watcher::{Touch, Watcher, is_manifest},
+    watcher::{FileEvent, Watcher, is_manifest},
     yaml::{MAX_BYTES, too_large},
 };
 use crate::text::one_line;
 
 /// How long a file that is still open may lie unwritten before it is read as it is.
-const WRITER_PATIENCE: Duration = Duration::from_secs(5);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 /// When to try again after an error whose end no event will announce.
 const RETRY: Duration = Duration::from_secs(5);
 
 pub(super) struct Folder {
     path: PathBuf,
     watcher: Watcher,
-    footing: Footing,
+    mount_check: MountCheck,
     files: BTreeMap<OsString, Manifest>,
     /// Why the folder can't be listed.
     error: Option<io::Error>,
@@ -50,7 +50,7 @@ struct Manifest {
     /// It is a directory, a FIFO or the like, and so hides no pods.
     special: bool,
     /// What the file was when it was last read. `None` to read it again.
-    stamp: Option<Stamp>,
+    version: Option<FileVersion>,
     /// When it was last written to, while its writer has it open.
     writing: Option<Instant>,
     /// An editor that saves by rename brings it back, perhaps broken.
@@ -58,9 +58,9 @@ struct Manifest {
 }
 
 #[derive(PartialEq)]
-struct Stamp([u64; 3], [i64; 2]);
+struct FileVersion([u64; 3], [i64; 2]);
 
-impl Stamp {
+impl FileVersion {
     fn of(file: &Metadata) -> Self {
         Self([file.dev(), file.ino(), file.size()], [file.ctime(), file.ctime_nsec()])
     }
@@ -73,15 +73,15 @@ pub(super) struct View<'a> {
     pub(super) files: Vec<(String, &'a Parsed)>,
     pub(super) problems: Vec<String>,
     /// Why pods may be missing from `files`.
-    pub(super) gap: Option<String>,
+    pub(super) incomplete: Option<String>,
 }
 
 impl Folder {
     pub(super) fn open(path: &Path, state_dir: Option<&Path>) -> io::Result<Self> {
         fs::read_dir(path)?;
         let (path, watcher) = (std::path::absolute(path)?, Watcher::new()?);
-        let (footing, files) = (Footing::new(state_dir), BTreeMap::new());
-        Ok(Self { path, watcher, footing, files, error: None, stale: true, retry: None })
+        let (mount_check, files) = (MountCheck::new(state_dir), BTreeMap::new());
+        Ok(Self { path, watcher, mount_check, files, error: None, stale: true, retry: None })
     }
 
     #[allow(deprecated, reason = "it is sound for a descriptor that it owns, as here")]
@@ -90,19 +90,19 @@ impl Folder {
     }
 
     /// How long ago an entry last came or went.
-    pub(super) fn undisturbed_for(&self) -> Option<Duration> {
+    pub(super) fn unmodified_for(&self) -> Option<Duration> {
         fs::metadata(&self.path).ok()?.modified().ok()?.elapsed().ok()
     }
 
     /// Takes in the waiting events, and says whether a scan is due. This alone does not block.
-    pub(super) fn absorb(&mut self) -> bool {
+    pub(super) fn drain_events(&mut self) -> bool {
         let activity = self.watcher.drain();
         if activity.overflow {
-            self.files.values_mut().for_each(|file| (file.stamp, file.writing) = (None, None));
+            self.files.values_mut().for_each(|file| (file.version, file.writing) = (None, None));
         }
-        for (name, touch) in activity.files {
+        for (name, event) in activity.files {
             let file = self.files.entry(name).or_default();
-            (file.stamp, file.writing) = (None, (touch == Touch::Writing).then(Instant::now));
+            (file.version, file.writing) = (None, (event == FileEvent::Writing).then(Instant::now));
         }
         self.stale |= activity.any;
         self.stale || self.deadline().is_some_and(|due| due <= Instant::now())
@@ -110,7 +110,7 @@ impl Folder {
 
     /// When a scan is due, if no event comes first.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        let writers = self.files.values().filter_map(|file| Some(file.writing? + WRITER_PATIENCE));
+        let writers = self.files.values().filter_map(|file| Some(file.writing? + WRITE_TIMEOUT));
         writers.chain(self.retry).chain(self.stale.then(Instant::now)).min()
     }
 
@@ -119,14 +119,14 @@ impl Folder {
         let now = Instant::now();
         (self.stale, self.retry) = (false, None);
         for file in self.files.values_mut() {
-            file.writing.take_if(|last| *last + WRITER_PATIENCE <= now);
+            file.writing.take_if(|last| *last + WRITE_TIMEOUT <= now);
         }
         let real = self.watcher.begin(&self.path);
         let names = list(&real)
-            .and_then(|names| self.footing.check(&real, names.is_empty()).map(|()| names));
+            .and_then(|names| self.mount_check.check(&real, names.is_empty()).map(|()| names));
         self.error = names.map(|names| self.read_all(&real, names, now)).err();
         self.watcher.end();
-        if self.watcher.failure.is_some() || self.error.as_ref().is_some_and(is_passing) {
+        if self.watcher.failure.is_some() || self.error.as_ref().is_some_and(is_transient) {
             self.retry = Some(now + RETRY);
         }
     }
@@ -147,20 +147,20 @@ impl Folder {
             }
         }
         // A file that was written to meanwhile may have been read in part.
-        self.absorb();
+        self.drain_events();
         for (name, reading) in readings {
             let shown = self.shown(&name);
             let Some(file) = self.files.get_mut(&name) else { continue };
             match reading {
-                Ok(Some(content)) if file.stamp.is_some() => file.accept(content, &shown),
+                Ok(Some(content)) if file.version.is_some() => file.accept(content, &shown),
                 Ok(_) => {}
                 Err(error) => {
-                    self.retry = self.retry.or(is_passing(&error).then_some(now + RETRY));
+                    self.retry = self.retry.or(is_transient(&error).then_some(now + RETRY));
                     file.accept(
                         Err(ParseError::of_file(format!("it can't be read: {error}"))),
                         &shown,
                     );
-                    file.stamp = None;
+                    file.version = None;
                 }
             }
         }
@@ -173,21 +173,23 @@ impl Folder {
             view.problems.push(format!("{folder} can't be watched, so changes come late: {why}"));
         }
         if let Some(error) = &self.error {
-            view.add_gap(format!("{folder} can't be read: {error}"));
+            view.mark_incomplete(format!("{folder} can't be read: {error}"));
             return view;
         }
         for (name, file) in self.files.iter().filter(|(_, file)| file.missing_since.is_none()) {
             let path = self.shown(name);
             match (&file.error, &file.good) {
                 (None, Some(_)) => {}
-                (None, None) => view.gap = view.gap.or(Some(format!("{path} is being written"))),
+                (None, None) => {
+                    view.incomplete = view.incomplete.or(Some(format!("{path} is being written")))
+                }
                 (Some(error), Some(_)) => {
                     view.problems.push(format!("{path}: {error} (its last good content is kept)"));
                 }
                 (Some(error), None) if file.special => {
                     view.problems.push(format!("{path}: {error}"))
                 }
-                (Some(error), None) => view.add_gap(format!("{path}: {error}")),
+                (Some(error), None) => view.mark_incomplete(format!("{path}: {error}")),
             }
             view.files.extend(file.good.as_ref().map(|good| (path, good)));
         }
@@ -200,9 +202,9 @@ impl Folder {
 }
 
 impl View<'_> {
-    pub(super) fn add_gap(&mut self, why: String) {
-        self.problems.push(format!("{why} (nothing is torn down until this is mended)"));
-        self.gap.get_or_insert(why);
+    pub(super) fn mark_incomplete(&mut self, why: String) {
+        self.problems.push(format!("{why} (nothing is torn down until this is fixed)"));
+        self.incomplete.get_or_insert(why);
     }
 }
 
@@ -228,11 +230,11 @@ fn read(path: &Path, manifest: &mut Manifest) -> io::Result<Option<Result<Parsed
     manifest.special = false;
     let metadata = fs::metadata(path)?;
     manifest.special = !metadata.is_file();
-    let stamp = Some(Stamp::of(&metadata));
-    if manifest.stamp == stamp {
+    let version = Some(FileVersion::of(&metadata));
+    if manifest.version == version {
         return Ok(None);
     }
-    manifest.stamp = stamp;
+    manifest.version = version;
     Ok(Some(if manifest.special {
         Err(ParseError::of_file("it is not a regular file, and is skipped"))
     } else if metadata.len() > MAX_BYTES as u64 {
@@ -247,6 +249,6 @@ fn read(path: &Path, manifest: &mut Manifest) -> io::Result<Option<Result<Parsed
 }
 
 /// Whether an error, such as running out of descriptors, can end with no change to any file.
-fn is_passing(error: &io::Error) -> bool {
+fn is_transient(error: &io::Error) -> bool {
     !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::EACCES | libc::ELOOP))
 }

@@ -1,15 +1,15 @@
 //! A folder of manifests as an origin.
 //!
-//! `watcher` says when to look and `folder` reads what changed. `yaml`, `decode` and `parse` turn
+//! `watcher` says when to scan, and `folder` reads what changed. `yaml`, `decode` and `parse` turn
 //! a file into objects, `catalog` joins those of all files, and `populator` sends the result.
 
 mod catalog;
+mod debounce;
 mod decode;
 mod encoding;
 mod error;
 mod folder;
-mod footing;
-mod linger;
+mod mount_check;
 mod parse;
 mod populator;
 mod validate;
@@ -61,7 +61,7 @@ impl Manifests {
         let _ = self.resized.send((claim.clone(), bytes));
     }
 
-    /// Waits for the first look at the folder.
+    /// Waits for the first scan of the folder.
     async fn catalog(&self) -> Arc<Catalog> {
         let mut catalog = self.catalog.clone();
         let _ = catalog.changed().await;

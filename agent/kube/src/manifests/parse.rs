@@ -13,7 +13,7 @@ use mountwarden_core::{ObjectRef, PodUid};
 use sha2::{Digest, Sha256};
 
 use super::{
-    decode::{decode, likeliest},
+    decode::{closest_name, decode},
     error::ParseError,
     validate,
     yaml::{self, Node, Value},
@@ -28,7 +28,7 @@ use crate::{
 const MAX_OBJECTS: usize = 10_000;
 /// How many notices a file may put in the log.
 const MAX_NOTICES: usize = 20;
-/// Unoptimized, the parser needs up to 3 MiB at the deepest nesting, which is more than the default.
+/// At the deepest nesting, an unoptimized parser overflows the default stack of 2 MiB.
 const STACK_BYTES: usize = 8 << 20;
 const CORE: [&str; 5] = ["Pod", "PersistentVolumeClaim", "PersistentVolume", "Secret", "List"];
 const STORAGE: [&str; 2] = ["CSIDriver", "VolumeAttachment"];
@@ -50,13 +50,13 @@ pub(super) enum Object {
     Claim(Claim),
     Volume(Box<Volume>),
     Driver(Driver),
-    Secret(Hidden),
+    Secret(RedactedSecret),
     Attachment(Box<VolumeAttachment>),
 }
 
 /// A Secret that `Debug` does not show.
 #[derive(PartialEq)]
-pub(super) struct Hidden(pub(super) Box<k8s::Secret>);
+pub(super) struct RedactedSecret(pub(super) Box<k8s::Secret>);
 
 /// The content of a good file.
 #[derive(Default)]
@@ -144,7 +144,7 @@ impl Parsed {
             }
             "Secret" => {
                 let secret = decode::<Box<k8s::Secret>>(node)?;
-                (Key::Secret(name(node, &secret.metadata)?), Object::Secret(Hidden(secret)))
+                (Key::Secret(name(node, &secret.metadata)?), Object::Secret(RedactedSecret(secret)))
             }
             _ => {
                 let attachment: Box<VolumeAttachment> = decode(node)?;
@@ -182,9 +182,9 @@ impl Parsed {
     }
 }
 
-/// A slip in `kind` or `apiVersion` is an error, since skipping a pod would release its volumes.
+/// A typo in `kind` or `apiVersion` is an error, since skipping a pod would release its volumes.
 fn is_ours(node: &Node, kind: &str) -> Result<bool, ParseError> {
-    let (meant, version) = match (likeliest(kind, &CORE, 1), likeliest(kind, &STORAGE, 1)) {
+    let (meant, version) = match (closest_name(kind, &CORE, 1), closest_name(kind, &STORAGE, 1)) {
         (Some(meant), _) => (meant, "v1"),
         (_, Some(meant)) => (meant, "storage.k8s.io/v1"),
         _ => return check_other(node, kind).map(|()| false),
@@ -244,7 +244,7 @@ impl fmt::Display for Key {
     }
 }
 
-impl fmt::Debug for Hidden {
+impl fmt::Debug for RedactedSecret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("<hidden>")
     }

@@ -1,4 +1,4 @@
-//! Looks at the folder whenever it changes, and tells the core the difference.
+//! Scans the folder whenever it changes, and tells the core the difference.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,14 +16,14 @@ use tokio::{
 
 use super::{
     catalog::{Catalog, merge},
+    debounce::{DELAY, Debounce},
     folder::{Folder, View},
-    linger::{DELAY, Linger},
     parse::{Key, Object},
 };
 use crate::{Options, problems::Problems, request::PodRequest, resolve::Resolver};
 
 /// How long the events of one save, or of one copy of many files, get to gather.
-const SETTLE: Duration = Duration::from_millis(10);
+const BATCH: Duration = Duration::from_millis(10);
 
 pub(super) struct Populator {
     node: String,
@@ -31,8 +31,8 @@ pub(super) struct Populator {
     problems: Problems,
     updates: mpsc::Sender<Update>,
     catalog: watch::Sender<Arc<Catalog>>,
-    objects: Linger<Key, Arc<Object>>,
-    pods: Linger<PodUid, Resolved>,
+    objects: Debounce<Key, Arc<Object>>,
+    pods: Debounce<PodUid, Resolved>,
     sent: BTreeMap<PodUid, Pod>,
     sizes: BTreeMap<ObjectRef, u64>,
     list: List,
@@ -47,7 +47,7 @@ struct Resolved {
 #[derive(PartialEq)]
 enum List {
     Incomplete(String),
-    /// Nothing seems amiss. But a pod that is on disk and was never sent could be in a file that
+    /// No file is bad. But a pod that is on disk and was never sent could be in a file that
     /// is being saved, so it gets the same delay as the others.
     CompleteAt(Instant),
     Complete,
@@ -66,8 +66,8 @@ impl Populator {
             problems: problems.clone(),
             updates: updates.clone(),
             catalog,
-            objects: Linger::default(),
-            pods: Linger::default(),
+            objects: Debounce::default(),
+            pods: Debounce::default(),
             sent: BTreeMap::new(),
             sizes: BTreeMap::new(),
             list: List::CompleteAt(Instant::now() + DELAY),
@@ -87,7 +87,7 @@ impl Populator {
         let node = Update::Node { in_use: BTreeSet::new(), attached: BTreeSet::new() };
         self.updates.send(node).await.ok()?;
         loop {
-            for update in self.reconsider(folder.view(), Instant::now()) {
+            for update in self.sync(folder.view(), Instant::now()) {
                 self.updates.send(update).await.ok()?;
             }
             let deadline = self.deadline().into_iter().chain(folder.deadline()).min();
@@ -98,8 +98,8 @@ impl Populator {
                     self.sizes.entry(claim).and_modify(|size| *size = bytes.max(*size));
                 }
             }
-            tokio::time::sleep(SETTLE).await;
-            if folder.absorb() {
+            tokio::time::sleep(BATCH).await;
+            if folder.drain_events() {
                 (folder, _) = scan(folder).await?;
             }
         }
@@ -110,12 +110,12 @@ impl Populator {
         [complete, self.objects.deadline(), self.pods.deadline()].into_iter().flatten().min()
     }
 
-    fn reconsider(&mut self, mut view: View<'_>, now: Instant) -> Vec<Update> {
+    fn sync(&mut self, mut view: View<'_>, now: Instant) -> Vec<Update> {
         let before = self.catalog.borrow().clone();
         let present = merge(&mut view, &self.node, &before.objects);
         self.problems.replace(&view.problems);
-        // Whatever is missing may be in the gap.
-        let clock = view.gap.is_none().then_some(now);
+        // A missing object may be in a file that can't be read, so no removal falls due.
+        let clock = view.incomplete.is_none().then_some(now);
 
         self.objects.follow(present.clone(), clock, |_, _| false);
         let catalog = Arc::new(Catalog::new(self.objects.current.clone(), &self.node));
@@ -130,10 +130,10 @@ impl Populator {
         self.pods.follow(pods, clock, |old, new| loses_a_volume(&old.pod, &new.pod));
 
         let mut updates = self.differences();
-        if !before.supplies().eq(catalog.supplies()) {
+        if !before.secrets_and_attachments().eq(catalog.secrets_and_attachments()) {
             updates.push(Update::Supplies);
         }
-        match (view.gap, &self.list) {
+        match (view.incomplete, &self.list) {
             (Some(why), List::Incomplete(said)) if why == *said => {}
             (Some(why), _) => {
                 self.list = List::Incomplete(why.clone());
@@ -197,7 +197,7 @@ fn loses_a_volume(old: &Pod, new: &Pod) -> bool {
 async fn scan(mut folder: Folder) -> Option<(Folder, Duration)> {
     let work = spawn_blocking(|| {
         folder.scan();
-        let quiet = folder.undisturbed_for().unwrap_or_default();
+        let quiet = folder.unmodified_for().unwrap_or_default();
         (folder, quiet)
     });
     work.await.ok()
@@ -207,7 +207,7 @@ async fn scan(mut folder: Folder) -> Option<(Folder, Duration)> {
 async fn changed(folder: &mut Folder, signal: &AsyncFd<OwnedFd>) {
     while let Ok(mut ready) = signal.readable().await {
         ready.clear_ready();
-        if folder.absorb() {
+        if folder.drain_events() {
             return;
         }
     }

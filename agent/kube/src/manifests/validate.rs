@@ -8,11 +8,7 @@ use super::{
     error::ParseError,
     yaml::{Node, Value},
 };
-use crate::{
-    objects::storage,
-    request::{containers, source_kinds},
-    text::quoted,
-};
+use crate::{container::containers, objects::storage, request::source_kinds, text::quoted};
 
 const ACCESS_MODES: &[&str] =
     &["ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"];
@@ -48,7 +44,7 @@ pub(super) fn pod(node: &Node, spec: &k8s::PodSpec) -> Result<(), ParseError> {
 }
 
 /// A cluster takes a volume with no source for an `emptyDir`. `emptyDir:` alone is common, but
-/// any other bare key is more likely a cut or a slip of indentation.
+/// any other bare key is more likely a truncated file or wrong indentation.
 fn one_source(node: &Node, path: &str, sources: usize, index: usize) -> Result<(), ParseError> {
     let volumes = node.get("spec").and_then(|spec| spec.get("volumes"));
     let fields = volumes.and_then(|list| list.items().get(index)).map_or(&[][..], Node::fields);

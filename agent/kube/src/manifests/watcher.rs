@@ -18,7 +18,7 @@ const CONTENT: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE).union
 
 /// What happened to one of the folder's files.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Touch {
+pub(super) enum FileEvent {
     /// It was written to, and has not been closed since.
     Writing,
     Changed,
@@ -27,16 +27,16 @@ pub(super) enum Touch {
 /// What a batch of events amounts to.
 #[derive(Default)]
 pub(super) struct Activity {
-    /// Something happened that calls for another look.
+    /// Something happened that calls for another scan.
     pub(super) any: bool,
     /// Events were lost, so any file may have changed.
     pub(super) overflow: bool,
-    pub(super) files: BTreeMap<OsString, Touch>,
+    pub(super) files: BTreeMap<OsString, FileEvent>,
 }
 
 /// Why one inode is watched.
 #[derive(Default)]
-struct Interest {
+struct WatchTarget {
     /// It is the folder.
     manifests: bool,
     /// It is a directory, and a path goes through these entries.
@@ -47,7 +47,7 @@ struct Interest {
 
 pub(super) struct Watcher {
     inotify: Inotify,
-    interests: BTreeMap<WatchDescriptor, Interest>,
+    targets: BTreeMap<WatchDescriptor, WatchTarget>,
     /// The last round's watches, which go unless this round renews them.
     earlier: Vec<WatchDescriptor>,
     /// Why this round could not watch something.
@@ -64,7 +64,7 @@ pub(super) fn is_manifest(name: &OsStr) -> bool {
 impl Watcher {
     pub(super) fn new() -> io::Result<Self> {
         let inotify = Inotify::init()?;
-        Ok(Self { inotify, interests: BTreeMap::new(), earlier: Vec::new(), failure: None })
+        Ok(Self { inotify, targets: BTreeMap::new(), earlier: Vec::new(), failure: None })
     }
 
     /// A descriptor that is readable while events wait.
@@ -74,11 +74,11 @@ impl Watcher {
 
     /// Begins a round, by watching the absolute path `folder`. Returns where that leads.
     pub(super) fn begin(&mut self, folder: &Path) -> PathBuf {
-        self.earlier.extend(std::mem::take(&mut self.interests).into_keys());
+        self.earlier.extend(std::mem::take(&mut self.targets).into_keys());
         self.failure = None;
-        let real = self.trail(PathBuf::from("/"), folder, &mut 0);
-        if let Some(interest) = self.watch(&real, ENTRIES | CONTENT) {
-            interest.manifests = true;
+        let real = self.watch_path(PathBuf::from("/"), folder, &mut 0);
+        if let Some(watched) = self.watch(&real, ENTRIES | CONTENT) {
+            watched.manifests = true;
         }
         real
     }
@@ -86,16 +86,16 @@ impl Watcher {
     /// Watches a file by its inode too, since a write through another link or a bind mount of it
     /// is not reported to this folder.
     pub(super) fn add_file(&mut self, folder: &Path, name: &OsStr) {
-        let real = self.trail(folder.to_owned(), Path::new(name), &mut 0);
+        let real = self.watch_path(folder.to_owned(), Path::new(name), &mut 0);
         if real.is_file()
-            && let Some(interest) = self.watch(&real, CONTENT)
+            && let Some(watched) = self.watch(&real, CONTENT)
         {
-            interest.files.insert(name.to_owned());
+            watched.files.insert(name.to_owned());
         }
     }
 
     pub(super) fn end(&mut self) {
-        for watch in self.earlier.drain(..).filter(|watch| !self.interests.contains_key(watch)) {
+        for watch in self.earlier.drain(..).filter(|watch| !self.targets.contains_key(watch)) {
             // The kernel has already removed the watch of a deleted file.
             let _ = self.inotify.watches().remove(watch);
         }
@@ -107,8 +107,8 @@ impl Watcher {
         while let Ok(events) = self.inotify.read_events(&mut buffer) {
             for event in events {
                 activity.overflow |= event.mask.contains(EventMask::Q_OVERFLOW);
-                if let Some(interest) = self.interests.get(&event.wd) {
-                    activity.note(interest, event.mask, event.name);
+                if let Some(watched) = self.targets.get(&event.wd) {
+                    activity.note(watched, event.mask, event.name);
                 }
             }
         }
@@ -117,19 +117,19 @@ impl Watcher {
     }
 
     /// Follows `path` from `at` as the kernel would, watching each step before it takes it.
-    fn trail(&mut self, mut at: PathBuf, path: &Path, links: &mut u32) -> PathBuf {
+    fn watch_path(&mut self, mut at: PathBuf, path: &Path, links: &mut u32) -> PathBuf {
         for component in path.components() {
             match component {
                 Component::RootDir => at = PathBuf::from("/"),
                 Component::ParentDir => drop(at.pop()),
                 Component::Normal(name) => {
-                    if let Some(interest) = self.watch(&at, ENTRIES) {
-                        interest.steps.insert(name.to_owned());
+                    if let Some(watched) = self.watch(&at, ENTRIES) {
+                        watched.steps.insert(name.to_owned());
                     }
                     match fs::read_link(at.join(name)) {
                         Ok(target) if *links < MAX_LINKS => {
                             *links += 1;
-                            at = self.trail(at, &target, links);
+                            at = self.watch_path(at, &target, links);
                         }
                         _ => at.push(name),
                     }
@@ -140,9 +140,9 @@ impl Watcher {
         at
     }
 
-    fn watch(&mut self, path: &Path, mask: WatchMask) -> Option<&mut Interest> {
+    fn watch(&mut self, path: &Path, mask: WatchMask) -> Option<&mut WatchTarget> {
         match self.inotify.watches().add(path, mask | WatchMask::MASK_ADD) {
-            Ok(watch) => return Some(self.interests.entry(watch).or_default()),
+            Ok(watch) => return Some(self.targets.entry(watch).or_default()),
             Err(error) if error.kind() == io::ErrorKind::StorageFull => {
                 self.failure = Some("fs.inotify.max_user_watches is too low".to_owned());
             }
@@ -157,14 +157,14 @@ impl Watcher {
 }
 
 impl Activity {
-    fn note(&mut self, interest: &Interest, mask: EventMask, name: Option<&OsStr>) {
-        let manifest = name.filter(|name| interest.manifests && is_manifest(name));
-        self.any |= manifest.is_some() || name.is_none_or(|name| interest.steps.contains(name));
-        for file in interest.files.iter().map(OsString::as_os_str).chain(manifest) {
+    fn note(&mut self, watched: &WatchTarget, mask: EventMask, name: Option<&OsStr>) {
+        let manifest = name.filter(|name| watched.manifests && is_manifest(name));
+        self.any |= manifest.is_some() || name.is_none_or(|name| watched.steps.contains(name));
+        for file in watched.files.iter().map(OsString::as_os_str).chain(manifest) {
             if mask.contains(EventMask::MODIFY) {
-                self.files.insert(file.to_owned(), Touch::Writing);
+                self.files.insert(file.to_owned(), FileEvent::Writing);
             } else if !mask.contains(EventMask::ATTRIB) {
-                self.files.insert(file.to_owned(), Touch::Changed);
+                self.files.insert(file.to_owned(), FileEvent::Changed);
             }
         }
     }

@@ -12,39 +12,39 @@ use rustix::{
 };
 use serde_json::{Value, json};
 
-const NOTE: &str = "manifests.json";
+const STATE_FILE: &str = "manifests.json";
 const VERSION: u64 = 1;
 /// `STATX_MNT_ID_UNIQUE`. A kernel that lacks it gives the id that is reused.
 const UNIQUE_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
 
 /// The mount on which the folder last held manifests.
-pub(super) struct Footing {
-    last: Option<Place>,
+pub(super) struct MountCheck {
+    last: Option<FolderMount>,
     /// Carries `last` to the next run, which may start before the filesystem is mounted.
-    note: Option<PathBuf>,
+    state_file: Option<PathBuf>,
 }
 
 #[derive(PartialEq)]
-struct Place {
+struct FolderMount {
     folder: PathBuf,
     mount_point: PathBuf,
     /// `None` if it is from an earlier run.
     mount: Option<MountId>,
 }
 
-/// With its device.
+/// A mount's id, and its device number.
 type MountId = (u64, u64);
 
-impl Footing {
+impl MountCheck {
     pub(super) fn new(state_dir: Option<&Path>) -> Self {
-        let note = state_dir.map(|dir| dir.join(NOTE));
-        Self { last: note.as_deref().and_then(Place::load), note }
+        let state_file = state_dir.map(|dir| dir.join(STATE_FILE));
+        Self { last: state_file.as_deref().and_then(FolderMount::load), state_file }
     }
 
-    /// Fails if the listing that was just made of `folder`, a real path, can't be believed.
+    /// Fails if `folder`, a real path that was just listed, is no longer on its mount.
     pub(super) fn check(&mut self, folder: &Path, empty: bool) -> io::Result<()> {
-        let here = Place::of(folder)?;
-        if let Some(last) = self.last.as_ref().filter(|last| last.is_lost(&here, empty)) {
+        let here = FolderMount::of(folder)?;
+        if let Some(last) = self.last.as_ref().filter(|last| last.is_unmounted(&here, empty)) {
             return Err(io::Error::other(format!(
                 "the filesystem that held its manifests is no longer mounted at {:?}; mount it \
                  again, or put a manifest there and restart the agent",
@@ -55,24 +55,24 @@ impl Footing {
         if here != self.last {
             self.last = here;
             if let Err(error) = self.save() {
-                tracing::debug!("can't note where the manifests are mounted: {error}");
+                tracing::debug!("can't record where the manifests are mounted: {error}");
             }
         }
         Ok(())
     }
 
     fn save(&self) -> io::Result<()> {
-        let Some(note) = &self.note else { return Ok(()) };
-        let Some(Place { folder, mount_point, .. }) = &self.last else {
-            return fs::remove_file(note);
+        let Some(state_file) = &self.state_file else { return Ok(()) };
+        let Some(FolderMount { folder, mount_point, .. }) = &self.last else {
+            return fs::remove_file(state_file);
         };
         let [folder, mount_point] = [folder, mount_point].map(|path| path.to_string_lossy());
         let content = json!({"version": VERSION, "folder": folder, "mountPoint": mount_point});
-        mountwarden_state::write_synced(note, format!("{content}\n").as_bytes())
+        mountwarden_state::write_synced(state_file, format!("{content}\n").as_bytes())
     }
 }
 
-impl Place {
+impl FolderMount {
     fn of(folder: &Path) -> io::Result<Self> {
         let mount = mount_id(folder)?;
         let on_it = folder.ancestors().take_while(|dir| mount_id(dir).is_ok_and(|id| id == mount));
@@ -80,14 +80,14 @@ impl Place {
         Ok(Self { folder: folder.to_owned(), mount_point, mount: Some(mount) })
     }
 
-    fn load(note: &Path) -> Option<Self> {
-        let note: Value = serde_json::from_slice(&fs::read(note).ok()?).ok()?;
-        let path = |key: &str| note[key].as_str().map(PathBuf::from);
+    fn load(state_file: &Path) -> Option<Self> {
+        let state: Value = serde_json::from_slice(&fs::read(state_file).ok()?).ok()?;
+        let path = |key: &str| state[key].as_str().map(PathBuf::from);
         let place = Self { folder: path("folder")?, mount_point: path("mountPoint")?, mount: None };
-        (note["version"] == VERSION).then_some(place)
+        (state["version"] == VERSION).then_some(place)
     }
 
-    fn is_lost(&self, here: &Self, empty: bool) -> bool {
+    fn is_unmounted(&self, here: &Self, empty: bool) -> bool {
         let unmounted =
             here.folder == self.folder && !here.mount_point.starts_with(&self.mount_point);
         match self.mount {

@@ -1,4 +1,4 @@
-//! What a call takes from a Secret or a VolumeAttachment, wherever those were read.
+//! What a CSI call takes from a Secret or a VolumeAttachment, wherever those were read.
 
 use std::collections::BTreeMap;
 
