@@ -8,6 +8,20 @@ impl Machine {
     /// Applies one of the plain manifests, with a grace that is short enough to wait out.
     pub(crate) fn install(&self, profile: &str, grace: &str) {
         self.kubectl(&format!("apply -f deploy/manifests/{profile}.yaml"));
+        self.set_grace(grace);
+    }
+
+    /// Applies the chart with these values, which are written as for `--set`.
+    pub(crate) fn install_chart(&self, values: &str, grace: &str) {
+        let template =
+            "template mountwarden deploy/chart -n mountwarden --set createNamespace=true";
+        let file = self.dir.path().join("chart.yaml");
+        std::fs::write(&file, self.tool("helm", &format!("{template},{values}"))).unwrap();
+        self.kubectl(&format!("apply -f {}", file.display()));
+        self.set_grace(grace);
+    }
+
+    fn set_grace(&self, grace: &str) {
         self.kubectl(&format!(
             "-n mountwarden set env daemonset/mountwarden MOUNTWARDEN_GRACE={grace}"
         ));

@@ -78,13 +78,7 @@ pub(crate) fn upgrade_while_hung(machine: &mut Machine) {
     machine.daemon("fuse", &format!("mountwarden-test-fuse {target} /run/mood"));
     machine.await_finding("hung-mount", &target);
 
-    let values = "--set createNamespace=true,kubelet.mountNamespace=1";
-    let upgraded =
-        machine.tool("helm", &format!("template mountwarden deploy/chart -n mountwarden {values}"));
-    let file = machine.dir.path().join("upgraded.yaml");
-    std::fs::write(&file, upgraded).unwrap();
-    machine.kubectl(&format!("apply -f {}", file.display()));
-    machine.await_agent();
+    machine.install_chart("kubelet.mountNamespace=1", "5m");
     machine.await_finding("hung-mount", &target);
 
     machine

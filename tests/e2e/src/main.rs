@@ -13,6 +13,7 @@ mod faults;
 mod install;
 mod machine;
 mod objects;
+mod repairs;
 
 use std::{path::PathBuf, time::Instant};
 
@@ -35,7 +36,7 @@ struct Options {
     #[arg(long, default_value_t = 200)]
     pods: usize,
     /// Run only these parts
-    #[arg(value_parser = ["install", "unmount", "failures", "orphan", "churn", "upgrade"])]
+    #[arg(value_parser = ["install", "unmount", "failures", "orphan", "held", "shared", "churn", "upgrade"])]
     parts: Vec<String>,
 }
 
@@ -44,11 +45,13 @@ type Part<'a> = &'a dyn Fn(&mut Machine);
 fn main() {
     let (options, began) = (Options::parse(), Instant::now());
     let mut machine = Machine::start(&options);
-    let parts: [(&str, Part<'_>); 6] = [
+    let parts: [(&str, Part<'_>); 8] = [
         ("install", &install::as_documented),
         ("unmount", &faults::unmount),
         ("failures", &failures::report),
         ("orphan", &faults::orphan),
+        ("held", &repairs::held_orphan),
+        ("shared", &repairs::shared_dead_stage),
         ("churn", &|machine| churn::run(machine, options.pods)),
         ("upgrade", &faults::upgrade_while_hung),
     ];

@@ -82,6 +82,15 @@ pub(crate) fn job(name: &str, volumes: &[Value]) -> Value {
     with(object("batch/v1", "Job", name), "spec", json!({"template": {"spec": spec}}))
 }
 
+/// A Deployment whose pods have the label `app` with its name.
+pub(crate) fn deployment(name: &str, replicas: usize, volumes: &[Value]) -> Value {
+    let labels = json!({"app": name});
+    let template = json!({"metadata": {"labels": labels}, "spec": pod(name, volumes)["spec"]});
+    let spec =
+        json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
+    with(object("apps/v1", "Deployment", name), "spec", spec)
+}
+
 impl Machine {
     pub(crate) fn pod(&self, name: &str) -> Option<Value> {
         self.get(&format!("/api/v1/namespaces/default/pods/{name}"))
@@ -99,7 +108,11 @@ impl Machine {
         }
         self.apply(&[pod(name, &[volume])]);
         until(&format!("{name} runs"), || self.is_running(name));
-        let uid = self.pod(name).unwrap()["metadata"]["uid"].as_str().unwrap().to_owned();
+        self.volume_dir(&self.pod(name).unwrap(), &dir)
+    }
+
+    pub(crate) fn volume_dir(&self, pod: &Value, dir: &str) -> String {
+        let uid = pod["metadata"]["uid"].as_str().unwrap();
         format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/{dir}")
     }
 

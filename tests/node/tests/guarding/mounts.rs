@@ -94,12 +94,17 @@ fn a_bind_of_the_bare_stage_gets_its_pod_evicted_and_keeps_what_was_written() {
     node.guard("repair", &["--allow", "evict"]);
     let ending =
         |name| node.kube().get("Pod", name).unwrap()["metadata"]["deletionTimestamp"].is_string();
-    until("the pod is evicted", || ending("owned"));
+    node.wait_mention("wrong-device", "lone shares the broken global mount");
     assert_eq!(
         node.wait_mention("wrong-device", "no controller would replace")["pod"]["name"],
         "lone"
     );
-    assert!(!ending("lone"));
+    assert!(!ending("lone") && !ending("owned"));
+
+    // Once it is the stage's only pod, kubelet will stage the volume anew for its replacement.
+    mount::umount(&targets[1]);
+    node.delete_pod(&lone);
+    until("the pod is evicted", || ending("owned"));
     assert_eq!(fs::read_to_string(stage.join("table")).unwrap(), "rows");
 }
 
@@ -116,7 +121,8 @@ fn a_pod_is_not_evicted_while_files_lie_beneath_one_of_its_mounts() {
     mount::bind(&node.stage(&logs), &node.target(&db, &logs));
 
     node.guard("repair", &["--allow", "evict"]);
-    node.wait_mention("missing-mount", "buried");
+    node.wait_mention("stray-data", "buried");
+    node.wait_mention("missing-mount", "move them first");
     assert!(node.kube().get("Pod", "db").unwrap()["metadata"]["deletionTimestamp"].is_null());
 }
 

@@ -76,11 +76,7 @@ fn of_orphans_in_every_state_only_what_holds_no_file_goes() {
     until("the two that hold nothing go", || !node.pod_dir(&pods[0]).exists() && !empty.exists());
     node.wait_mention("stray-data", &stray);
     node.wait_mention("orphan-record", "pods/configured");
-    let failed = |path: &std::path::Path| {
-        node.wait_event_of(&["--kind", "repair", "--failed", "--path", path.to_str().unwrap()])
-    };
-    assert!(failed(&buried)["message"].as_str().unwrap().contains("still holds"));
-    failed(&busy);
+    node.wait_mention("stray-data", &buried);
     node.wait_mention("orphan-mount", format!("pid {}", std::process::id()));
     mount::umount(&buried);
     assert!(files.iter().all(|file| fs::read(file).unwrap() == b"kept"));

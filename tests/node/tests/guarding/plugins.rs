@@ -139,16 +139,16 @@ fn an_unmount_and_a_bind_of_the_bare_global_directory_are_reported_at_once() {
 }
 
 #[test]
-fn an_orphans_plain_mounts_are_unmounted_and_those_that_hold_its_files_are_not() {
+fn an_orphans_share_is_unmounted_and_its_last_binds_and_own_files_are_not() {
     let Some(mut node) = Node::with_manifests() else { return };
     let (pod, binds, globals) = lay_out(&node);
     globals.iter().chain(&binds[5..]).for_each(|path| write_file(path.join("file"), "kept"));
     node.delete_pod(&pod);
     node.guard("repair", &["--allow", "unstage"]);
-    let plain = [0, 1, 2, 4].map(|index| &binds[index]);
-    until("the plain ones are unmounted", || !plain.iter().any(is_mounted));
-    until("the rest are reported", || paths(&node, "orphan-stage") == sorted(&globals[..3]));
-    assert_eq!(paths(&node, "orphan-mount").len(), binds.len() - plain.len());
+    until("the share is unmounted", || !is_mounted(&binds[4]));
+    until("the rest are reported", || paths(&node, "orphan-mount").len() == binds.len() - 1);
+    node.outlast_grace();
+    assert!(binds[..4].iter().all(is_mounted), "each is the last bind of a global mount");
     assert!(globals.iter().chain(&binds[5..]).all(|path| path.join("file").exists()));
 }
 

@@ -56,7 +56,7 @@ fn a_terminating_pods_volume_that_wont_go_names_its_holder() {
     node.set_running(&db, false);
     node.guard("repair", &[]);
     let stuck = node.wait_mention("stuck-teardown", format!("(pid {}) has", std::process::id()));
-    assert!(stuck["repair"].is_null());
+    assert_eq!(stuck["repair"]["remedy"], "unpublish");
 }
 
 #[test]

@@ -216,7 +216,20 @@ fn a_managers_bundle_opens_whole_and_its_decisions_are_made_again() {
     assert_reruns_the_same("manage");
 }
 
+/// That release started a repair without the checks and graces that it has now. So the rerun agrees
+/// up to the first repair, and names that as the difference.
 #[test]
-fn a_bundle_with_repairs_done_and_pending_opens_whole_and_its_decisions_are_made_again() {
-    assert_reruns_the_same("repair");
+fn a_bundle_with_repairs_opens_whole_and_is_decided_the_same_up_to_its_first_repair() {
+    let mut replay = mountwarden();
+    let replayed =
+        Outcome::of(replay.arg("replay").arg(sample("repair.bundle")).args(["-o", "json"]));
+    let now: serde_json::Value = serde_json::from_str(&replayed.stdout).unwrap();
+    assert_eq!(now["rerun"], "diverged");
+    assert!(now["message"].as_str().unwrap().contains("Repair("), "{}", now["message"]);
+    assert!(now["decisions"].as_u64() > Some(10), "{now}");
+    let mut released = read_json(&sample("repair.replay.json"));
+    for differing in ["message", "rerun", "inputs", "decisions"] {
+        released.as_object_mut().unwrap().remove(differing);
+    }
+    assert_includes(&now, &released, "repair");
 }

@@ -1,5 +1,8 @@
-//! `cargo xtask mutants`: shows that the simulator can fail. It puts each of kubelet's five
-//! failures into a copy of the core in turn, and expects the simulator to catch it.
+//! `cargo xtask mutants`: shows that the simulator can fail. It puts each known fault into a copy
+//! of the core in turn, and expects the simulator to catch it.
+
+mod manage;
+mod repair;
 
 use std::{
     fs,
@@ -17,70 +20,15 @@ struct Mutant {
     edits: &'static [(&'static str, &'static str, &'static str)],
 }
 
-const MUTANTS: [Mutant; 5] = [
-    Mutant {
-        name: "1. At boot, a bind from the node's own disk is not taken for a mount",
-        edits: &[(
-            "reconciler/news.rs",
-            "let site = mount.site.clone();",
-            "if mount.content.device == (8, 0) && self.tasks.is_empty() { return; }
-             let site = mount.site.clone();",
-        )],
-    },
-    Mutant {
-        name: "2. A directory that survived a reboot counts as a mount",
-        edits: &[
-            (
-                "reconciler/identity.rs",
-                "let mounted = node.mounted.holds_volume(site) &&",
-                "let mounted =",
-            ),
-            (
-                "node.rs",
-                "self.mounted.has(site, Position::At) &&",
-                "self.recorded.get(site).is_some() &&",
-            ),
-        ],
-    },
-    Mutant {
-        name: "3. A claim that resolves after reconstruction changes nothing",
-        edits: &[(
-            "reconciler/news.rs",
-            "let before = self.node.desired.pod(uid).cloned();",
-            "let before = self.node.desired.pod(uid).cloned();
-             let mut probe = self.node.desired.clone();
-             change(&mut probe);
-             let late = before.as_ref().is_some_and(|pod| pod.specs().next().is_none())
-                 && probe.pod(uid).is_some_and(|pod| pod.specs().next().is_some());
-             if late && self.node.recorded.of_pod(uid).next().is_some() { return; }
-             let change = |desired: &mut Desired| *desired = probe;",
-        )],
-    },
-    Mutant {
-        name: "4. Cleanup is tried once, whether or not the driver has registered",
-        edits: &[(
-            "reconciler/task.rs",
-            "let first = match wait {",
-            "if matches!(wait, Wait::Driver(_)) && self.node.want_at(site).is_none() {
-                 self.node.recorded.remove(site);
-             }
-             let first = match wait {",
-        )],
-    },
-    Mutant {
-        name: "5. The decision after an unstage rests on a copy from before it",
-        edits: &[(
-            "reconciler/outcome.rs",
-            "(Step::Call(Call::Unpublish(_) | Call::Unstage(_)), _) => Phase::Down,",
-            "(Step::Call(Call::Unstage(_)), stale) if !entry.doubt => { entry.doubt = true; stale }
-             (Step::Call(Call::Unpublish(_) | Call::Unstage(_)), _) => Phase::Down,",
-        )],
-    },
-];
+/// Each mutant, with the simulator's mode that is to catch it.
+fn all() -> impl Iterator<Item = (&'static str, &'static Mutant)> {
+    let repair = repair::MUTANTS.iter().map(|mutant| ("repair", mutant));
+    manage::MUTANTS.iter().map(|mutant| ("manage", mutant)).chain(repair)
+}
 
 pub(crate) fn run() -> Result<()> {
     let copy = shell::root().join("target/mutants");
-    for mutant in &MUTANTS {
+    for (mode, mutant) in all() {
         copy_sources(&copy)?;
         for (file, text) in mutate(mutant)? {
             fs::write(copy.join(file), text)?;
@@ -88,6 +36,7 @@ pub(crate) fn run() -> Result<()> {
         let mut sim = shell::cargo();
         sim.current_dir(&copy).env("RUSTFLAGS", "--cap-lints=allow").stderr(Stdio::inherit());
         let output = sim.args(["run", "--quiet", "--bin", "mountwarden-sim", "--", "--threads=1"]);
+        let output = output.args(["--seeds=50000", "--mode", mode]);
         let output = output.output().context("can't start cargo")?;
         let report = String::from_utf8_lossy(&output.stdout);
         let verdict = report.lines().next().unwrap_or("it did not build");
@@ -138,7 +87,7 @@ fn copy_tree(from: &Path, to: &Path) -> Result<()> {
 
 #[test]
 fn every_mutant_still_applies_to_the_core() {
-    for mutant in &MUTANTS {
+    for (_, mutant) in all() {
         assert_eq!(mutate(mutant).unwrap().len(), mutant.edits.len(), "{}", mutant.name);
     }
 }

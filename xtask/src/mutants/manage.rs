@@ -1,0 +1,64 @@
+//! kubelet's five failures, as faults of `manage`.
+
+use super::Mutant;
+
+pub(super) const MUTANTS: &[Mutant] = &[
+    Mutant {
+        name: "1. At boot, a bind from the node's own disk is not taken for a mount",
+        edits: &[(
+            "reconciler/news.rs",
+            "let site = mount.site.clone();",
+            "if mount.content.device == (8, 0) && self.tasks.is_empty() { return; }
+             let site = mount.site.clone();",
+        )],
+    },
+    Mutant {
+        name: "2. A directory that survived a reboot counts as a mount",
+        edits: &[
+            (
+                "reconciler/identity.rs",
+                "let mounted = node.mounted.holds_volume(site) &&",
+                "let mounted =",
+            ),
+            (
+                "node.rs",
+                "self.mounted.has(site, Position::At) &&",
+                "self.recorded.get(site).is_some() &&",
+            ),
+        ],
+    },
+    Mutant {
+        name: "3. A claim that resolves after reconstruction changes nothing",
+        edits: &[(
+            "reconciler/news.rs",
+            "let before = self.node.desired.pod(uid).cloned();",
+            "let before = self.node.desired.pod(uid).cloned();
+             let mut probe = self.node.desired.clone();
+             change(&mut probe);
+             let late = before.as_ref().is_some_and(|pod| pod.specs().next().is_none())
+                 && probe.pod(uid).is_some_and(|pod| pod.specs().next().is_some());
+             if late && self.node.recorded.of_pod(uid).next().is_some() { return; }
+             let change = |desired: &mut Desired| *desired = probe;",
+        )],
+    },
+    Mutant {
+        name: "4. Cleanup is tried once, whether or not the driver has registered",
+        edits: &[(
+            "reconciler/task.rs",
+            "let first = match wait {",
+            "if matches!(wait, Wait::Driver(_)) && self.node.want_at(site).is_none() {
+                 self.node.recorded.remove(site);
+             }
+             let first = match wait {",
+        )],
+    },
+    Mutant {
+        name: "5. The decision after an unstage rests on a copy from before it",
+        edits: &[(
+            "reconciler/outcome.rs",
+            "(Step::Call(Call::Unpublish(_) | Call::Unstage(_)), _) => Phase::Down,",
+            "(Step::Call(Call::Unstage(_)), stale) if !entry.doubt => { entry.doubt = true; stale }
+             (Step::Call(Call::Unpublish(_) | Call::Unstage(_)), _) => Phase::Down,",
+        )],
+    },
+];
