@@ -172,7 +172,7 @@ pub enum Owner {
     /// It is no volume's.
     #[default]
     Host,
-    /// It is a volume of this pod.
+    /// It lies in this pod's directory.
     Pod(PodUid),
     /// It is the global mount of an FC, iSCSI, local or FlexVolume volume.
     Global,

@@ -23,7 +23,7 @@ const WORDS: [&str; 4] = ["sig", "sas", "pw", "psk"];
 /// the secret has to tell that.
 const REFERENCES: [&str; 8] = ["name", "namespace", "path", "file", "dir", "ref", "type", "method"];
 /// CIFS takes `user%password` for a key that ends in one of these.
-const USERS: [&str; 2] = ["user", "username"];
+const USERS: [&str; 3] = ["user", "username", "-u"];
 /// The most of a message that is kept. At worst, the search takes time by the square of this.
 const MESSAGE_BYTES: usize = 8 * 1024;
 
@@ -168,9 +168,18 @@ fn separator(key: &str, rest: &[u8], syntax: Syntax) -> Option<usize> {
         [b'=', ..] => Some(1),
         [b'"', b':', b'"', ..] => Some(2),
         [b'"', b':', b' ', b'"', ..] | [b'\\', b'"', b':', b'\\', b'"', ..] => Some(3),
+        // Go prints a map as `map[password:this]`, and YAML as `password: this`. A sentence that
+        // ends in "token" or "key" is followed by its cause, which is no secret.
+        [b':', b' ', ..] if syntax == Syntax::Message && is_password(key) => Some(2),
+        [b':', next, ..] if syntax == Syntax::Message && !b" /".contains(next) => Some(1),
+        [b' ', ..] if key == "-u" => Some(1),
         [b' ', next, ..] if is_flag && *next != b'-' => Some(1),
         _ => None,
     }
+}
+
+fn is_password(key: &str) -> bool {
+    ["password", "passwd", "passphrase"].iter().any(|word| key.ends_with(word))
 }
 
 fn in_key(byte: &u8) -> bool {
@@ -199,6 +208,19 @@ fn value_length(text: &[u8], syntax: Syntax) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_secret_after_a_colon_or_a_short_flag_is_masked_and_a_cause_is_not() {
+        for (plain, masked) in [
+            ("map[password:hunter2 user:bob]", "map[password:*** user:bob]"),
+            ("password: hunter2", "password: ***"),
+            ("secretKey:\"a b\" left", "secretKey:*** left"),
+            ("smbclient -U bob%hunter2 //server", "smbclient -U bob%*** //server"),
+            ("can't fetch the token: timed out", "can't fetch the token: timed out"),
+        ] {
+            assert_eq!(text(plain), masked);
+        }
+    }
 
     #[test]
     fn each_way_of_writing_a_secret_is_masked() {

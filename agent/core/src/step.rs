@@ -91,8 +91,11 @@ pub enum Step {
     Remove(Removal),
     /// Succeed only if the API server, asked now, confirms a repair's precondition.
     Verify(Precondition),
-    /// Succeed only if no `emptyDir` in the pod's directory holds a file.
-    CheckEmptyDirs,
+    /// Succeed only if kubelet has finished with these pods, or does not run. It keeps a pod's
+    /// cgroup for as long as it has any of that pod's volumes in memory.
+    CheckKubeletDone(Vec<PodUid>),
+    /// Succeed only if none of these places of the pod's holds a file.
+    CheckFiles(AtRisk),
     /// Evict a pod, unless files lie in place of one of these targets or of a volume that is not
     /// CSI's, or beneath the mount there.
     Evict(Arc<PodInfo>, Vec<Target>),
@@ -118,10 +121,22 @@ impl Step {
             Self::Unmount(_) => "unmounting",
             Self::Remove(_) => "removing the directory",
             Self::Verify(_) => "asking the API server again",
-            Self::CheckEmptyDirs => "looking for files in emptyDir volumes",
+            Self::CheckKubeletDone(_) => "looking whether kubelet has finished",
+            Self::CheckFiles(_) => "looking for files that would be erased",
             Self::Evict(..) => "evicting the pod",
         }
     }
+}
+
+/// What kubelet or a driver would erase or cover after a pod's eviction, besides its targets.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct AtRisk {
+    /// The `emptyDir` volumes in the pod's directory.
+    pub empty_dirs: bool,
+    /// The bare directories of these stages.
+    pub stages: Vec<Stage>,
+    /// These mounts, which are binds of another plugin's bare global directory.
+    pub bare_binds: Vec<PathBuf>,
 }
 
 /// How much of a site may go.

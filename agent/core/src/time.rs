@@ -29,7 +29,7 @@ impl Add<Duration> for Time {
 
 /// kubelet's first and longest delays between attempts.
 const FIRST: Duration = Duration::from_millis(500);
-const LONGEST: Duration = Duration::from_secs(122);
+pub(crate) const LONGEST_BACKOFF: Duration = Duration::from_secs(122);
 
 /// How long to wait after `step` has failed for the `attempts`th time in a row.
 ///
@@ -39,7 +39,7 @@ pub(crate) fn backoff(step: &Step, attempts: u32, site: &Site, seed: Option<u64>
         // No event tells of a process's exit, or of an attachment, so these two are polls.
         Step::Census => Duration::from_secs(2),
         Step::Attach(_) => Duration::from_secs(5),
-        Step::Call(_) | Step::Inspect | Step::Remove(Removal::EmptyDirectories) => LONGEST,
+        Step::Call(_) | Step::Inspect | Step::Remove(Removal::EmptyDirectories) => LONGEST_BACKOFF,
         _ => Duration::from_secs(15),
     };
     let delay = FIRST.saturating_mul(1 << attempts.saturating_sub(1).min(16)).min(longest);

@@ -112,6 +112,11 @@ impl Cgroups {
         all_empty(self.walk(Some(asked))?.of(pod).iter().cloned())
     }
 
+    /// Whether a pod has a cgroup, even an empty one, by a look that began after `asked`.
+    pub fn exists(&self, pod: &PodUid, asked: Instant) -> Result<bool, CensusError> {
+        Ok(!self.walk(Some(asked))?.of(pod).is_empty())
+    }
+
     /// Whether a pod has a process, if the cgroups tell. It is for reports, and no proof: so it looks
     /// only where kubelet puts a pod, once it knows where that is.
     pub fn has_processes(&self, pod: &PodUid) -> Option<bool> {

@@ -65,6 +65,16 @@ impl Disk {
         }
     }
 
+    /// Fails with [`Error::Remains`] if the mount at a path under the root shows a file. Call it only
+    /// for a bind of the node's own disk, which can't hang.
+    pub fn refuse_files_in_bind(&self, path: &Path) -> Result<()> {
+        let inside = path.strip_prefix(self.layout.root());
+        let inside =
+            inside.map_err(|_| Error::refused("look into", path, "it is not under the root"))?;
+        let dir = self.root()?.map_or(Ok(None), |root| root.enter(inside))?;
+        dir.map_or(Ok(()), |dir| refuse_files(&dir))
+    }
+
     fn volumes_of(&self, pod: &PodUid) -> Result<Option<Dir>> {
         let path = Path::new(PODS).join(pod.as_str()).join("volumes");
         self.root()?.map_or(Ok(None), |root| root.descend(path))
@@ -76,7 +86,7 @@ fn in_child(dir: &Dir, name: impl AsRef<Path>, check: impl Fn(&Dir) -> Result<()
 }
 
 fn remains(dir: &Dir, name: impl Into<OsString>) -> Error {
-    Error::Remains { path: dir.path().into(), names: vec![name.into()] }
+    Error::Remains { path: dir.path().components().collect(), names: vec![name.into()] }
 }
 
 fn refuse_entries(dir: &Dir) -> Result<()> {

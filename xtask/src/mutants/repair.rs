@@ -52,7 +52,7 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         name: "An eviction is called a repair though the new pod has the same fault",
-        edits: &[("repair/evict.rs", "= relapsed {", "= relapsed.filter(|_| false) {")],
+        edits: &[("repair/evict.rs", "if relapsed {", "if false {")],
     },
     Mutant {
         name: "The breaker leaves out the faults that are in their grace",
@@ -68,7 +68,15 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         name: "A pod is evicted though its emptyDir holds files",
-        edits: &[("repair/evict.rs", "turn.clearance == Clearance::None", "false")],
+        edits: &[("repair/evict.rs", "!pod.details.safe_to_evict,", "false,")],
+    },
+    Mutant {
+        name: "A pod is evicted though it has written to a bare staging directory",
+        edits: &[("repair/evict.rs", "stages: stages.collect()", "stages: Vec::new()")],
+    },
+    Mutant {
+        name: "A record is removed while kubelet keeps its pod's cgroup",
+        edits: &[("repair/clear.rs", "(unpublished || turn.manual)", "false")],
     },
     Mutant {
         name: "A Job's pod is evicted",

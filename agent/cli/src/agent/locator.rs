@@ -100,7 +100,12 @@ impl Locator {
     }
 
     fn owner(&self, mount: &Mount) -> Owner {
-        match mount.target.strip_prefix(self.layout.resolved_root()).ok().and_then(Spot::of) {
+        let inside =
+            mount.target.strip_prefix(self.layout.resolved_root()).unwrap_or(Path::new(""));
+        // A mount inside a pod's volume is that pod's too.
+        match Spot::of(inside)
+            .or_else(|| inside.ancestors().filter_map(Spot::of).find(|it| it.pod().is_some()))
+        {
             Some(Spot::Volume(uid, ..) | Spot::SubPath(uid, _)) => Owner::Pod(uid),
             Some(Spot::Global(_)) => Owner::Global,
             None => Owner::Host,

@@ -83,11 +83,9 @@ impl Job {
             }
             Step::Evict(ref pod, _) => self.evict(pod, step.clone()).await,
             // These touch a volume, which can hang, so they take none of the disk's workers.
-            Step::Own { .. }
-            | Step::Map
-            | Step::Unmap
-            | Step::Unmount(_)
-            | Step::CheckEmptyDirs => self.block(step).await,
+            Step::Own { .. } | Step::Map | Step::Unmap | Step::Unmount(_) | Step::CheckFiles(_) => {
+                self.block(step).await
+            }
             _ => {
                 let _turn = self.tools.disk_workers.acquire().await;
                 self.block(step).await
@@ -100,9 +98,14 @@ impl Job {
         if let Some(saved) = self.tools.saved.clone() {
             saved.reach(self.history_revision).await;
         }
-        self.block(step).await?;
+        self.block(step).await.map_err(|refusal| Failure { effect: Effect::None, ..refusal })?;
         let evicted = self.tools.source.evict(pod).await;
-        evicted.map(|()| Outcome::Done).map_err(|error| failure(Effect::Ended, error))
+        evicted.map(|()| Outcome::Done).map_err(|error| match &error {
+            mountwarden_kube::Error::Api(api) if api.code().is_some_and(|code| code < 500) => {
+                failure(Effect::None, error)
+            }
+            _ => failure(Effect::Ended, error),
+        })
     }
 
     async fn block(&self, step: Step) -> Result<Outcome, Failure> {
@@ -128,7 +131,25 @@ impl Job {
                 disk.restore(site, &record)?;
                 info!("{}: restored its record", self.subject);
             }
-            (Step::CheckEmptyDirs, Site::Pod(pod)) => disk.refuse_scratch_files(pod)?,
+            (Step::CheckKubeletDone(pods), _) => {
+                for pod in &pods {
+                    anyhow::ensure!(
+                        !self.tools.cgroups.exists(pod, self.decided)?
+                            || disk.live_kubelet().is_none(),
+                        "kubelet has not finished with pod {pod}: it still keeps that pod's cgroup"
+                    );
+                }
+            }
+            (Step::CheckFiles(at_risk), Site::Pod(pod)) => {
+                if at_risk.empty_dirs {
+                    disk.refuse_scratch_files(pod)?;
+                }
+                at_risk
+                    .stages
+                    .into_iter()
+                    .try_for_each(|stage| disk.refuse_strays(&stage.into()))?;
+                at_risk.bare_binds.iter().try_for_each(|bind| disk.refuse_files_in_bind(bind))?;
+            }
             (Step::Evict(pod, targets), _) => {
                 disk.refuse_strays_of_other_plugins(&pod.uid)?;
                 targets.into_iter().try_for_each(|target| disk.refuse_strays(&target.into()))?;

@@ -28,6 +28,8 @@ pub(crate) enum Clearance {
     None,
     /// The disk has been read.
     Inspected,
+    /// A repair's own check has passed too.
+    Checked,
     /// The record is durable, for a call that sets up.
     ToSetUp,
     /// None of the pod's processes lives.

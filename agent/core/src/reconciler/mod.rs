@@ -91,7 +91,7 @@ impl Reconciler {
                 self.node.mounted.insert_other(mount);
             }
             Input::Unmounted(id) => self.unmounted(id),
-            Input::DriverUp(name, can) => self.driver_up(&name, can),
+            Input::DriverUp(name, can) => self.driver_up(now, &name, can),
             Input::DriverDown(name) => self.driver_down(&name),
             Input::Finished(site, outcome) => self.finished(now, &site, outcome),
             Input::Observed(account) => self.observed(now, account),

@@ -210,10 +210,10 @@ impl Reconciler {
         }
     }
 
-    pub(super) fn driver_up(&mut self, name: &DriverName, can: Capabilities) {
+    pub(super) fn driver_up(&mut self, now: Time, name: &DriverName, can: Capabilities) {
         self.node.drivers.insert(name.clone(), Driver { can, present: true });
         self.missed.remove(name);
-        self.restart_graces_of(name);
+        self.restart_graces_of(now, name);
         self.hasten_where(|reconciler, site| reconciler.is_served_by(site, name));
         self.touch_driver(name);
     }

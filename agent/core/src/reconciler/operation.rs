@@ -54,7 +54,8 @@ impl Operation {
     pub(super) fn started(&mut self, step: &Step) {
         match step {
             Step::Verify(_) => self.state = State::Verifying,
-            Step::Inspect | Step::Census | Step::CheckEmptyDirs | Step::Attach(_) => {}
+            Step::Inspect | Step::Census | Step::Attach(_) => {}
+            Step::CheckKubeletDone(_) | Step::CheckFiles(_) => {}
             _ => (self.state, self.acted) = (State::Acting, true),
         }
     }

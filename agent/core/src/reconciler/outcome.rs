@@ -144,8 +144,9 @@ impl Reconciler {
             if old.standing == Standing::Missing {
                 entry.standing = Standing::Missing;
             }
-            // A repair may keep the record of what it has unpublished.
-            let kept = old.phase == Phase::Down && !self.node.manages();
+            // A repair keeps the record of what it has unpublished. If that has been damaged since,
+            // kubelet can't have had its turn, so the repair starts again and restores it.
+            let kept = old.phase == Phase::Down && !self.node.manages() && entry.fault.is_none();
             if old.phase == Phase::Uncertain || kept {
                 entry.phase = old.phase;
             }
@@ -184,6 +185,9 @@ impl Reconciler {
                 Effect::Unknown => entry.doubt = true,
             },
             (Step::Map, Some(entry)) => entry.phase = Phase::Uncertain,
+            (Step::Evict(pod, _), _) if failure.effect == Effect::None => {
+                self.repairs.uncount_eviction(&pod.uid);
+            }
             _ => {}
         }
         // Its stage may have said OK and done nothing, which only a second stage can mend.

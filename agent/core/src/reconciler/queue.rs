@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    PodUid, RepairHistory, Site, Time, Workload,
+    DriverName, PodUid, RepairHistory, Site, Time, Workload,
     node::Node,
     repair::{Applied, Candidate, Hold},
     store::Key,
@@ -40,6 +40,8 @@ pub(crate) struct RepairQueue {
     pub(super) unsaved: bool,
     /// The least time between two reviews, which grows with their cost.
     pub(super) review_gap: Duration,
+    /// When each driver last registered.
+    pub(super) drivers_back: BTreeMap<DriverName, Time>,
     graces: BTreeMap<Key, Grace>,
     /// How much of its grace each fault had behind it in the last run, until it is seen again.
     inherited: BTreeMap<Key, Moment>,
@@ -178,6 +180,12 @@ impl RepairQueue {
         }
     }
 
+    /// The eviction was refused outright, as by a PodDisruptionBudget.
+    pub(super) fn uncount_eviction(&mut self, uid: &PodUid) {
+        self.evictions.retain(|_, (pods, _)| !pods.remove(uid) || !pods.is_empty());
+        self.unsaved = true;
+    }
+
     pub(super) fn check_evictions(&self, node: &Node, candidate: &Candidate) -> Result<(), Hold> {
         let spent = |workload: &Workload| {
             let pods = self.evictions.get(workload).into_iter().flat_map(|(pods, _)| pods);
@@ -201,6 +209,14 @@ impl RepairQueue {
     pub(super) fn count_paced(&mut self, now: Time, subject: Site) {
         self.paced.insert(subject, Moment::at(now));
         self.unsaved = true;
+    }
+
+    pub(super) fn uncount_paced(&mut self, subject: &Site) {
+        let is_latest =
+            |it: &Moment| self.paced.values().all(|other| other.known_at <= it.known_at);
+        if self.paced.get(subject).is_some_and(is_latest) {
+            self.unsaved |= self.paced.remove(subject).is_some();
+        }
     }
 
     pub(super) fn recently_paced(&self) -> impl Iterator<Item = &Site> {

@@ -9,6 +9,7 @@ use crate::{
     Workload,
     repair::{Candidate, Hold, Present},
     store::Key,
+    time::LONGEST_BACKOFF,
 };
 
 const REVIEW_GAP: Duration = Duration::from_millis(250);
@@ -95,6 +96,13 @@ impl Reconciler {
             self.check_allowed(candidate.remedy)?;
         }
         candidate.check_safety(&self.node, now)?;
+        // A person skips the grace, but can't know of kubelet's backoff.
+        let backoff = self.node.config.grace.min(LONGEST_BACKOFF);
+        let back =
+            candidate.volume.as_ref().and_then(|id| self.repairs.drivers_back.get(&id.driver));
+        if candidate.remedy == Remedy::Clear && back.is_some_and(|&at| now.since(at) < backoff) {
+            return Err(Hold::DriverJustBack);
+        }
         self.operation_at(&candidate.site).map_or(Ok(()), |_| Err(Hold::Busy))
     }
 
@@ -132,7 +140,8 @@ impl Reconciler {
     }
 
     /// A driver that comes back was away, even if no review saw that.
-    pub(super) fn restart_graces_of(&mut self, driver: &DriverName) {
+    pub(super) fn restart_graces_of(&mut self, now: Time, driver: &DriverName) {
+        self.repairs.drivers_back.insert(driver.clone(), now);
         let served = |key: &&Key| self.node.subjects(key).1.is_some_and(|id| id.driver == *driver);
         for key in Vec::from_iter(self.repairs.faults_in_grace().filter(served).cloned()) {
             self.repairs.restart_grace(&key);
@@ -156,12 +165,13 @@ impl Reconciler {
         let next_prune = self.node.prune_opt_outs(now);
         self.repairs.unsaved |= self.node.opt_outs.size() != opt_outs;
 
-        let mut candidates: Vec<_> = (self.faults())
-            .filter_map(|(key, since)| Some((Candidate::of(&self.node, &key)?, since)))
+        let faults: Vec<_> = self.faults().collect();
+        let mut candidates: Vec<_> = (faults.iter())
+            .filter_map(|(key, since)| Some((Candidate::of(&self.node, key)?, *since)))
             .collect();
         candidates.sort_by_key(|(_, since)| *since);
-        let gap = REVIEW_GAP + GAP_PER_FAULT * u32::try_from(candidates.len()).unwrap_or(u32::MAX);
-        let mut times = self.judge_all(&Present { now, candidates: &candidates });
+        let gap = REVIEW_GAP + GAP_PER_FAULT * u32::try_from(faults.len()).unwrap_or(u32::MAX);
+        let mut times = self.judge_all(&Present { now, faults: &faults });
         if self.node.config.mode == Mode::Repair {
             times.extend(self.start_due(now, candidates));
         }

@@ -20,7 +20,7 @@ impl Reconciler {
         self.repairs.restart_grace(&candidate.key);
         let applied = Applied { candidate, news, at: now, pod_left: None, before };
         let key = applied.candidate.key.clone();
-        self.judge(applied, &Present { now, candidates: &[] });
+        self.judge(applied, &Present { now, faults: &[] });
         if let Some(Applied { news, .. }) = self.repairs.applied.get(&key) {
             let state = RepairState::Applied;
             self.actions.push(Action::Repair(RepairNews { state, ..news.clone() }));
@@ -37,8 +37,12 @@ impl Reconciler {
         why: String,
         acted: bool,
     ) {
-        if acted && candidate.remedy.terms().tears_down {
+        if candidate.remedy.terms().tears_down {
             self.repairs.restart_grace(&candidate.key);
+        }
+        // A repair that its last checks have refused has unmounted and evicted nothing.
+        if !acted && !news.manual && candidate.remedy.is_paced() {
+            self.repairs.uncount_paced(&candidate.subject());
         }
         self.repairs.count_failure(now, &candidate.key, &why, acted);
         self.actions.push(Action::Repair(RepairNews { state: RepairState::Failed(why), ..news }));
@@ -78,7 +82,7 @@ impl Reconciler {
     pub(super) fn awaits_verdict(&self, now: Time, candidate: &Candidate) -> bool {
         self.repairs.applied.get(&candidate.key).is_some_and(|applied| {
             let repair = applied.candidate.remedy.repair();
-            let verdict = repair.verdict(&self.node, applied, &Present { now, candidates: &[] });
+            let verdict = repair.verdict(&self.node, applied, &Present { now, faults: &[] });
             !matches!(verdict, Verdict::Unfinished)
         })
     }

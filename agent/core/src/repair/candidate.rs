@@ -142,7 +142,13 @@ impl Candidate {
             (node.recorded.targets_of(id).filter_map(Site::pod))
                 .chain(node.desired.wants_of(id).map(|want| &want.pod.info.uid))
                 .chain(node.opt_outs.of_volume(id))
+                .chain(node.opt_outs.pods.keys().filter(|uid| has_unknown_volume(node, uid)))
         });
         self.uid.iter().chain(sharing)
     }
+}
+
+/// A directory with no record may be any stage's.
+fn has_unknown_volume(node: &Node, uid: &PodUid) -> bool {
+    node.recorded.of_pod(uid).any(|site| node.recorded.anonymous().contains(site))
 }

@@ -41,8 +41,10 @@ pub(super) fn plannable(node: &Node, site: &Site, now: Time) -> Result<(), Hold>
     Ok(plan(node, site, Clearance::Vacant, now).map(drop)?)
 }
 
-/// A volume in `volumesInUse` is one that kubelet has not finished with.
+/// A volume in `volumesInUse` is one that kubelet has not finished with, unless it is listed for
+/// another pod's sake.
 pub(super) fn not_in_use(node: &Node, candidate: &Candidate) -> Result<(), Hold> {
-    let listed = candidate.volume.as_ref().is_some_and(|id| node.in_use.contains(id));
+    let unwanted = candidate.volume.as_ref().filter(|id| !node.desired.is_wanted(id));
+    let listed = unwanted.is_some_and(|id| node.in_use.contains(id));
     if listed { Err(Hold::InUse) } else { Ok(()) }
 }

@@ -2,7 +2,7 @@
 //!
 //! kubelet needs the record for as long as it remembers the volume: without it, its unmount fails
 //! for good. So the record goes only when the driver has been seen to unpublish the volume, and
-//! kubelet has had a whole grace since then to do the same.
+//! kubelet has had a whole grace since then to do the same, and shows no sign of being at it.
 
 use super::*;
 use crate::{Call, Site, store::Phase};
@@ -21,8 +21,11 @@ impl Repair for Clear {
         }
     }
 
-    fn expects(&self, _: &Node, candidate: &Candidate) -> Expected {
-        match (candidate.uid.clone(), candidate.volume.clone()) {
+    fn expects(&self, node: &Node, candidate: &Candidate) -> Expected {
+        match (
+            candidate.uid.clone(),
+            candidate.volume.clone().filter(|id| !node.desired.is_wanted(id)),
+        ) {
             (Some(uid), Some(volume)) => Expected::Released(uid, volume),
             (Some(uid), None) => Expected::Gone(uid),
             (None, _) => Expected::Nothing,
@@ -44,6 +47,11 @@ impl Repair for Clear {
 
     fn next(&self, turn: &Turn<'_>) -> Result<Next, Hold> {
         let (node, site) = (turn.node, &turn.candidate.site);
+        let unpublished = node.recorded.get(site).is_some_and(|entry| entry.phase == Phase::Down);
+        if turn.clearance == Clearance::Inspected && (unpublished || turn.manual) {
+            let pods = Vec::from_iter(turn.candidate.uid.clone());
+            return Ok(Next::Step(Step::CheckKubeletDone(pods), Clearance::Checked));
+        }
         Ok(match turn.planned()? {
             Some((Step::Remove(_), _)) if turn.acted && !turn.manual => Next::End,
             Some((Step::Remove(_), _)) if is_last_record(node, site) => Next::End,

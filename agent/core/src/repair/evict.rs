@@ -2,7 +2,10 @@
 //! one. kubelet then tears down every volume of the pod, so all of them are checked.
 
 use super::*;
-use crate::{FindingKind, Lifecycle, Owner, Place, Pod, Position, Site, VolumeSpec};
+use crate::{
+    AtRisk, FindingKind, Life, Lifecycle, Observation, Owner, Place, Pod, Position, Site,
+    VolumeSpec,
+};
 
 /// For how many graces after the pod has left a replacement is watched for the same fault.
 const WATCHED_GRACES: u32 = 3;
@@ -37,8 +40,8 @@ impl Repair for Evict {
             return Ok(Next::End);
         }
         let (node, pod) = (turn.node, pod_of(turn.node, turn.candidate)?);
-        if !pod.details.safe_to_evict && turn.clearance == Clearance::None {
-            return Ok(Next::Step(Step::CheckEmptyDirs, Clearance::Inspected));
+        if turn.clearance != Clearance::Checked {
+            return Ok(Next::Step(Step::CheckFiles(at_risk(node, pod)), Clearance::Checked));
         }
         let mounting = pod.specs().filter(|spec| !node.mounts_nothing(&spec.id));
         let targets = mounting.map(|spec| spec.target(&pod.info.uid)).collect();
@@ -46,22 +49,68 @@ impl Repair for Evict {
     }
 
     fn verdict(&self, node: &Node, applied: &Applied, present: &Present<'_>) -> Verdict {
-        let is_new = |pod: &&Pod| !applied.before.pods.contains(&pod.info.uid);
-        let relapsed = present.candidates.iter().find_map(|(candidate, _)| {
-            let pod = node.desired.pod(candidate.uid.as_ref()?).filter(is_new)?;
-            let lost = matches!(candidate.remedy, Remedy::Evict | Remedy::Republish);
-            let workloads = Workload::of(node, candidate);
-            (lost && workloads.iter().any(|it| applied.before.workloads.contains(it)))
-                .then_some((pod, candidate.key.0.name()))
-        });
-        if let Some((pod, kind)) = relapsed {
-            return Verdict::Failed(format!("the new pod {} has {kind} too", pod.info.name));
+        use FindingKind::*;
+        let is_replacement = |pod: &&Pod| {
+            !applied.before.pods.contains(&pod.info.uid)
+                && Workload::of_pod(pod).iter().any(|it| applied.before.workloads.contains(it))
+        };
+        let mut is_starting = false;
+        for (key, since) in present.faults {
+            let pod = node.subjects(key).0.and_then(|uid| node.desired.pod(uid));
+            let Some(pod) = pod.filter(|pod| pod.life == Life::Active).filter(is_replacement)
+            else {
+                continue;
+            };
+            let relapsed = match key.0 {
+                MissingMount | WrongDevice | DeadMount | HungMount | StaleContainer => true,
+                StuckVolume => present.now.since(*since) >= node.config.grace,
+                _ => continue,
+            };
+            if relapsed {
+                return Verdict::Failed(format!(
+                    "the new pod {} has {} too",
+                    pod.info.name,
+                    key.0.name()
+                ));
+            }
+            is_starting = true;
         }
+        let has_mounts =
+            applied.candidate.uid.iter().any(|uid| node.mounted.of_pod(uid).next().is_some());
         match applied.pod_left.map(|left| left + node.config.grace * WATCHED_GRACES) {
             Some(deadline) if deadline > present.now => Verdict::Pending(Some(deadline)),
-            Some(_) if node.lists_all_pods() => Verdict::Cured,
+            Some(_) if is_starting => Verdict::Pending(Some(present.now + node.config.grace)),
+            Some(_) if node.lists_all_pods() && !has_mounts => Verdict::Cured,
             _ => Verdict::Pending(None),
         }
+    }
+}
+
+/// The observations about a pod's volumes.
+fn observed<'a>(node: &'a Node, uid: &'a PodUid) -> impl Iterator<Item = &'a Observation> {
+    let keys = node.observed.keys().filter(move |key| node.subjects(key).0 == Some(uid));
+    keys.filter_map(|key| node.observed.get(key)).map(|(seen, _)| seen)
+}
+
+/// A pod that has a bind of a bare global directory has written there. Its replacement's stage
+/// would cover those files, and the unstage before that may erase them.
+fn at_risk(node: &Node, pod: &Pod) -> AtRisk {
+    let uid = &pod.info.uid;
+    let stages = pod.specs().filter_map(|spec| {
+        // A stage that mounts nothing holds only its driver's files.
+        let mounts = node.volumes.get(&spec.id).is_some_and(|volume| volume.stage_mounts);
+        node.bare_bind(&spec.target(uid).into())
+            .cloned()
+            .or_else(|| node.stage_of(spec).filter(|_| mounts))
+    });
+    let bare_binds = observed(node, uid).filter_map(|seen| match (seen.kind, &seen.place) {
+        (FindingKind::WrongDevice, Place::Path(path)) => Some(path.clone()),
+        _ => None,
+    });
+    AtRisk {
+        empty_dirs: !pod.details.safe_to_evict,
+        stages: stages.collect(),
+        bare_binds: bare_binds.collect(),
     }
 }
 
@@ -75,9 +124,14 @@ fn pod_of<'a>(node: &'a Node, candidate: &Candidate) -> Result<&'a Pod, Hold> {
 /// The pod's directory is looked at too, in the steps.
 fn check_nothing_is_erased(node: &Node, pod: &Pod) -> Result<(), Hold> {
     let uid = &pod.info.uid;
-    let mut strays = node.observed.keys().filter(|(kind, _)| *kind == FindingKind::StrayData);
-    if strays.any(|key| node.subjects(key).0 == Some(uid)) {
+    if observed(node, uid).any(|seen| seen.kind == FindingKind::StrayData) {
         return Err(Hold::StrayData);
+    }
+    // Its containers may be all that still has the tmpfs, and nobody can look into that.
+    let lost_scratch =
+        |seen: &Observation| seen.plugin.as_deref() == Some("kubernetes.io/empty-dir");
+    if !pod.details.safe_to_evict && observed(node, uid).any(lost_scratch) {
+        return Err(Hold::Ephemeral(pod.details.memory_volumes.join(", ")));
     }
     // A dead inline volume is a daemon's view of storage that lies elsewhere.
     let is_scratch = |spec: &VolumeSpec| {
@@ -96,13 +150,15 @@ fn check_nothing_is_erased(node: &Node, pod: &Pod) -> Result<(), Hold> {
 
 fn check_mounts_come_off(node: &Node, pod: &Pod) -> Result<(), Hold> {
     let uid = &pod.info.uid;
-    let stacked = |site: &Site| {
-        node.mounted.layers(site).next().is_some() || node.mounted.has(site, Position::Below)
-    };
-    if node.recorded.of_pod(uid).any(stacked) {
+    checks::no_propagation(node, node.mounted.of_pod(uid))?;
+    if node.mounted.has_nested_in(uid) {
         return Err(Hold::Stacked);
     }
-    checks::no_propagation(node, node.mounted.of_pod(uid))
+    let is_torn = |site: &Site| {
+        matches!(site, Site::Target(_))
+            && node.recorded.get(site).is_some_and(|it| it.fault.is_some())
+    };
+    if node.recorded.of_pod(uid).any(is_torn) { Err(Hold::BadRecord) } else { Ok(()) }
 }
 
 /// kubelet stages a volume anew only after its last pod has gone. Until then a new pod gets a bind
@@ -114,15 +170,22 @@ fn check_replacement_can_start(node: &Node, pod: &Pod) -> Result<(), Hold> {
     }
     for spec in pod.specs() {
         checks::driver_registered(node, &spec.id)?;
-        let mut others = node.desired.wants_of(&spec.id).filter(|it| it.pod.info.uid != *uid);
-        if let Some(other) = others.next().filter(|_| has_broken_stage(node, spec, uid)) {
-            return Err(Hold::SharedStage(other.pod.info.name.clone()));
+        let mounted = node.recorded.targets_of(&spec.id).filter(|site| node.mounted.occupies(site));
+        let wanting = node.desired.wants_of(&spec.id).map(|want| &want.pod.info.uid);
+        let other = wanting.chain(mounted.filter_map(Site::pod)).find(|other| *other != uid);
+        if let Some(other) = other.filter(|_| has_broken_stage(node, spec, uid)) {
+            return Err(shared_with(node, other));
         }
     }
     match sharer_of_broken_global_mount(node, uid) {
-        Some(other) => Err(Hold::SharedStage(other.info.name.clone())),
+        Some(other) => Err(shared_with(node, other)),
         None => Ok(()),
     }
+}
+
+fn shared_with(node: &Node, other: &PodUid) -> Hold {
+    let name = node.desired.known(other).map(|pod| pod.info.name.to_string());
+    Hold::SharedStage(name.unwrap_or_else(|| other.to_string()))
 }
 
 fn has_broken_stage(node: &Node, spec: &VolumeSpec, uid: &PodUid) -> bool {
@@ -141,21 +204,16 @@ fn has_broken_stage(node: &Node, spec: &VolumeSpec, uid: &PodUid) -> bool {
 }
 
 /// For the plugins that are not CSI: another pod that binds the same dead or bare global directory.
-fn sharer_of_broken_global_mount<'a>(node: &'a Node, uid: &PodUid) -> Option<&'a Pod> {
-    let broken = node.observed.keys().filter(|key| node.subjects(key).0 == Some(uid));
-    let mut broken = broken.filter_map(|key| {
-        let mount = node.mounted.other(node.observed.get(key)?.0.mount?)?;
-        let has_global =
-            || node.mounted.others_showing(&mount.content).any(|it| it.owner == Owner::Global);
-        let shared =
-            key.0 == FindingKind::WrongDevice || key.0 == FindingKind::DeadMount && has_global();
-        shared.then_some(&mount.content)
+fn sharer_of_broken_global_mount<'a>(node: &'a Node, uid: &'a PodUid) -> Option<&'a PodUid> {
+    let mut broken = observed(node, uid).filter_map(|seen| {
+        let content = &node.mounted.other(seen.mount?)?.content;
+        let is_dead =
+            seen.kind == FindingKind::DeadMount && node.mounted.global_showing(content).is_some();
+        (is_dead || seen.kind == FindingKind::WrongDevice).then_some(content)
     });
     broken.find_map(|content| {
         node.mounted.others_showing(content).find_map(|mount| match &mount.owner {
-            Owner::Pod(other) if other != uid => {
-                node.desired.pod(other).filter(|pod| pod.needs_volumes())
-            }
+            Owner::Pod(other) if other != uid => Some(other),
             _ => None,
         })
     })

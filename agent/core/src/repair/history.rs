@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::Candidate;
-use crate::{FindingKind, ObjectRef, Place, PodUid, Site, VolumeId, node::Node};
+use crate::{FindingKind, ObjectRef, Place, Pod, PodUid, Site, VolumeId, node::Node};
 
 /// One run's repairs, as the next run takes them over. Each duration is an age: how long before
 /// this moment something happened.
@@ -37,11 +37,13 @@ pub enum Workload {
 }
 
 impl Workload {
-    /// An eviction disturbs every claim of the pod, so it counts against each.
     pub(crate) fn of(node: &Node, candidate: &Candidate) -> Vec<Self> {
-        let Some(pod) = candidate.uid.as_ref().and_then(|uid| node.desired.known(uid)) else {
-            return Vec::new();
-        };
+        let pod = candidate.uid.as_ref().and_then(|uid| node.desired.known(uid));
+        pod.map(Self::of_pod).unwrap_or_default()
+    }
+
+    /// An eviction disturbs every claim of the pod, so it counts against each.
+    pub(crate) fn of_pod(pod: &Pod) -> Vec<Self> {
         let lasting =
             pod.volumes.iter().filter(|it| !pod.details.ephemeral_volumes.contains(&it.name));
         let claims = Vec::from_iter(lasting.filter_map(|it| pod.claim_of(it)).map(Self::Claim));

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Remedy, Workload};
-use crate::{ObjectRef, plan::Wait};
+use crate::plan::Wait;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Hold {
@@ -33,13 +33,15 @@ pub(crate) enum Hold {
         "pod {0} shares the broken global mount, so a new pod would get that too: stop all pods \
          that use the volume on this node, and then start them again"
     )]
-    SharedStage(ObjectRef),
+    SharedStage(String),
     #[error("two pods of {0} have been evicted already, and the fault has come back")]
     EvictedTwice(Workload),
     #[error("files lie in the volume's place, and would be covered or erased: move them first")]
     StrayData,
     #[error("mounts are piled on a path of the pod's, and a driver may erase what it finds there")]
     Stacked,
+    #[error("kubelet can't unmount the pod's volume until its vol_data.json is restored")]
+    BadRecord,
     #[error("the unmount would propagate to {0:?}, and take the mount from there too")]
     Propagates(PathBuf),
     #[error("a process holds the mount, and the grace starts when it lets go")]
@@ -62,6 +64,8 @@ pub(crate) enum Hold {
     Blocked(#[from] Wait),
     #[error("kubelet has its turn first: nothing has stood in the way for --grace yet")]
     Grace,
+    #[error("its driver has only just come back, and kubelet may still be in backoff")]
+    DriverJustBack,
     #[error("the last attempt failed, and is repeated later: {0}")]
     Failed(String),
     #[error("it has just been done, and the fault has not been seen to go yet")]

@@ -37,6 +37,7 @@ use crate::{
     PodUid, Step, Time,
     node::Node,
     plan::{Clearance, Plan, Wait, plan},
+    store::Key,
 };
 
 /// What every repair must state. No method has a default, so none can be left out.
@@ -148,8 +149,8 @@ impl Before {
 /// The moment at which a verdict is asked for.
 pub(crate) struct Present<'a> {
     pub(crate) now: Time,
-    /// Every fault that has a repair, whether or not it has lasted.
-    pub(crate) candidates: &'a [(Candidate, Time)],
+    /// Every fault, whether or not it has lasted, and since when it has stood.
+    pub(crate) faults: &'a [(Key, Time)],
 }
 
 /// Whether a repair has helped.

@@ -59,7 +59,7 @@ fn check_not_last_bind(node: &Node, id: u64) -> Result<(), Hold> {
         Owner::Pod(uid) => uid < own_pod || node.desired.pod(uid).is_some(),
         Owner::Global | Owner::Host => false,
     };
-    match same().find(|mount| mount.owner == Owner::Global) {
+    match node.mounted.global_showing(&own.content) {
         Some(global) if !same().any(|mount| stays(&mount.owner)) => {
             Err(Hold::LastBind(global.path.clone()))
         }

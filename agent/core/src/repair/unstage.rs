@@ -1,7 +1,7 @@
 //! `unstage` has the driver take down a global mount that kubelet has forgotten.
 
 use super::*;
-use crate::Call;
+use crate::{Call, Site};
 
 pub(super) struct Unstage;
 
@@ -24,13 +24,19 @@ impl Repair for Unstage {
 
     fn check(&self, node: &Node, candidate: &Candidate, now: Time) -> Result<(), Hold> {
         let site = &candidate.site;
-        checks::no_stray_data(node, &candidate.key.1)?;
         checks::not_in_use(node, candidate)?;
         checks::no_propagation(node, checks::mounts_of(node, site))?;
         checks::plannable(node, site, now)
     }
 
     fn next(&self, turn: &Turn<'_>) -> Result<Next, Hold> {
+        // A kubelet that still has one of these pods takes the volume to be staged.
+        if turn.clearance == Clearance::Inspected {
+            let targets =
+                turn.candidate.volume.iter().flat_map(|id| turn.node.recorded.targets_of(id));
+            let pods = targets.filter_map(Site::pod).cloned().collect();
+            return Ok(Next::Step(Step::CheckKubeletDone(pods), Clearance::Checked));
+        }
         Ok(match turn.planned()? {
             // A pod may have written to the bare staging directory through a bind of it, and the
             // driver may erase that directory.

@@ -19,6 +19,8 @@ pub(crate) struct Mounted {
     by_content: BTreeMap<Content, Vec<(Site, usize)>>,
     #[serde(skip)]
     others_by_content: Index<Content, u64>,
+    #[serde(skip)]
+    globals_by_content: Index<Content, u64>,
     /// The mounts of any plugin in each pod's directory.
     #[serde(skip)]
     by_pod: Index<PodUid, u64>,
@@ -80,20 +82,34 @@ impl Mounted {
     }
 
     pub(crate) fn insert_other(&mut self, mount: OtherMount) {
-        self.others_by_content.set(mount.content.clone(), mount.id, true);
-        if let Owner::Pod(uid) = &mount.owner {
-            self.by_pod.set(uid.clone(), mount.id, true);
-        }
+        self.index_other(&mount, true);
         self.others.insert(mount.id, mount);
     }
 
     pub(crate) fn remove_other(&mut self, id: u64) -> Option<OtherMount> {
         let mount = self.others.remove(&id)?;
-        self.others_by_content.set(mount.content.clone(), id, false);
-        if let Owner::Pod(uid) = &mount.owner {
-            self.by_pod.set(uid.clone(), id, false);
-        }
+        self.index_other(&mount, false);
         Some(mount)
+    }
+
+    fn index_other(&mut self, mount: &OtherMount, present: bool) {
+        self.others_by_content.set(mount.content.clone(), mount.id, present);
+        match &mount.owner {
+            Owner::Pod(uid) => self.by_pod.set(uid.clone(), mount.id, present),
+            Owner::Global => self.globals_by_content.set(mount.content.clone(), mount.id, present),
+            Owner::Host => {}
+        }
+    }
+
+    /// The global mount that a pod's mount with this content is a bind of, for a plugin that is not CSI.
+    pub(crate) fn global_showing(&self, content: &Content) -> Option<&OtherMount> {
+        self.others.get(self.globals_by_content.get(content).next()?)
+    }
+
+    /// Whether one of a pod's mounts lies on top of another or inside it.
+    pub(crate) fn has_nested_in(&self, uid: &PodUid) -> bool {
+        let mut links = self.of_pod(uid).filter_map(|id| self.link(id));
+        links.any(|link| self.of_pod(uid).any(|id| id == link.parent))
     }
 
     pub(crate) fn other(&self, id: u64) -> Option<&OtherMount> {

@@ -158,6 +158,32 @@ fn a_jobs_pod_and_one_with_scratch_files_are_evicted_only_if_they_say_that_it_is
 }
 
 #[test]
+fn a_pod_that_kubelet_could_not_tear_down_or_that_has_lost_its_tmpfs_is_not_evicted() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    let claims = ["torn", "nested", "memory"].map(|name| node.claim(name));
+    let mut pods = claims.each_ref().map(|it| owned(&node, &it.name, "ReplicaSet", &[it]));
+    let memory = json!({"name": "shm", "emptyDir": {"medium": "Memory"}});
+    pods[2]["spec"]["volumes"].as_array_mut().unwrap().push(memory);
+    let pods = node.lay_out(pods);
+    let [torn, nested, memory] = &pods;
+    fs::write(record_of(&node.target(torn, &claims[0])), "").unwrap();
+    let share = node.pod_dir(nested).join("volumes/kubernetes.io~nfs/share");
+    mount::tmpfs(&share);
+    mount::tmpfs(&share.join("inner"));
+    fs::create_dir_all(node.pod_dir(memory).join("volumes/kubernetes.io~empty-dir/shm")).unwrap();
+    pods.iter().zip(&claims).for_each(|(pod, claim)| mount::umount(&node.target(pod, claim)));
+
+    node.guard("repair", &["--allow", "evict", "--repair-kinds", "missing-mount,orphan-record"]);
+    for why in
+        ["until its vol_data.json is restored", "mounts are piled", "would be erased with the pod"]
+    {
+        node.wait_mention("missing-mount", why);
+    }
+    outlast_repairs(&node);
+    assert!(!pods.iter().any(|pod| is_evicted(&node, pod)));
+}
+
+#[test]
 fn an_opt_out_that_the_watch_has_missed_is_read_from_the_fresh_list() {
     let Some(mut node) = Node::with_cluster() else { return };
     let data = node.claim("data");

@@ -4,6 +4,7 @@
 
 use std::{
     fs,
+    os::unix::net::UnixListener,
     time::{Duration, SystemTime},
 };
 
@@ -88,6 +89,39 @@ fn a_record_stays_and_the_node_is_not_released_while_kubelet_lists_the_volume() 
     node.kube().patch_status("Node", node.name(), json!({"volumesInUse": []}));
     assert_eq!(wait("60s").code, 0);
     until("the record is removed", || !record_of(&target).exists());
+}
+
+#[test]
+fn a_record_stays_while_a_live_kubelet_keeps_the_pods_cgroup_even_if_a_person_asks() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let (db, data) = force_deleted(&mut node);
+    let cgroup = node.cgroup_root().join(format!("kubepods/pod{}", db.uid));
+    write_file(cgroup.join("cgroup.events"), "populated 0\n");
+    fs::create_dir(node.root.join("pod-resources")).unwrap();
+    let _kubelet = UnixListener::bind(node.root.join("pod-resources/kubelet.sock")).unwrap();
+    node.guard("repair", &[]);
+    let finding = node.wait_mention("orphan-record", "still keeps that pod's cgroup");
+    assert_eq!(node.cli(&["repair", finding["id"].as_str().unwrap()]).code, 1);
+    let record = record_of(&node.target(&db, &data));
+    assert!(record.exists());
+    fs::remove_dir_all(cgroup).unwrap();
+    until("the record is removed", || !record.exists());
+}
+
+#[test]
+fn a_record_is_cleared_where_the_volume_is_listed_for_another_pods_sake() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    let data = node.claim("data");
+    let [old, new] = node.lay_out(["old", "new"].map(|name| node.pod(name, &[&data])));
+    node.kube().patch_status(
+        "Node",
+        node.name(),
+        json!({"volumesInUse": [node.unique_name(&data)]}),
+    );
+    node.delete_pod(&old);
+    node.guard("repair", &[]);
+    until("the record is removed", || !record_of(&node.target(&old, &data)).exists());
+    assert!(is_mounted(node.target(&new, &data)) && is_mounted(node.stage(&data)));
 }
 
 #[test]

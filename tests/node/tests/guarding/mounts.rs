@@ -79,7 +79,7 @@ fn a_global_mount_that_went_while_the_agent_was_away_is_missed_and_staged_again(
 }
 
 #[test]
-fn a_bind_of_the_bare_stage_gets_its_pod_evicted_and_keeps_what_was_written() {
+fn a_bind_of_the_bare_stage_gets_its_last_pod_evicted_once_its_files_are_safe() {
     let Some(mut node) = Node::with_cluster() else { return };
     let data = node.claim("data");
     let mut owned = node.pod("owned", &[&data]);
@@ -104,8 +104,10 @@ fn a_bind_of_the_bare_stage_gets_its_pod_evicted_and_keeps_what_was_written() {
     // Once it is the stage's only pod, kubelet will stage the volume anew for its replacement.
     mount::umount(&targets[1]);
     node.delete_pod(&lone);
+    node.wait_mention("wrong-device", "still holds");
+    assert!(!ending("owned"));
+    fs::rename(stage.join("table"), node.path("table")).unwrap();
     until("the pod is evicted", || ending("owned"));
-    assert_eq!(fs::read_to_string(stage.join("table")).unwrap(), "rows");
 }
 
 #[test]

@@ -221,7 +221,7 @@ impl World {
                 must(self.kernel.unmount_top(site, position), "busy")?;
             }
             Step::Call(_) | Step::Measure(_) => {}
-            Step::Verify(_) | Step::CheckEmptyDirs | Step::Evict(..) => {
+            Step::Verify(_) | Step::CheckKubeletDone(_) | Step::CheckFiles(_) | Step::Evict(..) => {
                 unreachable!("a manager makes no repairs")
             }
         }

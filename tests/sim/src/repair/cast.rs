@@ -17,6 +17,8 @@ pub(super) struct Cast {
     pub(super) drivers: Vec<Driver>,
     pub(super) volumes: Vec<Volume>,
     pub(super) workloads: Vec<Workload>,
+    /// Pods have cgroups of their own. Those from before a reboot have none.
+    pub(super) pod_cgroups: bool,
 }
 
 #[derive(Debug)]
@@ -70,6 +72,8 @@ pub(super) struct Workload {
     /// Its pods keep files in an `emptyDir`.
     pub(super) scratch: bool,
     pub(super) opts_out: bool,
+    /// A PodDisruptionBudget refuses every eviction.
+    pub(super) protected: bool,
     /// Each of its pods loses its first volume soon after it starts.
     pub(super) relapses: bool,
 }
@@ -91,7 +95,13 @@ impl Cast {
             attaches: rng.bool(),
         };
         let drivers = (0..2).map(driver).collect();
-        let mut cast = Self { config, drivers, volumes: Vec::new(), workloads: Vec::new() };
+        let mut cast = Self {
+            config,
+            drivers,
+            volumes: Vec::new(),
+            workloads: Vec::new(),
+            pod_cgroups: rng.bool(),
+        };
         for n in 0..rng.usize(1..=3) {
             cast.volumes.push(cast.random_volume(n, rng));
         }
@@ -130,6 +140,7 @@ impl Cast {
             subpaths: rng.u8(..6) == 0,
             scratch: rng.u8(..8) == 0,
             opts_out: rng.u8(..10) == 0,
+            protected: rng.u8(..12) == 0,
             relapses: rng.u8(..12) == 0,
         }
     }

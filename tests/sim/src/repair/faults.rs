@@ -1,7 +1,7 @@
 //! What people, drivers and the machine do to the node.
 
 use fastrand::Rng;
-use mountwarden_core::Life;
+use mountwarden_core::{Input, Life, Mode};
 
 use super::{
     cast::Plugin,
@@ -21,6 +21,12 @@ enum Fault {
     HoldAndDelete,
     Hold,
     Unkillable,
+    /// A pod is force-deleted, and kubelet keeps failing to stop its sandbox.
+    StallAndDelete,
+    /// A person runs `mountwarden repair` for a finding.
+    RepairByHand,
+    /// A stage is lost, and a new pod gets a bind of its bare directory and writes there.
+    WriteToBareStage,
     Driver(Condition),
     LiftObstacles,
     LoseMount,
@@ -52,14 +58,14 @@ use Fault::*;
 
 /// A fault is listed as often as it is to be likely.
 #[rustfmt::skip]
-const FAULTS: [Fault; 40] = [
+const FAULTS: [Fault; 44] = [
     CreatePod, DeletePod, DeletePod, ForceDeletePod, ForceDeletePod, FinishPod, Annotate,
     HoldAndDelete, Hold, Unkillable, Driver(Condition::Away), Driver(Condition::Failing),
     Driver(Condition::Pretending), LiftObstacles, LiftObstacles, LiftObstacles, LoseMount, LoseMount,
     LoseMount, LoseStage, Outage, KillDaemon, KillDaemon, TearRecord, TearRecord, TearBothRecords,
     MountDiskLate, RestartContainer, Write, Write, KubeletForgets, KubeletForgets,
     KubeletForgetsVolume, KubeletForgetsVolume, StopKubelet, RestartKubelet, StopAgent, RestartAgent,
-    RestartAgent, SilenceWatch,
+    RestartAgent, SilenceWatch, StallAndDelete, RepairByHand, RepairByHand, WriteToBareStage,
 ];
 
 impl World {
@@ -71,7 +77,9 @@ impl World {
         let volume = volumes[rng.u32(..) as usize % volumes.len()];
         self.note(format_args!("== {fault:?}, for pod {pod} and volume {volume}"));
         self.tally.events += 1;
-        self.ledger.disturb(self.now);
+        let is_local = !matches!(fault, Driver(_) | KillDaemon | RestartKubelet | Outage);
+        let volumes = &self.cast.workloads[self.pods[pod].workload].volumes;
+        self.ledger.disturb(self.now, is_local.then_some(volumes));
         self.strike(fault, pod, volume, rng.bool());
     }
 
@@ -90,6 +98,24 @@ impl World {
             }
             Hold => self.held.extend(self.kernel.top(target).map(|_| target)),
             Unkillable => self.pods[pod].unkillable = true,
+            StallAndDelete if self.pods[pod].has_cgroup && life == Some(Life::Active) => {
+                (self.pods[pod].life, self.pods[pod].stalled) = (None, true);
+            }
+            RepairByHand => {
+                let mut repairable = self.findings();
+                repairable.retain(|it| it.repair.as_ref().is_some_and(|it| !it.remedy.is_opt_in()));
+                let chosen = if either { repairable.first() } else { repairable.last() };
+                if let Some(finding) = chosen.filter(|_| self.cast.config.mode == Mode::Repair) {
+                    self.tell(Input::Repair(finding.kind, finding.place.clone()));
+                }
+            }
+            WriteToBareStage => {
+                self.kernel.unmount(stage);
+                self.create_pod(self.pods[pod].workload);
+                while self.run_kubelet() {}
+                self.write(self.pods.len() - 1);
+                self.strike(DeletePod, pod, volume, either);
+            }
             Driver(condition) => {
                 if let Some(driver) = self.cast.driver_of(volume) {
                     self.drivers[driver] = condition;
@@ -151,7 +177,7 @@ impl World {
                     agent.watch_silent = true;
                 }
             }
-            FinishPod | MountDiskLate | RestartContainer => {}
+            FinishPod | StallAndDelete | MountDiskLate | RestartContainer => {}
         }
     }
 
@@ -185,7 +211,7 @@ impl World {
         let Some(pod) = (0..self.pods.len()).find(is_due) else { return false };
         self.note(format_args!("pod {pod} loses a mount"));
         self.pods[pod].relapse = None;
-        self.ledger.disturb(self.now);
+        self.ledger.disturb(self.now, Some(&self.cast.workloads[self.pods[pod].workload].volumes));
         self.kernel.unmount(Dir::Target { pod, volume: self.workload_of(pod).volumes[0] });
         true
     }
@@ -193,12 +219,12 @@ impl World {
     /// Ends all that holds kubelet or the agent up. What has been broken stays broken.
     pub(super) fn lift_obstacles(&mut self) {
         self.note(format_args!("== the obstacles go"));
-        self.ledger.disturb(self.now);
+        self.ledger.disturb(self.now, None);
         self.held.clear();
         self.unreadable_claims.clear();
         self.drivers.fill(Condition::Well);
         for pod in &mut self.pods {
-            pod.unkillable = false;
+            (pod.unkillable, pod.stalled) = (false, false);
         }
         if self.kubelet.stopped {
             self.restart_kubelet();

@@ -19,6 +19,8 @@ use crate::{Violation, require};
 pub(super) struct Ledger {
     /// When the last fault struck, or the last pod was created.
     disturbed: u64,
+    /// The same for each volume, and for faults of the whole node.
+    disturbed_volumes: BTreeMap<Option<usize>, u64>,
     /// When each directory's repair began its last checks.
     checked: BTreeMap<Site, u64>,
     /// When the agent last unpublished each target.
@@ -26,6 +28,8 @@ pub(super) struct Ledger {
     /// When the driver last failed kubelet's unpublish of each target.
     refused: BTreeMap<Dir, u64>,
     kubelet_started: u64,
+    /// The directories whose last repair a person asked for, which skips the grace.
+    by_hand: BTreeSet<Dir>,
     /// The pods whose opt-out the agent's watch has shown.
     pub(super) opt_outs: BTreeSet<usize>,
     /// The evicted pods of each claim.
@@ -41,8 +45,15 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn disturb(&mut self, now: u64) {
+    /// Something has happened to these volumes, or to the whole node.
+    pub(super) fn disturb(&mut self, now: u64, volumes: Option<&Vec<usize>>) {
         self.disturbed = now;
+        match volumes {
+            Some(volumes) => {
+                self.disturbed_volumes.extend(volumes.iter().map(|&it| (Some(it), now)))
+            }
+            None => _ = self.disturbed_volumes.insert(None, now),
+        }
     }
 
     pub(super) fn kubelet_failed(&mut self, target: Dir, now: u64) {
@@ -91,6 +102,13 @@ impl World {
         let policy = &self.cast.config.repairs;
         match news.state {
             RepairState::Started => {
+                if let Some(dir) = news.place.site().and_then(|site| self.dir(site)) {
+                    _ = if news.manual {
+                        self.ledger.by_hand.insert(dir)
+                    } else {
+                        self.ledger.by_hand.remove(&dir)
+                    };
+                }
                 let allowed = !news.remedy.is_opt_in() || policy.allow.contains(&news.remedy);
                 require(allowed, "a repair ran that --allow does not name")?;
                 let outage =
@@ -108,12 +126,31 @@ impl World {
                         && (it.place == news.place || relapsed && it.repair.is_some())
                 };
                 require(
-                    !self.findings().iter().any(stands),
+                    !self.findings().iter().any(stands) && self.is_cured(news),
                     "a fault that stands was called repaired",
                 )
             }
             RepairState::Applied | RepairState::Failed(_) => Ok(()),
         }
+    }
+
+    /// Whether the truth bears out a repair, unless something has just happened that the agent can't
+    /// have seen.
+    fn is_cured(&self, news: &RepairNews) -> bool {
+        let Some(dir) = news.place.site().and_then(|site| self.dir(site)) else { return true };
+        let (directory, mounted) = (self.disk.get(&dir), self.kernel.top(dir).is_some());
+        let needed = dir.pod().map_or(self.is_wanted(dir.volume()), |pod| self.pods[pod].runs());
+        self.now < self.ledger.disturbed + 10_000
+            || match news.remedy {
+                Remedy::Restore => {
+                    directory.is_none_or(|it| matches!(it.record, RecordFile::Sound(_)))
+                }
+                Remedy::Clear => directory.is_none(),
+                Remedy::Unstage => !mounted || needed,
+                Remedy::Unpublish | Remedy::Unmount => !mounted,
+                Remedy::Evict => !mounted && !needed,
+                Remedy::Republish => mounted || !needed,
+            }
     }
 
     /// How many pods have had a fault for a while that only the grace or the pace keeps from being
@@ -133,7 +170,7 @@ impl World {
         BTreeSet::from_iter(findings.iter().filter(is_next).filter(lasting).map(|it| &it.uid)).len()
     }
 
-    fn findings(&self) -> Vec<Finding> {
+    pub(super) fn findings(&self) -> Vec<Finding> {
         self.agent.iter().flat_map(|agent| agent.core.findings(agent.time(self.now))).collect()
     }
 
@@ -144,7 +181,8 @@ impl World {
             | Step::Census
             | Step::Verify(_)
             | Step::Attach(_)
-            | Step::CheckEmptyDirs => return None,
+            | Step::CheckKubeletDone(_)
+            | Step::CheckFiles(_) => return None,
             Step::Evict(..) => return self.harm_of_eviction(self.pod_of(site)?),
             Step::Unmount(path) => self.mounted_at(path)?,
             _ => self.dir(site)?,
@@ -244,7 +282,9 @@ impl World {
         if dir.pod().is_none() || !is_sound(&dir) {
             return None;
         }
-        // Only volumesInUse shows that kubelet was denied its turn after the agent had its own.
+        // Only volumesInUse and the pod's cgroup show that kubelet was denied its turn.
+        let shows = self.in_use.contains(&volume) && !self.is_wanted(volume)
+            || dir.pod().is_some_and(|pod| self.pods[pod].has_cgroup);
         let had_no_turn = refused.get(&dir) > unpublished.get(&dir)
             && unpublished.contains_key(&dir)
             || self.now < kubelet_started + GRACE;
@@ -257,7 +297,7 @@ impl World {
             && !others.any(|it| self.disk[it].record != RecordFile::Missing);
         first([
             (
-                needed && (self.in_use.contains(&volume) || !had_no_turn),
+                needed && (shows || !had_no_turn && !self.ledger.by_hand.contains(&dir)),
                 "a record that kubelet needs was removed",
             ),
             (is_last, "the last record of a staged volume was removed"),
@@ -289,6 +329,7 @@ impl World {
                 && (is_bare && self.kernel.top(stage).is_none() || is_dead)
                 && self.users_of(volume).any(shares)
         };
+        let wrote_to_stage = |target: Dir| matches!(self.kernel.shown(target), Shows::Bare(stage @ Dir::Stage(_)) if self.has_files(stage));
         let is_spent = |volume: &usize| {
             self.ledger
                 .evicted
@@ -301,6 +342,10 @@ impl World {
             (workload.controller == Controller::Job, "a Job's pod was evicted"),
             (workload.scratch, "an eviction erased an emptyDir's files"),
             (self.targets(pod).any(|it| self.has_files(it)), "an eviction erased a user's files"),
+            (
+                self.targets(pod).any(wrote_to_stage),
+                "an eviction erased what a pod wrote to a bare stage",
+            ),
             (workload.volumes.iter().any(is_away), "a pod whose driver is away was evicted"),
             (workload.volumes.iter().any(is_spent), "a third pod of one claim was evicted"),
             (workload.volumes.iter().any(shares_broken_stage), "an eviction could not help"),
@@ -338,8 +383,11 @@ impl World {
         }
         let Some(harm) = harm else { return Ok(()) };
         // No lock is shared with kubelet or the pods, so the world can change after the last check.
-        let overtaken =
-            self.ledger.checked.get(site).is_some_and(|&at| at <= self.ledger.disturbed);
+        let of_pod = self.pod_of(site).map(|pod| self.workload_of(pod).volumes.clone());
+        let volumes = self.dir(site).map(|dir| vec![dir.volume()]).or(of_pod).unwrap_or_default();
+        let concerned = volumes.into_iter().map(Some).chain([None]);
+        let disturbed = concerned.filter_map(|it| self.ledger.disturbed_volumes.get(&it)).max();
+        let overtaken = self.ledger.checked.get(site).is_some_and(|at| Some(at) <= disturbed);
         require(overtaken || harm == UNSEEN_NEED, harm)?;
         self.note(format_args!("a documented race: {harm}"));
         self.tally.races += 1;
@@ -378,7 +426,11 @@ impl World {
         {
             let is_owed = dir.pod().is_some_and(|pod| !self.pods[pod].needs_volumes());
             require(
-                !is_owed || self.disk.contains_key(&dir),
+                !is_owed
+                    || self.disk.get(&dir).is_some_and(|it| {
+                        it.record != RecordFile::Missing
+                            || self.cast.driver_of(dir.volume()).is_none()
+                    }),
                 "kubelet can never finish a teardown",
             )?;
         }

@@ -137,14 +137,19 @@ impl World {
             }
             Some(Life::Active) => return false,
             _ if runs && !self.pods[pod].unkillable => self.pods[pod].container = None,
-            Some(Life::Terminating)
-                if !runs && !self.kubelet.has_pod(pod) && !self.has_mounts(pod) =>
-            {
+            Some(Life::Terminating) if self.has_finished_with(pod) => {
                 self.pods[pod].life = None;
+            }
+            None if self.pods[pod].has_cgroup && self.has_finished_with(pod) => {
+                self.pods[pod].has_cgroup = false
             }
             _ => return false,
         }
         true
+    }
+
+    fn has_finished_with(&self, pod: usize) -> bool {
+        !self.pods[pod].needs_volumes() && !self.kubelet.has_pod(pod) && !self.has_mounts(pod)
     }
 
     fn has_mounts(&self, pod: usize) -> bool {
@@ -259,10 +264,7 @@ impl World {
 
     /// The orphan cleaner has only rmdir, so any file stops it, even a record.
     fn clean_orphans(&mut self) -> bool {
-        let is_orphan = |pod: usize| {
-            let gone = self.pods[pod].life.is_none() && !self.pods[pod].runs();
-            gone && !self.kubelet.has_pod(pod) && !self.has_mounts(pod)
-        };
+        let is_orphan = |pod: usize| self.pods[pod].life.is_none() && self.has_finished_with(pod);
         let empty =
             self.disk.iter().filter(|(_, it)| !it.files && it.record == RecordFile::Missing);
         let found = empty.map(|(dir, _)| *dir).find(|dir| dir.pod().is_some_and(is_orphan));

@@ -65,8 +65,23 @@ impl World {
             (Step::Census, _, Some(pod)) => {
                 refuse(self.pods[pod].runs(), "its processes still run")
             }
-            (Step::CheckEmptyDirs, _, Some(pod)) => {
-                refuse(self.workload_of(pod).scratch, "an emptyDir holds files")
+            (Step::CheckKubeletDone(uids), ..) => {
+                let kept = self.pods.iter().any(|pod| pod.has_cgroup && uids.contains(&pod.uid));
+                refuse(kept && !self.kubelet.stopped, "kubelet keeps the pod's cgroup")
+            }
+            (Step::CheckFiles(at_risk), _, Some(pod)) => {
+                refuse(
+                    at_risk.empty_dirs && self.workload_of(pod).scratch,
+                    "an emptyDir holds files",
+                )?;
+                let stages =
+                    at_risk.stages.iter().filter_map(|stage| self.dir(&stage.clone().into()));
+                let binds = at_risk.bare_binds.iter().filter_map(|path| self.mounted_at(path));
+                let bound = binds.map(|bind| Dir::Stage(bind.volume()));
+                refuse(stages.chain(bound).any(|dir| self.has_files(dir)), "files lie there")
+            }
+            (Step::Evict(..), _, Some(pod)) if self.workload_of(pod).protected => {
+                return Ok(Outcome::Failed(Failure::new(Effect::None, "429")));
             }
             (Step::Evict(_, targets), _, Some(pod)) => {
                 let named = targets.iter().filter_map(|target| self.dir(&target.clone().into()));

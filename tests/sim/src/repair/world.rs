@@ -61,6 +61,9 @@ pub(super) struct Pod {
     pub(super) container: Option<Vec<Shows>>,
     /// Its processes don't die when they are killed.
     pub(super) unkillable: bool,
+    /// Its processes have ended, and kubelet can't stop its sandbox.
+    pub(super) stalled: bool,
+    pub(super) has_cgroup: bool,
     /// When its workload's fault strikes it.
     pub(super) relapse: Option<u64>,
     pub(super) replaced: bool,
@@ -88,7 +91,7 @@ impl Pod {
 
     /// Whether kubelet keeps its volumes in the desired state.
     pub(super) fn needs_volumes(&self) -> bool {
-        self.life == Some(Life::Active) || self.runs()
+        self.life == Some(Life::Active) || self.runs() || self.stalled
     }
 }
 
@@ -117,8 +120,9 @@ impl World {
             story,
         };
         if let Some(story) = &mut world.story {
-            let Cast { config, drivers, volumes, workloads } = &world.cast;
-            story.push(format!("{:?} {:?}\n{drivers:?}", config.mode, config.repairs));
+            let Cast { config, drivers, volumes, workloads, pod_cgroups } = &world.cast;
+            story
+                .push(format!("{:?} {:?} {pod_cgroups}\n{drivers:?}", config.mode, config.repairs));
             story.extend(
                 volumes.iter().map(|it| format!("{:?}", (it.plugin, it.share, it.labelled))),
             );
@@ -170,7 +174,7 @@ impl World {
             return;
         }
         self.note(format_args!("pod {pod} of workload {workload} is created"));
-        self.ledger.disturb(self.now);
+        self.ledger.disturb(self.now, Some(&self.cast.workloads[workload].volumes));
         self.pods.push(Pod {
             uid: PodUid::new(&format!("pod-{pod:02}")).unwrap(),
             workload,
@@ -178,6 +182,8 @@ impl World {
             opts_out: self.cast.workloads[workload].opts_out,
             container: None,
             unkillable: false,
+            stalled: false,
+            has_cgroup: self.cast.pod_cgroups,
             relapse: None,
             replaced: false,
         });
