@@ -1,7 +1,7 @@
 //! Starts etcd and kube-apiserver on loopback, with the authorizers of a real cluster.
 
 use std::{
-    fs,
+    env, fs,
     net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
@@ -28,15 +28,22 @@ pub(crate) struct Shared {
     port: u16,
     pub(crate) token: String,
     pub(crate) dir: PathBuf,
-    _servers: [Server; 2],
-    _sweeper: Server,
+    /// The two servers, and what removes `dir` after them. None if another process has them.
+    _servers: Option<([Server; 2], Server)>,
 }
 
 impl Cluster {
-    /// The one cluster of this process, which the first caller starts. Any thread may call it,
-    /// isolated or not. `None`, after saying so, if a program is missing.
+    /// The variable that names the admin's kubeconfig of a cluster that another process has started.
+    pub const VARIABLE: &str = "MOUNTWARDEN_TEST_CLUSTER";
+
+    /// The cluster that [`Self::VARIABLE`] names, or else the one of this process, which the first
+    /// caller starts. Any thread may call it, isolated or not. `None`, after saying so, if a
+    /// program is missing.
     pub fn shared() -> Option<&'static Self> {
         static SHARED: OnceLock<Cluster> = OnceLock::new();
+        if let Some(kubeconfig) = env::var_os(Self::VARIABLE) {
+            return Some(SHARED.get_or_init(|| Self::join(kubeconfig.as_ref())));
+        }
         let (etcd, apiserver) = (tools::find("etcd")?, tools::find("kube-apiserver")?);
         Some(SHARED.get_or_init(|| Self::launch(&etcd, &apiserver, NO_CONTROLLERS)))
     }
@@ -86,11 +93,23 @@ impl Cluster {
         self.0.dir.join("admin.kubeconfig")
     }
 
+    fn join(admin_kubeconfig: &Path) -> Self {
+        let config = fs::read(admin_kubeconfig).expect("the shared cluster has a kubeconfig");
+        let config: Value = serde_json::from_slice(&config).expect("the kubeconfig is JSON");
+        let text = |at| config.pointer(at).and_then(Value::as_str).expect("it is the admin's");
+        let port = text("/clusters/0/cluster/server").rsplit(':').next();
+        let port = port.and_then(|port| port.parse().ok()).expect("its server has a port");
+        let dir = admin_kubeconfig.with_file_name("");
+        let endpoint = Endpoint::new(port, &dir.join("tls.crt"));
+        let token = text("/users/0/user/token").into();
+        Self(Arc::new(Shared { endpoint, port, token, dir, _servers: None }))
+    }
+
     fn launch(etcd: &Path, apiserver: &Path, more: &[&str]) -> Self {
         let dir = tempfile::Builder::new().prefix("mountwarden-cluster-").tempdir();
         let dir = dir.expect("a temporary directory can be made").keep();
         let sweeper = Server::sweeper(&dir);
-        let (certificate, token) = write_credentials(&dir);
+        let token = write_credentials(&dir);
         let mut logs = String::new();
         for attempt in 0..TRIES {
             let [store, peer, port] = free_ports();
@@ -103,7 +122,7 @@ impl Cluster {
                 ),
                 Server::start(etcd, &etcd_flags(&data, store, peer), dir.join("etcd.log")),
             ];
-            let endpoint = Endpoint::new(port, &certificate);
+            let endpoint = Endpoint::new(port, &dir.join("tls.crt"));
             let answers = |path| matches!(endpoint.call(&token, "GET", path, None), Ok((200, _)));
             let started = eventually("kube-apiserver to be ready", || {
                 let ready = answers("/readyz") && answers("/api/v1/namespaces/kube-node-lease");
@@ -115,7 +134,7 @@ impl Cluster {
                     json!({"server": server, "certificate-authority": dir.join("tls.crt")});
                 write_kubeconfig(&dir.join("admin.kubeconfig"), &cluster, &json!({"token": token}));
                 let shared =
-                    Shared { endpoint, port, token, dir, _servers: servers, _sweeper: sweeper };
+                    Shared { endpoint, port, token, dir, _servers: Some((servers, sweeper)) };
                 return Self(Arc::new(shared));
             }
             logs = servers.map(|server| server.log_tail()).join("\n\n");
@@ -140,8 +159,8 @@ pub(crate) fn kubeconfig(cluster: &Value, user: &Value) -> String {
     format!("{config:#}")
 }
 
-/// Returns the server's certificate and the admin's token.
-fn write_credentials(dir: &Path) -> (rcgen::Certificate, String) {
+/// Returns the admin's token.
+fn write_credentials(dir: &Path) -> String {
     let tls = rcgen::generate_simple_self_signed(["127.0.0.1", SERVICE].map(str::to_owned))
         .expect("ring works");
     let [accounts, random] = [(); 2].map(|()| KeyPair::generate().expect("ring works"));
@@ -155,7 +174,7 @@ fn write_credentials(dir: &Path) -> (rcgen::Certificate, String) {
     ] {
         fs::write(dir.join(name), content).expect("the credentials can be written");
     }
-    (tls.cert, token)
+    token
 }
 
 /// Ports on loopback that were free just now.

@@ -1,6 +1,6 @@
 //! A real etcd and kube-apiserver for tests, and a proxy that breaks requests.
 //!
-//! The tests of one binary share a [`Cluster`], and each takes a [`Sandbox`] in it: a namespace,
+//! The tests of one run share a [`Cluster`], and each takes a [`Sandbox`] in it: a namespace,
 //! a Node and a [`Proxy`] of its own. No controller runs, so a test binds claims itself.
 //!
 //! ```no_run

@@ -61,10 +61,14 @@ fn serial() -> u32 {
 
 impl Sandbox {
     pub(crate) fn new(cluster: Cluster) -> Self {
-        let (serial, proxy) = (serial(), Proxy::start(cluster.0.endpoint.clone()));
-        let (namespace, node) = (format!("test-{serial}"), format!("node-{serial}"));
+        // The server picks the name, since other processes may have sandboxes there too.
+        let unnamed = json!({"metadata": {"generateName": "test-"}});
+        let (_, created) = cluster.request("POST", "/api/v1/namespaces", Some(&unnamed));
+        let namespace = created["metadata"]["name"].as_str().map(str::to_owned);
+        let namespace = namespace.unwrap_or_else(|| panic!("no namespace was made: {created}"));
+        let node = namespace.replace("test-", "node-");
+        let proxy = Proxy::start(cluster.0.endpoint.clone());
         let sandbox = Self { cluster, namespace, node, proxy };
-        sandbox.create(json!({"kind": "Namespace", "metadata": {"name": sandbox.namespace}}));
         sandbox.create(json!({"kind": "ServiceAccount", "metadata": {"name": "default"}}));
         sandbox.create_node();
         sandbox
@@ -118,7 +122,7 @@ impl Sandbox {
             Identity::Token(token) => json!({"token": token}),
             Identity::TokenFile(file) => json!({"tokenFile": file}),
         };
-        let path = self.cluster.0.dir.join(format!("{}.kubeconfig", serial()));
+        let path = self.cluster.0.dir.join(self.unique(&format!("{}.kubeconfig", serial())));
         write_kubeconfig(&path, server, &user);
         path
     }

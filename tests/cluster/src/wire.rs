@@ -3,11 +3,15 @@
 use std::{
     io::{self, Read, Write},
     net::{Ipv4Addr, TcpStream},
+    path::Path,
     sync::Arc,
 };
 
 use mountwarden_test_rig::PATIENCE;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, StreamOwned,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 use serde_json::Value;
 
 /// Where the API server listens, and how to trust it.
@@ -19,9 +23,11 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     #[allow(deprecated, reason = "ring is the provider that the agent itself builds with")]
-    pub(crate) fn new(port: u16, certificate: &rcgen::Certificate) -> Self {
+    pub(crate) fn new(port: u16, certificate: &Path) -> Self {
+        let certificate =
+            CertificateDer::from_pem_file(certificate).expect("the certificate is PEM");
         let mut roots = RootCertStore::empty();
-        roots.add(certificate.der().clone()).expect("the certificate is sound");
+        roots.add(certificate).expect("the certificate is sound");
         let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
         Self { port, tls: Arc::new(tls) }
     }

@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use mountwarden_test_cluster::{Cluster, Value, sandbox};
+use mountwarden_test_cluster::{Cluster, Value};
 use mountwarden_test_rig::{isolate, tools, until};
 
 /// Set in the copy of this binary that is to be killed.
@@ -25,6 +25,7 @@ fn a_killed_test_process_leaves_no_server_and_no_files() {
     let mut victim = Command::new(std::env::current_exe().unwrap())
         .args(["--nocapture", "a_killed_test_process"])
         .env(VICTIM, "1")
+        .env_remove(Cluster::VARIABLE)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
@@ -50,8 +51,8 @@ fn any_process_names(dir: &Path) -> bool {
 
 #[test]
 fn the_cluster_outlives_the_isolated_thread_that_started_it() {
-    let started = std::thread::spawn(|| isolate().and_then(|_scratch| sandbox()));
-    let Some(kube) = started.join().unwrap() else { return };
+    let started = std::thread::spawn(|| isolate().and_then(|_scratch| Cluster::start()));
+    let Some(kube) = started.join().unwrap().map(|cluster| cluster.sandbox()) else { return };
     let volume = kube.bound_claim("data", "dev.csi.example", "vol-1");
 
     let Some(kubectl) = tools::find("kubectl") else { return };
