@@ -7,11 +7,11 @@ use std::{
 };
 
 use mountwarden_core::{Account, Observation, PodUid};
-use mountwarden_disk::MountPoint;
+use mountwarden_disk::{KubeletPath, MountPoint, Plugin, layout::PODS};
 use mountwarden_mounts::{Change, Mount, Update};
 
 use crate::{
-    Facts, MountedVolume, Plugin, Spot,
+    Facts, MountedVolume,
     devices::Devices,
     globals, pod, server_of, stacks,
     view::{Index, View},
@@ -46,7 +46,7 @@ impl Auditor {
     }
 
     /// Takes in changes to the table. Returns the spots at which they were.
-    pub fn mounts_changed(&mut self, facts: Facts<'_>, updates: &[Update]) -> Vec<Spot> {
+    pub fn mounts_changed(&mut self, facts: Facts<'_>, updates: &[Update]) -> Vec<KubeletPath> {
         for Update { change, .. } in updates {
             match change {
                 Change::Added(new) => self.add(facts, new),
@@ -80,7 +80,10 @@ impl Auditor {
         // nothing would take the entry out again.
         if facts.beside_kubelet
             && let Ok(path) = mount.target.strip_prefix(facts.layout.resolved_root())
-            && matches!(Spot::of(path), Some(Spot::Volume(..) | Spot::Global(_)))
+            && matches!(
+                KubeletPath::of(path),
+                Some(KubeletPath::Volume(..) | KubeletPath::Global(_))
+            )
         {
             let empty =
                 MountPoint { path: path.into(), mounted: false, entries: 0, names: Vec::new() };
@@ -106,7 +109,7 @@ impl Auditor {
         }
     }
 
-    fn touch(&mut self, spot: &Spot) {
+    fn touch(&mut self, spot: &KubeletPath) {
         self.touched.extend(spot.pod().cloned().map(Field::Pod));
         if spot.plugin().is_some_and(|plugin| plugin.is_storage() && !plugin.is_csi()) {
             self.touched.insert(Field::Globals);
@@ -121,7 +124,7 @@ impl Auditor {
         let differs = |path: &&PathBuf| old.get(*path) != new.get(*path);
         let changed = old.keys().chain(new.keys()).filter(differs);
         let spots: Vec<_> =
-            changed.filter_map(|path| Spot::of(path.strip_prefix(root).ok()?)).collect();
+            changed.filter_map(|path| KubeletPath::of(path.strip_prefix(root).ok()?)).collect();
         spots.iter().for_each(|spot| self.touch(spot));
     }
 
@@ -138,7 +141,7 @@ impl Auditor {
 
     /// Whether the list of pods is complete has changed.
     pub fn list_changed(&mut self, facts: Facts<'_>) {
-        let slots = self.view(facts).slots("pods");
+        let slots = self.view(facts).slots(PODS);
         let pods: Vec<_> = slots.iter().filter_map(|slot| slot.spot.pod().cloned()).collect();
         self.touched.extend(pods.into_iter().map(Field::Pod).chain([Field::Globals]));
     }
@@ -177,7 +180,7 @@ impl Auditor {
     /// Every mount of a volume that is storage from outside its pod.
     pub fn volumes(&self, facts: Facts<'_>) -> Vec<MountedVolume> {
         let view = self.view(facts);
-        let storage = |spot: &Spot| spot.plugin().is_some_and(|plugin| plugin.is_storage());
+        let storage = |spot: &KubeletPath| spot.plugin().is_some_and(|plugin| plugin.is_storage());
         let slots = view.slots("").into_iter().filter(|slot| storage(&slot.spot));
         slots.filter_map(|slot| Some(view.volume(slot.spot, slot.mount?))).collect()
     }

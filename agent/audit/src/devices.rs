@@ -7,10 +7,11 @@ use std::{
 };
 
 use mountwarden_core::{FindingKind, Observation, Weight};
+use mountwarden_disk::KubeletPath;
 use mountwarden_host::{BlockDevice, Hold, Holder, Namespace, Survey, content};
 use mountwarden_mounts::Mount;
 
-use crate::{MountedVolume, Spot, outside::name, view::some_of};
+use crate::{MountedVolume, outside::name, view::some_of};
 
 /// How many of a device's mounts are remembered.
 const REMEMBERED_MOUNTS: usize = 64;
@@ -34,7 +35,7 @@ impl Devices {
     pub(crate) fn note(
         &mut self,
         volume: impl FnOnce() -> MountedVolume,
-        spot: &Spot,
+        spot: &KubeletPath,
         mount: &Mount,
     ) {
         let detachable =

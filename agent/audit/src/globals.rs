@@ -3,20 +3,20 @@
 //! They have no record, so a pod's bind is matched with its global mount by the device.
 
 use mountwarden_core::{FindingKind, Observation, Weight};
-
-use crate::{
-    Plugin, Spot,
-    view::{Slot, View},
+use mountwarden_disk::{
+    GlobalPath, KubeletPath, Plugin,
+    layout::{self, PODS},
 };
 
+use crate::view::{Slot, View};
+
 pub(crate) fn audit(view: View<'_>) -> Vec<Observation> {
-    let plugins = ["fc", "iscsi", "local-volume", "flexvolume"].into_iter();
     let globals: Vec<_> =
-        plugins.flat_map(|plugin| view.slots(format!("plugins/kubernetes.io/{plugin}"))).collect();
+        layout::global_mount_dirs().iter().flat_map(|dir| view.slots(dir)).collect();
     if globals.is_empty() || !view.facts.beside_kubelet {
         return Vec::new();
     }
-    let binds = view.slots("pods");
+    let binds = view.slots(PODS);
     let device = |slot: &Slot<'_>| slot.mount.map(|mount| mount.device);
     let is_backed = |bind: &Slot<'_>| {
         device(bind).is_some() && globals.iter().any(|global| device(global) == device(bind))
@@ -61,9 +61,10 @@ pub(crate) fn audit(view: View<'_>) -> Vec<Observation> {
 fn may_share(global: &Slot<'_>, bind: &Slot<'_>) -> bool {
     let by_name = |plugin: &Plugin| plugin.is_local() || plugin.flex_driver().is_some();
     match (&global.spot, &bind.spot) {
-        (Spot::Global(plugin), Spot::Volume(_, own, name)) => {
-            plugin == own && (!by_name(plugin) || global.path.ends_with(name))
-        }
+        (
+            KubeletPath::Global(GlobalPath::Mount(plugin, dir)),
+            KubeletPath::Volume(_, own, name),
+        ) => plugin == own && (!by_name(plugin) || dir == name),
         _ => false,
     }
 }

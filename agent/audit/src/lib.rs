@@ -13,12 +13,10 @@ mod outside;
 mod pins;
 mod pod;
 mod remote;
-mod spot;
 mod stacks;
 mod view;
 
 pub use auditor::Auditor;
 pub use outside::{Brief, Sighting};
 pub use remote::server_of;
-pub use spot::{Plugin, Spot};
 pub use view::{Facts, MountedVolume, entries};

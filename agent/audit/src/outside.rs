@@ -8,11 +8,12 @@ use std::{
 use mountwarden_core::{
     Content, Finding, FindingKind, Observation, Place, Pod, PodUid, Time, Weight,
 };
+use mountwarden_disk::KubeletPath;
 use mountwarden_host::{Blindness, Holder, Namespace, Process, Survey, content};
 use mountwarden_mounts::{PendingCall, Syscall};
 
 use crate::{
-    Auditor, Facts, MountedVolume, Spot, containers,
+    Auditor, Facts, MountedVolume, containers,
     devices::{self, Number, Used},
     pins::Anchors,
     view::some_of,
@@ -92,7 +93,7 @@ impl Auditor {
             let message = format!("the host has released it, and another namespace has not: {by}");
             let what = (FindingKind::PinnedMount, Weight::Passing);
             observations.extend(
-                Spot::of(&path)
+                KubeletPath::of(&path)
                     .map(|spot| view.observe(&view.root().join(&path), &spot, what, message)),
             );
         }

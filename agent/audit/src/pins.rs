@@ -8,10 +8,14 @@ use std::{
 };
 
 use mountwarden_core::Content;
+use mountwarden_disk::{
+    KubeletPath,
+    layout::{PLUGINS, PODS},
+};
 use mountwarden_host::{Namespace, content};
 use mountwarden_mounts::Mount;
 
-use crate::{Spot, view::View};
+use crate::view::View;
 
 /// Where the root's directories lie in their filesystems.
 pub(crate) struct Anchors(Vec<(&'static str, Content)>);
@@ -27,7 +31,7 @@ impl Anchors {
             let path = view.root().join(name);
             Some((name, position(path.ancestors().find_map(|dir| view.top(dir))?, &path)?))
         };
-        Self(["pods", "plugins"].into_iter().filter_map(anchor).collect())
+        Self([PODS, PLUGINS].into_iter().filter_map(anchor).collect())
     }
 
     /// A namespace's mounts on the root's volumes that show none of `shown`. Each comes with its
@@ -45,7 +49,7 @@ impl Anchors {
             let path = anchors.find_map(|(name, at)| {
                 Some(Path::new(name).join(point.root.strip_prefix(&at.root).ok()?))
             })?;
-            let storage = Spot::of(&path)?.plugin()?.is_storage();
+            let storage = KubeletPath::of(&path)?.plugin()?.is_storage();
             (storage && !shown.contains(&content(mount))).then_some((path, mount))
         };
         namespace.mounts().iter().filter_map(pin).collect()

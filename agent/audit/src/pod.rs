@@ -3,20 +3,21 @@
 use std::{os::unix::ffi::OsStrExt, path::Path};
 
 use mountwarden_core::{
-    AccessMode, FindingKind::*, Life, Observation, Place, Pod, PodUid, Resolution, Site, Weight::*,
+    AccessMode, FindingKind::*, Life, Observation, Place, Pod, PodUid, Resolution, Weight::*,
+};
+use mountwarden_disk::{
+    GlobalPath, KubeletPath, Plugin,
+    layout::{self, PODS},
 };
 use mountwarden_mounts::Mount;
 
-use crate::{
-    Plugin, Spot,
-    view::{Slot, View, entries, some_of},
-};
+use crate::view::{Slot, View, entries, some_of};
 
 /// Filesystems that can't be written at all.
 const IMMUTABLE: [&str; 4] = ["erofs", "squashfs", "iso9660", "cramfs"];
 
 pub(crate) fn audit(view: View<'_>, uid: &PodUid) -> Vec<Observation> {
-    let slots = view.slots(Path::new("pods").join(uid.as_str()));
+    let slots = view.slots(Path::new(PODS).join(uid.as_str()));
     let checks = [stale_subpath, read_only, stray_data, missing, wrong_device, leftover];
     let checks = if view.facts.beside_kubelet { &checks[..] } else { &checks[..2] };
     let mut seen: Vec<_> = slots
@@ -30,7 +31,7 @@ pub(crate) fn audit(view: View<'_>, uid: &PodUid) -> Vec<Observation> {
 fn stale_subpath(view: View<'_>, Slot { path, spot, mount }: &Slot<'_>) -> Option<Observation> {
     let deleted = (*mount)?.root.as_os_str().as_bytes().ends_with(b"//deleted");
     let message = || "a subPath bind shows a file that has since been deleted or replaced".into();
-    (matches!(spot, Spot::SubPath(..)) && deleted)
+    (matches!(spot, KubeletPath::SubPath(..)) && deleted)
         .then(|| view.observe(path, spot, (StaleSubpath, Certain), message()))
 }
 
@@ -70,13 +71,12 @@ fn read_only(view: View<'_>, Slot { path, spot, mount }: &Slot<'_>) -> Option<Ob
 }
 
 /// Whether a volume that is set up is a mount.
-fn must_mount(view: View<'_>, Slot { path, spot, .. }: &Slot<'_>) -> bool {
-    let (Spot::Volume(uid, plugin, name), reconciler) = (spot, view.facts.reconciler) else {
+fn must_mount(view: View<'_>, Slot { spot, .. }: &Slot<'_>) -> bool {
+    let (KubeletPath::Volume(uid, plugin, name), reconciler) = (spot, view.facts.reconciler) else {
         return false;
     };
     if plugin.is_csi() {
-        let site = view.facts.layout.locate(path).map(|(site, _)| site);
-        let volume = site.as_ref().and_then(|site| reconciler.volume_at(site));
+        let volume = spot.site().and_then(|site| reconciler.volume_at(&site));
         !volume.is_some_and(|volume| reconciler.mounts_nothing(volume))
     } else if let Some(driver) = plugin.flex_driver() {
         reconciler.no_mount_drivers().all(|exempt| exempt.as_str() != driver)
@@ -122,21 +122,18 @@ fn missing(view: View<'_>, slot: &Slot<'_>) -> Option<Observation> {
 
 fn wrong_device(view: View<'_>, slot: &Slot<'_>) -> Option<Observation> {
     let (_, plugin) = other_plugin(slot)?;
-    // The node's filesystem may begin anywhere above `plugins`.
-    let mut rest = slot.mount?.root.iter();
-    let mut ends = std::iter::from_fn(|| Some(rest.as_path()).filter(|_| rest.next().is_some()));
+    let shown = GlobalPath::shown_by(&slot.mount?.root)?;
     let message =
         || "it is a bind of the bare global directory, so writes land on the node's disk".into();
-    ends.any(|end| Spot::of(end) == Some(Spot::Global(plugin.clone())))
+    matches!(shown, GlobalPath::Mount(owner, _) if owner == *plugin)
         .then(|| view.observe(slot.path, &slot.spot, (WrongDevice, Certain), message()))
 }
 
 fn leftover(view: View<'_>, slot @ Slot { path, spot, mount }: &Slot<'_>) -> Option<Observation> {
     let (uid, reconciler) = (spot.pod()?, view.facts.reconciler);
     let unmountable = match spot {
-        Spot::SubPath(..) => {
-            let (site, _): (Site, _) = view.facts.layout.locate(path)?;
-            reconciler.volume_at(&site).is_none().then_some(true)?
+        KubeletPath::SubPath(..) => {
+            reconciler.volume_at(&spot.site()?).is_none().then_some(true)?
         }
         _ => other_plugin(slot)?.1.only_mounts(),
     };
@@ -162,7 +159,7 @@ fn awaited(view: View<'_>, pod: &Pod, slots: &[Slot<'_>]) -> Vec<Observation> {
         let mounted = |slot: &Slot<'_>| slot.mount.is_some() && slot.spot.plugin() == Some(&plugin);
         pod.volumes.iter().any(|volume| same(&volume.resolution)) && !slots.iter().any(mounted)
     };
-    let dir = view.facts.layout.path(&Site::Pod(pod.info.uid.clone())).join("volumes");
+    let dir = view.facts.layout.root().join(layout::pod_volumes_dir(&pod.info.uid));
     let observe = |volume: &mountwarden_core::PodVolume| {
         let why = match &volume.resolution {
             Resolution::Blocked(why) => why.clone(),

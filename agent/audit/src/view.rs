@@ -8,10 +8,8 @@ use std::{
 use mountwarden_core::{
     FindingKind, Observation, Place, Pod, PodUid, PodVolume, Reconciler, Resolution, Weight,
 };
-use mountwarden_disk::{Layout, MountPoint};
+use mountwarden_disk::{KubeletPath, Layout, MountPoint, Plugin};
 use mountwarden_mounts::{Mount, Table};
-
-use crate::{Plugin, Spot};
 
 /// What an audit is given.
 #[derive(Clone, Copy)]
@@ -44,7 +42,7 @@ pub(crate) struct View<'a> {
 /// A spot that is on disk or mounted.
 pub(crate) struct Slot<'a> {
     pub(crate) path: &'a Path,
-    pub(crate) spot: Spot,
+    pub(crate) spot: KubeletPath,
     /// The mount that its path leads to.
     pub(crate) mount: Option<&'a Mount>,
 }
@@ -53,7 +51,7 @@ pub(crate) struct Slot<'a> {
 #[derive(Clone, Debug)]
 pub struct MountedVolume {
     /// What it is for.
-    pub spot: Spot,
+    pub spot: KubeletPath,
     /// The top mount there.
     pub mount: Mount,
     pub(crate) blank: Observation,
@@ -71,8 +69,8 @@ impl<'a> View<'a> {
         self.facts.layout.resolved_root()
     }
 
-    pub(crate) fn spot(self, path: &Path) -> Option<Spot> {
-        Spot::of(path.strip_prefix(self.root()).ok()?)
+    pub(crate) fn spot(self, path: &Path) -> Option<KubeletPath> {
+        KubeletPath::of(path.strip_prefix(self.root()).ok()?)
     }
 
     pub(crate) fn mounts_at(self, path: &Path) -> impl Iterator<Item = &'a Mount> + use<'a> {
@@ -131,7 +129,7 @@ impl<'a> View<'a> {
     pub(crate) fn observe(
         self,
         path: &Path,
-        spot: &Spot,
+        spot: &KubeletPath,
         (kind, weight): (FindingKind, Weight),
         message: String,
     ) -> Observation {
@@ -155,7 +153,7 @@ impl<'a> View<'a> {
         }
     }
 
-    pub(crate) fn volume(self, spot: Spot, mount: &Mount) -> MountedVolume {
+    pub(crate) fn volume(self, spot: KubeletPath, mount: &Mount) -> MountedVolume {
         let any = (FindingKind::DeadMount, Weight::Remark);
         let blank = self.observe(&mount.target, &spot, any, String::new());
         MountedVolume { spot, mount: mount.clone(), blank }
@@ -164,8 +162,11 @@ impl<'a> View<'a> {
 
 /// The entries of a pod's `volumes` that a spot serves. A claim that is not CSI's has its
 /// PersistentVolume's name on disk, so that is found only if the pod has one of its kind.
-pub fn entries<'a>(pod: &'a Pod, spot: &Spot) -> impl Iterator<Item = &'a PodVolume> + use<'a> {
-    let (Spot::Volume(_, _, name) | Spot::SubPath(_, name)) = spot else {
+pub fn entries<'a>(
+    pod: &'a Pod,
+    spot: &KubeletPath,
+) -> impl Iterator<Item = &'a PodVolume> + use<'a> {
+    let (KubeletPath::Volume(_, _, name) | KubeletPath::SubPath(_, name)) = spot else {
         return Vec::new().into_iter();
     };
     let named = pod.volumes.iter().filter(|volume| match volume.spec() {

@@ -12,7 +12,7 @@ use crate::{
     Disk, Error, Result,
     dir::{DIR_MODE, Dir, Inode, Kind, despite_removals},
     error::Doing,
-    layout::{self, Place},
+    layout::{self, VolumeEntry},
     lookup::proc_path,
     loopdev,
     restore::create_map_file,
@@ -24,11 +24,11 @@ impl Disk {
     /// can't pass to another disk, and links it into the pod's directory.
     pub fn map(&self, target: &Target) -> Result<()> {
         let root = self.block_root(target)?;
-        let published = Place::target(target);
+        let published = VolumeEntry::target(target);
         let dir = root.descend(&published.dir)?.ok_or_else(|| root.missing(&published.dir))?;
         let device = block_device(&dir, published.name)?;
 
-        let map = Place::map(target);
+        let map = VolumeEntry::map(target);
         let maps = despite_removals(|| create_map_file(&root, target))?;
         let path = maps.path().join(map.name);
         let is_mounted = || Ok::<_, Error>(maps.kind(map.name)? == Some(Kind::Mount));
@@ -45,7 +45,7 @@ impl Disk {
         }
 
         let resolved = std::fs::read_link(proc_path(&device.fd)).doing("resolve", dir.path())?;
-        despite_removals(|| link(&root, &Place::link(target), &resolved))
+        despite_removals(|| link(&root, &VolumeEntry::link(target), &resolved))
     }
 
     /// Fails if a loop device still holds a map of this site's block volume.
@@ -62,7 +62,7 @@ impl Disk {
     /// empty map file stays until the site is removed.
     pub fn unmap(&self, target: &Target) -> Result<()> {
         let root = self.block_root(target)?;
-        let (map, link) = (Place::map(target), Place::link(target));
+        let (map, link) = (VolumeEntry::map(target), VolumeEntry::link(target));
         loopdev::release(&root.path().join(map.path()))?;
         if let Some(dir) = root.descend(&link.dir)?
             && dir.kind(link.name)? == Some(Kind::Symlink)
@@ -117,7 +117,7 @@ fn release(maps: &Dir, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn link(root: &Dir, place: &Place, device: &Path) -> Result<()> {
+fn link(root: &Dir, place: &VolumeEntry, device: &Path) -> Result<()> {
     let dir = root.create(&place.dir, DIR_MODE)?;
     match fs::readlinkat(&dir, place.name, Vec::new()) {
         Ok(old) if old.as_bytes() == device.as_os_str().as_bytes() => return Ok(()),

@@ -14,7 +14,7 @@ use crate::{
     dir::Dir,
     error::Doing,
     kubelet,
-    layout::{self, Place},
+    layout::{self, VolumeEntry},
     notes::Notes,
     restore::Stamp,
 };
@@ -146,7 +146,7 @@ impl Disk {
     }
 }
 
-impl Place<'_> {
+impl VolumeEntry<'_> {
     /// Whether anything lies here. A mount on it is left untouched.
     pub(crate) fn exists(&self, root: &Dir) -> Result<bool> {
         root.descend(&self.dir)?.map_or(Ok(false), |dir| dir.has(self.name))

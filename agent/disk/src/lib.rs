@@ -14,7 +14,7 @@ mod dir;
 mod disk;
 mod error;
 mod kubelet;
-mod layout;
+pub mod layout;
 mod lookup;
 mod loopdev;
 mod notes;
@@ -35,7 +35,7 @@ pub use claim::parse_marker;
 pub use disk::{Access, Disk};
 pub use error::{Error, Result};
 pub use kubelet::Kubelet;
-pub use layout::Layout;
+pub use layout::{GlobalPath, KubeletPath, Layout, Plugin};
 #[doc(hidden)]
 pub use notes::parse_note;
 pub use record::RECORD_LIMIT;

@@ -9,7 +9,7 @@ use rustix::{
 use crate::{
     Disk, Error, Result,
     dir::{Dir, Inode, Kind},
-    layout::Place,
+    layout::VolumeEntry,
     lookup::proc_path,
     walk::walk,
 };
@@ -47,7 +47,7 @@ impl Disk {
 
     fn open_volume(&self, target: &Target, must_be_mounted: bool) -> Result<Dir> {
         let root = self.managed_root()?;
-        let place = Place::target(target);
+        let place = VolumeEntry::target(target);
         let refuse = |reason| Err(Error::refused(ACTION, &root.path().join(place.path()), reason));
         if target.mode == VolumeMode::Block {
             return refuse("it is a block volume");

@@ -10,7 +10,9 @@ use mountwarden_core::{DirName, PodUid, Removal, Site, Target, VolumeMode};
 use crate::{
     Disk, Error, RECORD_LIMIT, Result,
     dir::{Dir, Kind, Small, draft},
-    layout::{self, CSI, DATA, MAPS, POD_DEVICES, POD_VOLUMES, PODS, Place, RECORD, SUBPATHS},
+    layout::{
+        self, CSI, DATA, MAPS, POD_DEVICES, POD_VOLUMES, PODS, RECORD, SUBPATHS, VolumeEntry,
+    },
     rescue::{Rescue, is_placeholder, refuse_mounts},
     scan::block_users,
     walk::walk,
@@ -73,16 +75,18 @@ struct Remover<'a> {
 
 impl Remover<'_> {
     fn site(&mut self) -> Result<()> {
-        let place = Place::of(self.site);
+        let place = VolumeEntry::of(self.site);
         match self.site {
             Site::Pod(_) => {}
             Site::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
                 // The map is the pod's trace, so it goes last.
-                self.places(&[Place::link(target), place, Place::map(target)])?;
+                self.places(&[VolumeEntry::link(target), place, VolumeEntry::map(target)])?;
             }
             Site::Target(target) => {
                 self.refuse_mounts(&place)?;
-                self.subpaths(&Place::subpaths(target))?;
+                let binds = VolumeEntry::subpaths(target);
+                self.subpaths(&binds)?;
+                self.root.prune(&binds.dir, layout::pod_dir(&target.pod).join(SUBPATHS))?;
                 self.record_dir(&place.dir, Some(place.name))?;
             }
             Site::Stage(_) if layout::block_volume(self.site).is_some() => self.places(&[place])?,
@@ -96,13 +100,13 @@ impl Remover<'_> {
         layout::block_volume(self.site).map_or(Ok(()), |volume| self.shared(volume))
     }
 
-    fn refuse_mounts(&self, place: &Place) -> Result<()> {
+    fn refuse_mounts(&self, place: &VolumeEntry) -> Result<()> {
         self.root
             .descend(&place.dir)?
             .map_or(Ok(()), |dir| refuse_mounts(&dir, place.name.as_ref()))
     }
 
-    fn places(&mut self, places: &[Place]) -> Result<()> {
+    fn places(&mut self, places: &[VolumeEntry]) -> Result<()> {
         places.iter().try_for_each(|place| self.refuse_mounts(place))?;
         for place in places {
             if let Some(dir) = self.root.descend(&place.dir)? {
@@ -133,7 +137,7 @@ impl Remover<'_> {
     }
 
     /// Removes `<volume>/<container>/<index>`, where each index was a mount point.
-    fn subpaths(&mut self, place: &Place) -> Result<()> {
+    fn subpaths(&mut self, place: &VolumeEntry) -> Result<()> {
         self.refuse_mounts(place)?;
         let Some(parent) = self.root.descend(&place.dir)? else { return Ok(()) };
         if self.known && parent.kind(place.name)? == Some(Kind::Directory) {

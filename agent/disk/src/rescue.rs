@@ -18,7 +18,7 @@ use rustix::{
 use crate::{
     Disk, Error, Layout, Result,
     dir::{Dir, Kind, despite_removals},
-    layout::{Place, RESCUED},
+    layout::{RESCUED, VolumeEntry},
     walk::walk,
 };
 
@@ -119,7 +119,7 @@ impl Disk {
         root: &Dir,
         site: &'a Site,
     ) -> Result<Option<(Dir, &'a str)>> {
-        let Place { dir, name } = Place::of(site);
+        let VolumeEntry { dir, name } = VolumeEntry::of(site);
         let Some(dir) = root.descend(dir)? else { return Ok(None) };
         if dir.kind(name)? != Some(Kind::Mount) {
             return Ok(Some((dir, name)));

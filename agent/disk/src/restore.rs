@@ -7,7 +7,7 @@ use mountwarden_core::{Record, Site, Stage, Target, VolumeMode};
 use crate::{
     Disk, Error, RECORD_LIMIT, Result,
     dir::{DIR_MODE, Dir, Kind, Small, despite_removals},
-    layout::{self, Place, RECORD},
+    layout::{self, RECORD, VolumeEntry},
     parse_record, render_record,
     rescue::Rescue,
     scan::block_users,
@@ -69,7 +69,7 @@ impl Disk {
         site.mode().filter(|&mode| mode == VolumeMode::Filesystem && !self.repairs())?;
         let dir = root.descend(path).ok()??;
         if matches!(site, Site::Stage(_)) {
-            dir.kind(Place::of(site).name)
+            dir.kind(VolumeEntry::of(site).name)
                 .ok()?
                 .filter(|it| matches!(it, Kind::Directory | Kind::Mount))?;
         }
@@ -151,7 +151,7 @@ fn is_shared(root: &Dir, site: &Site) -> Result<bool> {
 }
 
 fn create_places(root: &Dir, record_dir: &Dir, site: &Site) -> Result<()> {
-    let place = Place::of(site);
+    let place = VolumeEntry::of(site);
     let create_in = |dir: &Dir| match dir.create(place.name, DIR_MODE) {
         Ok(_) | Err(Error::Mounted(_)) => Ok(()),
         Err(error) => Err(error),
@@ -170,7 +170,7 @@ fn create_places(root: &Dir, record_dir: &Dir, site: &Site) -> Result<()> {
 /// Makes a block target's map file, and returns its directory. The record is shared, so until the
 /// driver has published, this file is all that shows that the pod has the volume.
 pub(crate) fn create_map_file(root: &Dir, target: &Target) -> Result<Dir> {
-    let map = Place::map(target);
+    let map = VolumeEntry::map(target);
     let dir = root.create(&map.dir, DIR_MODE)?;
     if dir.kind(map.name)?.is_none() {
         dir.create_file(map.name)?;

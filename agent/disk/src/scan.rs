@@ -14,7 +14,9 @@ use rustix::fs::FileType;
 use crate::{
     Disk, Error, Result,
     dir::{Dir, Kind},
-    layout::{self, CSI, DEVICES, MAPS, POD_DEVICES, POD_VOLUMES, PODS, PUBLISH, Place, STAGING},
+    layout::{
+        self, CSI, DEVICES, MAPS, POD_DEVICES, POD_VOLUMES, PODS, PUBLISH, STAGING, VolumeEntry,
+    },
     record::{self, Reading},
 };
 
@@ -88,23 +90,25 @@ fn found(reading: Result<Option<Reading>>, note: Option<Note>) -> Option<Found> 
 }
 
 fn is_on_disk(root: &Dir, site: &Site) -> Result<bool> {
-    let has = |place: Place| place.exists(root);
+    let has = |place: VolumeEntry| place.exists(root);
     Ok(match site {
         // It is no mount point, and has too many neighbours to list them for each.
         Site::Pod(pod) => {
             root.descend(PODS)?.map_or(Ok(None), |pods| pods.kind(pod.as_str()))?.is_some()
         }
         Site::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
-            has(Place::map(target))? || has(Place::target(target))? || has(Place::link(target))?
+            has(VolumeEntry::map(target))?
+                || has(VolumeEntry::target(target))?
+                || has(VolumeEntry::link(target))?
         }
         // What a block volume's sites share falls to its stage once there is no target.
         Site::Stage(Stage::Block(volume)) => {
             let mut shared = [layout::block_dir(volume), layout::publish_dir(volume)].into_iter();
             let any = shared
                 .try_fold(false, |any, dir| root.descend(dir).map(|dir| any || dir.is_some()));
-            has(Place::of(site))? || (any? && block_users(root, volume)?.is_empty())
+            has(VolumeEntry::of(site))? || (any? && block_users(root, volume)?.is_empty())
         }
-        _ => root.descend(Place::of(site).dir)?.is_some(),
+        _ => root.descend(VolumeEntry::of(site).dir)?.is_some(),
     })
 }
 
@@ -114,9 +118,9 @@ pub(crate) fn block_users(root: &Dir, volume: &DirName) -> Result<BTreeSet<Site>
     for dir in [layout::block_dir(volume).join(MAPS), layout::publish_dir(volume)] {
         let pods = root.descend(dir)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
         let target = |pod: &str| layout::target(pod, volume.as_str(), VolumeMode::Block);
-        users.extend(pods.iter().filter_map(|pod| target(pod.to_str()?)));
+        users.extend(pods.iter().filter_map(|pod| target(pod.to_str()?)).map(Site::from));
     }
-    if Place::block_stage(volume).exists(root)? {
+    if VolumeEntry::block_stage(volume).exists(root)? {
         users.insert(Stage::Block(volume.clone()).into());
     }
     Ok(users)
@@ -151,7 +155,7 @@ impl Search {
             if group == DEVICES {
                 self.devices(root);
             } else {
-                let stage = |dir: &str| layout::stage(&group, dir).map(Site::from);
+                let stage = |dir: &str| layout::stage(&group, dir);
                 self.add(root, &Path::new(CSI).join(&group), Expect::Directories, stage);
             }
         }
@@ -181,9 +185,15 @@ impl Search {
         }
     }
 
-    fn add(&mut self, root: &Dir, dir: &Path, expect: Expect, site: impl Fn(&str) -> Option<Site>) {
-        let sites = self.list(root, dir, expect, site);
-        self.sites.extend(sites);
+    fn add<T: Into<Site>>(
+        &mut self,
+        root: &Dir,
+        dir: &Path,
+        expect: Expect,
+        parse: impl Fn(&str) -> Option<T>,
+    ) {
+        let sites = self.list(root, dir, expect, parse);
+        self.sites.extend(sites.into_iter().map(T::into));
     }
 
     /// The entries of a directory, as `parse` takes their names. The rest are problems.

@@ -9,19 +9,11 @@ use std::{
 use crate::{
     Disk, Error,
     dir::Dir,
-    layout::{POD_VOLUMES, PODS},
+    layout::{self, ANY, PODS},
 };
 
 /// How many of a directory's entries are named.
 const NAMED: usize = 3;
-/// Where the plugins that are not CSI mount, each `*` being any one name.
-const PATTERNS: [&str; 5] = [
-    "pods/*/volumes/*/*",
-    "plugins/kubernetes.io/fc/*",
-    "plugins/kubernetes.io/iscsi/*/*",
-    "plugins/kubernetes.io/local-volume/mounts/*",
-    "plugins/kubernetes.io/flexvolume/*/*/mounts/*",
-];
 
 /// A directory that a volume is, or could be, mounted on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,8 +45,8 @@ impl Disk {
         let Ok(Some(root)) = self.root() else { return Vec::new() };
         let bare_pods = root.child(PODS).ok().flatten().and_then(|pods| pods.beneath_mounts().ok());
         let mut survey = Survey { mounted, bare_pods, found: Vec::new() };
-        for pattern in PATTERNS {
-            survey.visit(&root, Path::new(""), &Vec::from_iter(pattern.split('/')));
+        for pattern in layout::volume_patterns() {
+            survey.visit(&root, Path::new(""), &pattern);
         }
         survey.found
     }
@@ -70,9 +62,9 @@ struct Survey<'a> {
 impl Survey<'_> {
     fn visit(&mut self, dir: &Dir, path: &Path, pattern: &[&str]) {
         let Some((&first, rest)) = pattern.split_first() else { return };
-        let names = if first == "*" { dir.names().unwrap_or_default() } else { vec![first.into()] };
-        let is_csi = path.starts_with(PODS) && path.ends_with(POD_VOLUMES);
-        let rest = if is_csi { &["mount"] } else { rest };
+        let names = if first == ANY { dir.names().unwrap_or_default() } else { vec![first.into()] };
+        let inner = layout::inner_mount_point(path);
+        let rest = if inner.is_some() { inner.as_slice() } else { rest };
         for name in names {
             let path = path.join(&name);
             if rest.is_empty() {

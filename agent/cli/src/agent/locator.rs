@@ -6,9 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mountwarden_audit::Spot;
 use mountwarden_core::{Content, Input, OtherMount, Owner, Position, Propagation};
-use mountwarden_disk::Layout;
+use mountwarden_disk::{KubeletPath, Layout};
 use mountwarden_mounts::{Change, Mount, Table, Update};
 
 use super::{Scene, journal};
@@ -103,11 +102,11 @@ impl Locator {
         let inside =
             mount.target.strip_prefix(self.layout.resolved_root()).unwrap_or(Path::new(""));
         // A mount inside a pod's volume is that pod's too.
-        match Spot::of(inside)
-            .or_else(|| inside.ancestors().filter_map(Spot::of).find(|it| it.pod().is_some()))
-        {
-            Some(Spot::Volume(uid, ..) | Spot::SubPath(uid, _)) => Owner::Pod(uid),
-            Some(Spot::Global(_)) => Owner::Global,
+        match KubeletPath::of(inside).or_else(|| {
+            inside.ancestors().filter_map(KubeletPath::of).find(|it| it.pod().is_some())
+        }) {
+            Some(KubeletPath::Volume(uid, ..) | KubeletPath::SubPath(uid, _)) => Owner::Pod(uid),
+            Some(KubeletPath::Global(_)) => Owner::Global,
             None => Owner::Host,
         }
     }

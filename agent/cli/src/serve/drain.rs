@@ -4,8 +4,9 @@
 
 use std::time::Instant;
 
-use mountwarden_audit::{MountedVolume, Spot};
+use mountwarden_audit::MountedVolume;
 use mountwarden_core::{FindingKind, Lifecycle, Reconciler};
+use mountwarden_disk::KubeletPath;
 
 use crate::agent::Agent;
 
@@ -45,7 +46,7 @@ pub(super) fn released(agent: &Agent, asked: Instant) -> Result<(), String> {
 }
 
 fn is_inline(reconciler: &Reconciler, volume: &MountedVolume) -> bool {
-    let Spot::Volume(uid, _, name) = &volume.spot else { return false };
+    let KubeletPath::Volume(uid, _, name) = &volume.spot else { return false };
     let pod = reconciler.listed_pod(uid).filter(|pod| pod.needs_volumes());
     let mut specs = pod.into_iter().flat_map(|pod| pod.specs());
     specs.any(|spec| spec.dir.as_str() == name && spec.lifecycle == Lifecycle::Ephemeral)

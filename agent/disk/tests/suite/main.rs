@@ -5,6 +5,7 @@
 mod block;
 mod census;
 mod claim;
+mod layout;
 mod node;
 mod ownership;
 mod parsers;

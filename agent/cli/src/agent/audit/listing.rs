@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
-use mountwarden_audit::{Auditor, Spot};
+use mountwarden_audit::Auditor;
 use mountwarden_core::{Found, Input, Mode, Position, Site, Stage};
-use mountwarden_disk::MountPoint;
+use mountwarden_disk::{KubeletPath, MountPoint};
 
 use super::stages::StageMemory;
 use crate::{
@@ -150,13 +150,15 @@ fn mounted_stages(Scene { reconciler, .. }: &Scene) -> BTreeSet<Stage> {
 }
 
 fn lacks_a_mount(Scene { reconciler, .. }: &Scene, points: &[MountPoint]) -> bool {
-    points.iter().filter(|point| !point.mounted).filter_map(|point| Spot::of(&point.path)).any(
-        |spot| {
+    points
+        .iter()
+        .filter(|point| !point.mounted)
+        .filter_map(|point| KubeletPath::of(&point.path))
+        .any(|spot| {
             let pod = spot.pod().and_then(|uid| reconciler.listed_pod(uid));
             let exempt = reconciler.no_mount_drivers().next().is_some();
             !exempt
                 && spot.plugin().is_some_and(|it| it.is_storage())
                 && pod.is_some_and(|it| reconciler.runs(it))
-        },
-    )
+        })
 }

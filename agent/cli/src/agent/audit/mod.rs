@@ -10,8 +10,9 @@ use std::{
     time::Duration,
 };
 
-use mountwarden_audit::{Auditor, Spot};
+use mountwarden_audit::Auditor;
 use mountwarden_core::{Input, Mode, Outcome, PodUid, Update};
+use mountwarden_disk::KubeletPath;
 use mountwarden_mounts as mounts;
 use tokio::{
     select,
@@ -55,10 +56,10 @@ impl Audit {
         &mut self,
         scene: &Scene,
         updates: &[mounts::Update],
-    ) -> Vec<Spot> {
+    ) -> Vec<KubeletPath> {
         let spots = self.auditor.mounts_changed(scene.facts(), updates);
         if scene.mode != Mode::Manage && !spots.is_empty() {
-            self.uncounted.extend(spots.iter().filter_map(Spot::pod).cloned());
+            self.uncounted.extend(spots.iter().filter_map(KubeletPath::pod).cloned());
             self.listing.stir();
         }
         spots

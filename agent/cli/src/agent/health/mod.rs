@@ -6,8 +6,9 @@ mod worker;
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
-use mountwarden_audit::{Auditor, MountedVolume, Sighting, Spot};
+use mountwarden_audit::{Auditor, MountedVolume, Sighting};
 use mountwarden_core::{Account, Input, Mode, Observation, PodUid, Update, Weight};
+use mountwarden_disk::KubeletPath;
 use mountwarden_host::Blindness;
 use mountwarden_mounts as mounts;
 use tokio::select;
@@ -72,11 +73,11 @@ impl Health {
         &mut self,
         scene: &Scene,
         updates: &[mounts::Update],
-        spots: &[Spot],
+        spots: &[KubeletPath],
     ) {
-        let storage = |spot: &&Spot| spot.plugin().is_some_and(|plugin| plugin.is_storage());
+        let storage = |spot: &&KubeletPath| spot.plugin().is_some_and(|plugin| plugin.is_storage());
         if spots.iter().any(|spot| storage(&spot)) {
-            let pods = spots.iter().filter(storage).filter_map(Spot::pod).cloned();
+            let pods = spots.iter().filter(storage).filter_map(KubeletPath::pod).cloned();
             self.overtaken.get_or_insert_default().extend(pods);
             self.probes.verdicts.mounts_changed(scene, updates);
             self.lost_devices.then(|| self.devices.ask(Duration::ZERO));

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use mountwarden_audit::Spot;
 use mountwarden_core::{PodUid, Reconciler, Site, VolumeId};
-use mountwarden_disk::Layout;
+use mountwarden_disk::{KubeletPath, Layout};
 use mountwarden_trace::{Event, Pod, Volume, name};
 
 /// Without a reconciler, only what a path itself says is known.
@@ -55,9 +54,9 @@ impl Names<'_> {
             return (None, None, None);
         };
         let site = self.layout.locate(&self.layout.resolved_root().join(inside));
-        match (site, inside.ancestors().find_map(Spot::of)) {
+        match (site, inside.ancestors().find_map(KubeletPath::of)) {
             (Some((site, _)), _) => self.of_site(&site),
-            (None, Some(Spot::Volume(uid, plugin, name))) => {
+            (None, Some(KubeletPath::Volume(uid, plugin, name))) => {
                 let volume =
                     Volume { name: Some(name), driver: Some(plugin.name()), ..Volume::default() };
                 (Some(self.pod(&uid)), None, Some(volume))

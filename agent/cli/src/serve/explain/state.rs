@@ -5,8 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mountwarden_audit::Spot;
 use mountwarden_core::{Pod, PodUid, Position, Resolution, Site, mask};
+use mountwarden_disk::KubeletPath;
 use mountwarden_mounts::Mount;
 use mountwarden_proto::control::{
     ChainLink, ExplainedPlace, ExplainedVolume, Explanation, Finding,
@@ -35,7 +35,7 @@ pub(super) struct End {
     pub(super) volume: usize,
     /// As the table has it.
     pub(super) path: PathBuf,
-    pub(super) spot: Option<Spot>,
+    pub(super) spot: Option<KubeletPath>,
     pub(super) mount: Option<Mount>,
     pub(super) wanted: bool,
 }
@@ -156,7 +156,7 @@ impl Draft {
     fn add_other_volumes(&mut self, scene: &Scene, uid: &PodUid) {
         let dir = scene.layout.resolve(&scene.layout.path(&Site::Pod(uid.clone())));
         let mounts = scene.kernel.watcher().table().iter().filter(|it| it.target.starts_with(&dir));
-        let other = |path: &&PathBuf| matches!(spot(scene, path), Some(Spot::Volume(_, plugin, _)) if !plugin.is_csi());
+        let other = |path: &&PathBuf| matches!(spot(scene, path), Some(KubeletPath::Volume(_, plugin, _)) if !plugin.is_csi());
         let paths =
             std::collections::BTreeSet::from_iter(mounts.map(|it| &it.target).filter(other));
         paths.into_iter().for_each(|path| self.add_mount(scene, path));
@@ -195,7 +195,7 @@ impl Draft {
             return;
         };
         let (spot, (shown, path_hex)) = (spot(scene, path), name(path));
-        let uid = spot.as_ref().and_then(Spot::pod);
+        let uid = spot.as_ref().and_then(KubeletPath::pod);
         let wanted =
             uid.and_then(|uid| scene.reconciler.listed_pod(uid)).is_some_and(Pod::needs_volumes);
         let place = ExplainedPlace {
@@ -212,7 +212,7 @@ impl Draft {
             ChainLink { role: "bind".into(), name: shown, state: mounted(mount), broken: false };
         self.explanation.volumes.push(ExplainedVolume {
             name: name(path.file_name().unwrap_or(path.as_os_str())).0,
-            plugin: spot.as_ref().and_then(Spot::plugin).map(|plugin| plugin.name()),
+            plugin: spot.as_ref().and_then(KubeletPath::plugin).map(|plugin| plugin.name()),
             places: vec![place],
             chain: vec![device(mount), bind],
             ..Default::default()
@@ -222,8 +222,8 @@ impl Draft {
     }
 }
 
-fn spot(scene: &Scene, path: &Path) -> Option<Spot> {
-    Spot::of(path.strip_prefix(scene.layout.resolved_root()).ok()?)
+fn spot(scene: &Scene, path: &Path) -> Option<KubeletPath> {
+    KubeletPath::of(path.strip_prefix(scene.layout.resolved_root()).ok()?)
 }
 
 fn mounted(mount: &Mount) -> String {

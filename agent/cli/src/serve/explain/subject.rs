@@ -7,8 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mountwarden_audit::Spot;
 use mountwarden_core::{Pod, PodUid, Reconciler, Site, VolumeId};
+use mountwarden_disk::KubeletPath;
 use mountwarden_trace::Filter;
 
 use crate::agent::Agent;
@@ -91,7 +91,7 @@ impl Subject {
         let beside = dirs.into_iter().flat_map(|dir| [dir.join("mount"), dir.join("globalmount")]);
         let site = [path.clone()].into_iter().chain(beside).find_map(|path| layout.locate(&path));
         let inside = path.strip_prefix(layout.resolved_root()).ok();
-        let spot = inside.and_then(|inside| inside.ancestors().find_map(Spot::of));
+        let spot = inside.and_then(|inside| inside.ancestors().find_map(KubeletPath::of));
         let pod = inside.and_then(|inside| {
             PodUid::new(inside.strip_prefix("pods").ok()?.iter().next()?.to_str()?).ok()
         });

@@ -1,0 +1,128 @@
+//! The paths of one root directory.
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use mountwarden_core::{PodUid, Position, Site, Stage, Target, VolumeMode};
+
+use super::{
+    entry::{VolumeEntry, record_dir},
+    names::{GLOBAL_MOUNT, MOUNT, PODS, RECORD, REGISTRY},
+    parse::{DELETED, GlobalPath, KubeletPath},
+    plugin::{CSI_DIR, IN_TREE},
+};
+
+/// A root directory, under the name that the user gave and the name that the mount table shows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    root: PathBuf,
+    resolved: PathBuf,
+}
+
+impl Layout {
+    /// Takes the root as an absolute path, and the same path with its symlinks resolved.
+    pub fn new(root: impl Into<PathBuf>, resolved: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), resolved: resolved.into() }
+    }
+
+    /// The root as drivers and runtimes know it.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The root as the mount table shows it.
+    pub fn resolved_root(&self) -> &Path {
+        &self.resolved
+    }
+
+    /// A path as the mount table shows it, if it is given under [`root`](Self::root).
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(&self.root).map_or_else(|_| path.into(), |rest| self.resolved.join(rest))
+    }
+
+    /// Where drivers put their registration sockets.
+    pub fn registry(&self) -> PathBuf {
+        self.root.join(REGISTRY)
+    }
+
+    /// The path that a CSI driver is given for a site, or the directory of a pod.
+    pub fn path(&self, site: &Site) -> PathBuf {
+        self.root.join(VolumeEntry::of(site).path())
+    }
+
+    /// The site's `vol_data.json`, or the directory of a pod. A block volume's sites share one.
+    pub fn record_path(&self, site: &Site) -> PathBuf {
+        record_dir(site).map_or_else(|| self.path(site), |dir| self.root.join(dir).join(RECORD))
+    }
+
+    /// The path that a container runtime uses: the mount, or the link to the device.
+    pub fn pod_path(&self, target: &Target) -> PathBuf {
+        self.root.join(match target.mode {
+            VolumeMode::Filesystem => VolumeEntry::target(target).path(),
+            VolumeMode::Block => VolumeEntry::link(target).path(),
+        })
+    }
+
+    /// The site of a mount point, given as mountinfo shows it.
+    ///
+    /// A [`Position::SubPath`] alone does not show that the volume is a CSI volume.
+    pub fn locate(&self, mount_point: &Path) -> Option<(Site, Position)> {
+        if mount_point.as_os_str().as_bytes().ends_with(DELETED) {
+            return None;
+        }
+        let (path, position) = KubeletPath::parse(mount_point.strip_prefix(&self.resolved).ok()?)?;
+        let position = match path {
+            KubeletPath::SubPath(..) => Position::SubPath,
+            KubeletPath::Global(GlobalPath::DeviceMap(_)) => Position::DeviceMap,
+            _ => position,
+        };
+        Some((path.site()?, position))
+    }
+
+    /// The site that a path from a user means. A volume's directory and its record count too.
+    pub fn site_of(&self, path: &Path) -> Option<Site> {
+        let path = self.resolve(path);
+        let dir = path.parent().filter(|_| path.ends_with(RECORD)).unwrap_or(&path);
+        [&path, &dir.join(MOUNT), &dir.join(GLOBAL_MOUNT)]
+            .into_iter()
+            .find_map(|path| Some(self.locate(path)?.0))
+    }
+
+    /// The volume of any plugin that is mounted at or above a path.
+    pub fn volume_of(&self, path: &Path) -> Option<KubeletPath> {
+        self.relative(path)?.ancestors().find_map(KubeletPath::of)
+    }
+
+    /// The pod in whose directory a path lies.
+    pub fn pod_of(&self, path: &Path) -> Option<PodUid> {
+        PodUid::new(self.relative(path)?.strip_prefix(PODS).ok()?.iter().next()?.to_str()?).ok()
+    }
+
+    /// A path relative to the root, if it is given under either of the root's names.
+    pub fn relative<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        [&self.resolved, &self.root].into_iter().find_map(|root| path.strip_prefix(root).ok())
+    }
+
+    /// Whether a mount at this path, as mountinfo shows it, could hide the mounts of CSI volumes.
+    pub fn may_hide_sites(&self, mount_point: &Path) -> bool {
+        let other_plugin =
+            |name: &OsStr| name.as_bytes().starts_with(IN_TREE.as_bytes()) && name != CSI_DIR;
+        match mount_point.strip_prefix(&self.resolved) {
+            // A lookup starts at the process's own root, whatever is mounted on that.
+            _ if mount_point == Path::new("/") => false,
+            Ok(inside) => self.locate(mount_point).is_none() && !inside.iter().any(other_plugin),
+            Err(_) => self.resolved.starts_with(mount_point),
+        }
+    }
+
+    /// The filesystem stage whose bare directory a bind shows, given the bind's root in mountinfo.
+    pub fn bare_stage(&self, mount_root: &Path) -> Option<Stage> {
+        match GlobalPath::shown_by(mount_root)? {
+            GlobalPath::Stage(stage) if stage.mode() == VolumeMode::Filesystem => Some(stage),
+            _ => None,
+        }
+    }
+}
