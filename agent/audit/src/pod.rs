@@ -56,7 +56,8 @@ fn read_only(view: View<'_>, Slot { path, spot, mount }: &Slot<'_>) -> Option<Ob
         Some(pod) => entries(pod, spot).any(|volume| {
             let mut uses = pod.details.containers.iter().flat_map(|container| &container.mounts);
             let asked = volume.spec().map_or(meant_writable, |spec| {
-                let mut options = spec.mount_options.0.iter().flat_map(|list| list.split(','));
+                let mut options =
+                    spec.mount_options.iter().flat_map(|list| list.expose().split(','));
                 !spec.read_only
                     && spec.access != AccessMode::ReadOnlyMany
                     && !options.any(|it| it == "ro")

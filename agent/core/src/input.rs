@@ -124,6 +124,7 @@ pub struct Mount {
     /// Where it lies in that site.
     pub position: Position,
     /// Its mount point.
+    #[serde(with = "crate::path_bytes")]
     pub path: PathBuf,
     /// What it shows.
     pub content: Content,
@@ -152,6 +153,7 @@ pub struct OtherMount {
     /// Its id in the mount table.
     pub id: u64,
     /// Its mount point.
+    #[serde(with = "crate::path_bytes")]
     pub path: PathBuf,
     /// What it shows.
     pub content: Content,
@@ -184,6 +186,7 @@ pub struct Content {
     /// The filesystem's major and minor device numbers.
     pub device: (u32, u32),
     /// The directory within that filesystem.
+    #[serde(with = "crate::path_bytes")]
     pub root: PathBuf,
 }
 

@@ -13,7 +13,7 @@ pub enum Place {
     /// One of the reconciler's sites, which gives the pod, claim and volume.
     Site(Site),
     /// Any other mount point, file or directory.
-    Path(PathBuf),
+    Path(#[serde(with = "crate::path_bytes")] PathBuf),
 }
 
 impl Place {

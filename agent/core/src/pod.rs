@@ -1,10 +1,12 @@
 //! What pods ask for, with Kubernetes' own types left behind at the edge.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DirName, ObjectRef, PodDetails, PodUid, Target, VolumeId, VolumeMode};
+use crate::{
+    DirName, ObjectRef, PodDetails, PodUid, Secret, SecretMap, Target, VolumeId, VolumeMode,
+};
 
 /// A pod of this node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -69,7 +71,7 @@ pub enum Resolution {
     Unknown(String),
 }
 
-/// A CSI volume as one pod asks for it. It names secrets, and holds none.
+/// A CSI volume as one pod asks for it. It names its Secrets, and does not hold their data.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct VolumeSpec {
     /// Its identity.
@@ -87,11 +89,11 @@ pub struct VolumeSpec {
     /// The filesystem type, or empty.
     pub fs_type: String,
     /// The PersistentVolume's mount options, without the SELinux context.
-    pub mount_options: MountOptions,
+    pub mount_options: Vec<Secret>,
     /// The SELinux label to mount it with, where that applies.
     pub selinux_label: Option<String>,
     /// The volume's attributes, without pod information.
-    pub attributes: BTreeMap<String, String>,
+    pub attributes: SecretMap,
     /// The secrets that its calls carry.
     pub secrets: SecretRefs,
     /// The pod's `fsGroup`, which a driver may offer to apply itself.
@@ -115,9 +117,9 @@ impl VolumeSpec {
             access: AccessMode::ReadWriteOnce,
             read_only: false,
             fs_type: String::new(),
-            mount_options: MountOptions::default(),
+            mount_options: Vec::new(),
             selinux_label: None,
-            attributes: BTreeMap::new(),
+            attributes: SecretMap::new(),
             secrets: SecretRefs::default(),
             fs_group: None,
             ownership: None,
@@ -152,16 +154,6 @@ pub enum AccessMode {
     ReadOnlyMany,
     /// Writable from many nodes.
     ReadWriteMany,
-}
-
-/// Mount options. People put passwords in them, so `Debug` shows only how many there are.
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct MountOptions(pub Vec<String>);
-
-impl fmt::Debug for MountOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "<{} options>", self.0.len())
-    }
 }
 
 /// The Secret that goes with each call.

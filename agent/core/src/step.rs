@@ -1,16 +1,16 @@
 //! Everything that the reconciler can ask for, and how each request can end.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Found, OwnershipPolicy, PodInfo, PodUid, Precondition, Record, RepairNews, Site, Stage, Target,
-    VolumeId, VolumeSpec,
+    Found, OwnershipPolicy, PodInfo, PodUid, Precondition, Record, RepairNews, SecretMap, Site,
+    Stage, Target, VolumeId, VolumeSpec,
 };
 
 /// What a VolumeAttachment passes on to the driver's node service.
-pub type PublishContext = BTreeMap<String, String>;
+pub type PublishContext = SecretMap;
 
 /// One request of the reconciler's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -81,7 +81,7 @@ pub enum Step {
         policy: OwnershipPolicy,
     },
     /// Unmount the top mount at this path, neither lazily nor by force.
-    Unmount(PathBuf),
+    Unmount(#[serde(with = "crate::path_bytes")] PathBuf),
     /// Note that no call is pending any more.
     Settle {
         /// Set if an earlier call may yet land, so that its identity is to be kept.

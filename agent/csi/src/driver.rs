@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 use tonic::Code;
 
 use crate::{
-    Paths, Supplies, Usage,
+    Credentials, Paths, Usage,
     request::{self, Unsendable},
     rpc::{self, RpcError},
     secrecy::{Memory, Scrubber},
@@ -96,7 +96,7 @@ impl Driver {
         &self,
         call: &Call,
         paths: &Paths,
-        supplies: &Supplies,
+        credentials: &Credentials,
         deadline: Duration,
     ) -> Result<(), Failure> {
         // A driver that stages may hold what any call told it until it unstages.
@@ -104,11 +104,11 @@ impl Driver {
         let path = staging.or(paths.target.as_deref());
         let carried = match call {
             Call::Stage(setup) | Call::Publish(setup, _) | Call::Expand(setup, _) => {
-                self.0.memory.note(method(call), setup, supplies, path)
+                self.0.memory.note(method(call), setup, credentials, path)
             }
             Call::Unpublish(_) | Call::Unstage(_) => Scrubber::default(),
         };
-        let mut sent = self.send(call, paths, supplies, deadline).await;
+        let mut sent = self.send(call, paths, credentials, deadline).await;
         // A driver that has no such volume has nothing to undo, and would say so for ever.
         if let Err(CallError::Rpc(RpcError::Answered(Code::NotFound, _))) = sent
             && let Call::Unpublish(volume) | Call::Unstage(volume) = call
@@ -148,22 +148,22 @@ impl Driver {
         &self,
         call: &Call,
         paths: &Paths,
-        supplies: &Supplies,
+        credentials: &Credentials,
         deadline: Duration,
     ) -> Result<(), CallError> {
         self.check_owns(call.volume())?;
         let (socket, can) = (self.endpoint(), self.capabilities());
         match call {
             Call::Stage(setup) => {
-                let request = request::stage(setup, can, paths, supplies)?;
+                let request = request::stage(setup, can, paths, credentials)?;
                 rpc::call!(NodeClient.node_stage_volume(request), socket, deadline).await?;
             }
             Call::Publish(setup, _) => {
-                let request = request::publish(setup, can, paths, supplies)?;
+                let request = request::publish(setup, can, paths, credentials)?;
                 rpc::call!(NodeClient.node_publish_volume(request), socket, deadline).await?;
             }
             Call::Expand(setup, _) => {
-                let request = request::expand(setup, can, paths, supplies)?;
+                let request = request::expand(setup, can, paths, credentials)?;
                 rpc::call!(NodeClient.node_expand_volume(request), socket, deadline).await?;
             }
             Call::Unpublish(volume) => {

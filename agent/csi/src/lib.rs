@@ -14,7 +14,7 @@ mod usage;
 
 pub use driver::{Driver, NodeInfo};
 pub use registry::{DriverEvent, Options, Registry, StartError};
-pub use request::{Paths, Supplies};
+pub use request::{Credentials, Paths};
 pub use rpc::REPLY_LIMIT;
 #[doc(hidden)]
 pub use secrecy::scrub_message;

@@ -2,12 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    fmt,
     path::{Path, PathBuf},
 };
 
 use mountwarden_core::{
-    AccessMode, Capabilities, Lifecycle, Setup, VolumeId, VolumeMode, VolumeSpec,
+    AccessMode, Capabilities, Lifecycle, Secret, SecretMap, Setup, VolumeId, VolumeMode, VolumeSpec,
 };
 use mountwarden_proto::csi::{
     self,
@@ -27,19 +26,12 @@ pub struct Paths {
 }
 
 /// The confidential parts of one call.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Supplies {
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Credentials {
     /// The data of the Secret that goes with this kind of call.
-    pub secrets: BTreeMap<String, String>,
+    pub secrets: SecretMap,
     /// The pod's service account tokens, as the JSON that a driver expects. Only Publish sends it.
-    pub tokens: Option<String>,
-}
-
-impl fmt::Debug for Supplies {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tokens = if self.tokens.is_some() { "tokens" } else { "no tokens" };
-        write!(f, "<{} secrets, {tokens}>", self.secrets.len())
-    }
+    pub tokens: Option<Secret>,
 }
 
 /// Why a request can't be made.
@@ -77,15 +69,15 @@ pub(crate) fn stage(
     Setup { spec, publish_context, .. }: &Setup,
     driver: Capabilities,
     paths: &Paths,
-    supplies: &Supplies,
+    credentials: &Credentials,
 ) -> Result<csi::NodeStageVolumeRequest, Unsendable> {
     Ok(csi::NodeStageVolumeRequest {
         volume_id: spec.id.handle.to_string(),
-        publish_context: publish_context.clone(),
+        publish_context: exposed(publish_context),
         staging_target_path: paths.staging()?,
         volume_capability: Some(capability(spec, driver, mount_for_pod(spec, driver))),
-        secrets: supplies.secrets.clone(),
-        volume_context: spec.attributes.clone(),
+        secrets: exposed(&credentials.secrets),
+        volume_context: exposed(&spec.attributes),
     })
 }
 
@@ -93,21 +85,21 @@ pub(crate) fn publish(
     setup: &Setup,
     driver: Capabilities,
     paths: &Paths,
-    supplies: &Supplies,
+    credentials: &Credentials,
 ) -> Result<csi::NodePublishVolumeRequest, Unsendable> {
     let spec = &setup.spec;
-    let (mut context, mut secrets) = (spec.attributes.clone(), supplies.secrets.clone());
+    let (mut context, mut secrets) = (exposed(&spec.attributes), exposed(&credentials.secrets));
     if spec.policy.pod_info {
         // It comes last, so that no attribute can pose as another pod.
         context.extend(pod_info(setup));
     }
-    if let (Some(tokens), VolumeMode::Filesystem) = (&supplies.tokens, spec.mode) {
+    if let (Some(tokens), VolumeMode::Filesystem) = (&credentials.tokens, spec.mode) {
         let carrier = if spec.policy.tokens_in_secrets { &mut secrets } else { &mut context };
-        carrier.insert(TOKENS_KEY.into(), tokens.clone());
+        carrier.insert(TOKENS_KEY.into(), tokens.expose().into());
     }
     Ok(csi::NodePublishVolumeRequest {
         volume_id: spec.id.handle.to_string(),
-        publish_context: setup.publish_context.clone(),
+        publish_context: exposed(&setup.publish_context),
         staging_target_path: paths.staging_or_empty()?,
         target_path: paths.target()?,
         volume_capability: Some(capability(spec, driver, mount_for_pod(spec, driver))),
@@ -121,7 +113,7 @@ pub(crate) fn expand(
     Setup { spec, .. }: &Setup,
     driver: Capabilities,
     paths: &Paths,
-    supplies: &Supplies,
+    credentials: &Credentials,
 ) -> Result<csi::NodeExpandVolumeRequest, Unsendable> {
     let size = spec.grow_to.ok_or(Unsendable::Missing("new size"))?;
     let required_bytes = size.try_into().map_err(|_| Unsendable::TooLarge(size))?;
@@ -131,7 +123,7 @@ pub(crate) fn expand(
         capacity_range: Some(csi::CapacityRange { required_bytes, limit_bytes: 0 }),
         staging_target_path: paths.staging_or_empty()?,
         volume_capability: Some(capability(spec, driver, mount(spec))),
-        secrets: supplies.secrets.clone(),
+        secrets: exposed(&credentials.secrets),
     })
 }
 
@@ -162,6 +154,10 @@ pub(crate) fn stats(
     })
 }
 
+fn exposed(map: &SecretMap) -> BTreeMap<String, String> {
+    map.iter().map(|(key, value)| (key.clone(), value.expose().into())).collect()
+}
+
 fn pod_info(Setup { pod, spec, .. }: &Setup) -> [(String, String); 5] {
     [
         ("pod.name", pod.name.name.clone()),
@@ -177,7 +173,7 @@ fn pod_info(Setup { pod, spec, .. }: &Setup) -> [(String, String); 5] {
 fn mount(spec: &VolumeSpec) -> MountVolume {
     MountVolume {
         fs_type: spec.fs_type.clone(),
-        mount_flags: spec.mount_options.0.clone(),
+        mount_flags: spec.mount_options.iter().map(|option| option.expose().into()).collect(),
         volume_mount_group: String::new(),
     }
 }

@@ -37,7 +37,7 @@ pub use error::{Error, Result};
 pub use kubelet::Kubelet;
 pub use layout::{GlobalPath, KubeletPath, Layout, Plugin};
 #[doc(hidden)]
-pub use notes::parse_note;
+pub use notes::{parse_note, render_note};
 pub use record::RECORD_LIMIT;
 #[doc(hidden)]
 pub use record::{parse_record, render_record};

@@ -1,16 +1,14 @@
 //! What a CSI call takes from a Secret or a VolumeAttachment, wherever those were read.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::api::{core::v1::Secret, storage::v1::VolumeAttachment};
-use mountwarden_core::{ObjectRef, PublishContext, mask};
+use k8s_openapi::api::{core::v1 as k8s, storage::v1::VolumeAttachment};
+use mountwarden_core::{ObjectRef, PublishContext, Secret, SecretMap, mask};
 
 use crate::{Error, text::one_line};
 
 pub(crate) fn secret_data(
     name: &ObjectRef,
-    secret: Option<Secret>,
-) -> Result<BTreeMap<String, String>, Error> {
+    secret: Option<k8s::Secret>,
+) -> Result<SecretMap, Error> {
     let secret = secret.ok_or_else(|| Error::NoSecret(name.clone()))?;
     // A manifest may have both, and then `stringData` wins.
     let plain = secret.string_data.into_iter().flatten().map(Ok);
@@ -19,7 +17,7 @@ pub(crate) fn secret_data(
             Ok(text) => Ok((key, text)),
             Err(_) => Err(Error::BinarySecret { secret: name.clone(), key }),
         });
-    decoded.chain(plain).collect()
+    decoded.chain(plain).collect::<Result<_, _>>().map(Secret::map)
 }
 
 pub(crate) fn publish_context(
@@ -31,7 +29,7 @@ pub(crate) fn publish_context(
     };
     let status = status.unwrap_or_default();
     let state = match (metadata.deletion_timestamp, status.attached) {
-        (None, true) => return Ok(status.attachment_metadata.unwrap_or_default()),
+        (None, true) => return Ok(Secret::map(status.attachment_metadata.unwrap_or_default())),
         (None, false) => "is not attached yet",
         (Some(_), _) => "is being deleted",
     };

@@ -41,7 +41,7 @@ pub(crate) struct Volume {
     pub(crate) claim: Option<(ObjectRef, Option<String>)>,
     pub(crate) mode: VolumeMode,
     pub(crate) access: Vec<AccessMode>,
-    pub(crate) mount_options: Vec<String>,
+    pub(crate) mount_options: Vec<mountwarden_core::Secret>,
     pub(crate) capacity: Option<u64>,
     pub(crate) source: VolumeSource,
 }
@@ -120,7 +120,7 @@ impl From<k8s::PersistentVolume> for Volume {
             }),
             mode: volume_mode(spec.volume_mode.as_deref()),
             access: spec.access_modes.iter().flatten().filter_map(|m| access_mode(m)).collect(),
-            mount_options: spec.mount_options.unwrap_or_default(),
+            mount_options: spec.mount_options.into_iter().flatten().map(Into::into).collect(),
             capacity: storage(spec.capacity.as_ref()),
         }
     }

@@ -6,8 +6,8 @@ use std::{fmt::Display, sync::Arc};
 
 use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, CSIVolumeSource, SecretReference};
 use mountwarden_core::{
-    AccessMode, DirName, DriverName, Life, Lifecycle, MountOptions, ObjectRef, OwnershipPolicy,
-    Resolution, SecretRefs, VolumeHandle, VolumeId, VolumeMode, VolumeSpec,
+    AccessMode, DirName, DriverName, Life, Lifecycle, ObjectRef, OwnershipPolicy, Resolution,
+    Secret, SecretRefs, VolumeHandle, VolumeId, VolumeMode, VolumeSpec,
 };
 
 use crate::{
@@ -210,7 +210,7 @@ struct Persistent<'a> {
     csi: &'a CSIPersistentVolumeSource,
     mode: VolumeMode,
     access: &'a [AccessMode],
-    mount_options: &'a [String],
+    mount_options: &'a [Secret],
     read_only: bool,
 }
 
@@ -247,11 +247,11 @@ impl Persistent<'_> {
         spec.mode = mode;
         spec.access = access.first().copied().unwrap_or(AccessMode::ReadWriteOnce);
         spec.read_only = read_only;
-        spec.attributes = csi.volume_attributes.clone().unwrap_or_default();
+        spec.attributes = Secret::map(csi.volume_attributes.clone().unwrap_or_default());
         spec.secrets = secrets;
         if mode == VolumeMode::Filesystem {
             spec.fs_type = csi.fs_type.clone().unwrap_or_default();
-            spec.mount_options = MountOptions(mount_options.to_vec());
+            spec.mount_options = mount_options.to_vec();
             let one_writer = [AccessMode::ReadWriteOnce, AccessMode::ReadWriteOncePod];
             let one_writer = one_writer.iter().any(|mode| access.contains(mode));
             set_ownership(&mut spec, pod, &driver, one_writer)?;
@@ -327,7 +327,7 @@ fn inline(
     spec.lifecycle = Lifecycle::Ephemeral;
     spec.read_only = source.read_only.unwrap_or(false);
     spec.fs_type = source.fs_type.clone().unwrap_or_default();
-    spec.attributes = source.volume_attributes.clone().unwrap_or_default();
+    spec.attributes = Secret::map(source.volume_attributes.clone().unwrap_or_default());
     spec.secrets.publish = secret;
     spec.policy = driver.policy.clone();
     spec.policy.attach_required = false;

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use mountwarden_core::{
-    DriverName, ObjectRef, PodInfo, PublishContext, TokenRequest, Update, VolumeId,
+    DriverName, ObjectRef, PodInfo, PublishContext, Secret, SecretMap, TokenRequest, Update,
+    VolumeId,
 };
 use tokio::sync::mpsc;
 
@@ -66,7 +67,7 @@ impl Source {
     }
 
     /// A Secret's data, read afresh.
-    pub async fn secret(&self, name: &ObjectRef) -> Result<BTreeMap<String, String>, Error> {
+    pub async fn secret(&self, name: &ObjectRef) -> Result<SecretMap, Error> {
         let secret = match &self.0.backend {
             Backend::Api(api) => api.secret(name).await?,
             Backend::Manifests(manifests) => manifests.secret(name).await,
@@ -76,8 +77,8 @@ impl Source {
     }
 
     /// Tokens bound to `pod`, as the JSON that drivers expect. Each is reused for 80% of its life.
-    pub async fn tokens(&self, pod: &PodInfo, requests: &[TokenRequest]) -> Result<String, Error> {
-        Ok(self.api().ok_or(Error::NoTokens)?.tokens.json(pod, requests).await?)
+    pub async fn tokens(&self, pod: &PodInfo, requests: &[TokenRequest]) -> Result<Secret, Error> {
+        Ok(self.api().ok_or(Error::NoTokens)?.tokens.json(pod, requests).await?.into())
     }
 
     /// Has `volume` listed in the Node's `volumesInUse`, or withdrawn, soon. It never blocks.

@@ -1,17 +1,17 @@
-//! The tape of the reconciler's inputs and decisions, the bundle that carries it, and its rerun.
+//! The replay log of the reconciler's inputs and decisions, the bundle that carries it, and its rerun.
 //!
-//! A [`Recorder`] keeps the tape beside the main loop. [`bundle`] packs a cut of it with the node's
-//! state and history, and [`Tape::rerun`] holds it against the core of whichever build reads it.
+//! A [`Recorder`] keeps the log beside the main loop. [`bundle`] packs a snapshot of the log with
+//! the node's state and history, and [`ReplayLog::rerun`] runs it through this build's reconciler.
+//! Flags, messages and the bundle's members call the log the tape.
 
 #![forbid(unsafe_code)]
 
 pub mod bundle;
-mod digest;
+mod log;
 mod recorder;
-mod reel;
 mod rerun;
-mod tape;
+mod ring;
 
+pub use log::{Entry, Event, ReplayError, ReplayLog};
 pub use recorder::Recorder;
 pub use rerun::{Divergence, Rerun};
-pub use tape::{Entry, Event, Tape, TapeError};

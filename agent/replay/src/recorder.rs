@@ -1,4 +1,4 @@
-//! The main loop's end of the tape. It only copies and sends: a thread of its own does the rest.
+//! Records the replay log. The main loop only copies entries, and a thread encodes them.
 
 use std::{
     io, mem,
@@ -12,22 +12,22 @@ use std::{
 
 use mountwarden_core::{Action, Input, Reconciler, Time};
 
-use crate::{Entry, Event, Tape, TapeError, reel::Reel, tape::findings};
+use crate::{Entry, Event, ReplayError, ReplayLog, log::findings, ring::SegmentRing};
 
-/// How many inputs and actions may wait for the thread. Past that, the tape starts afresh.
+/// How many inputs and actions may wait for the thread. Past that, the log starts afresh.
 const BACKLOG: usize = 50_000;
 
-/// So many are gathered before the thread is woken.
+/// This many inputs and actions are gathered before the thread is woken.
 const BATCH: usize = 256;
 
-type Reply = Box<dyn FnOnce(Result<Tape, TapeError>) + Send>;
+type Reply = Box<dyn FnOnce(Result<ReplayLog, ReplayError>) + Send>;
 
-enum Order {
-    /// With its share of the backlog.
+enum Request {
+    /// Entries, with their share of the backlog.
     Append(Vec<Entry>, usize),
-    /// With whether it follows on the entries before it.
+    /// The reconciler's state, and whether it follows the earlier entries with no gap.
     Checkpoint(Box<Reconciler>, bool),
-    Cut(Entry, Reply),
+    Snapshot(Entry, Reply),
 }
 
 /// What the thread tells the main loop.
@@ -37,46 +37,49 @@ struct Gauges {
     wants_checkpoint: AtomicBool,
 }
 
-/// Keeps a bounded tape of one reconciler. No method waits.
+/// Keeps a bounded replay log of one reconciler. No method blocks.
 pub struct Recorder {
-    orders: Sender<Order>,
+    requests: Sender<Request>,
     gauges: Arc<Gauges>,
     /// The entries that the thread has not been sent, and how many actions they hold.
     gathered: Vec<Entry>,
     actions: usize,
     /// Entries have been dropped, so those after them are of no use without a new checkpoint.
-    torn: bool,
+    has_gap: bool,
 }
 
 impl Recorder {
     /// Keeps about the last `size` bytes of entries.
     pub fn start(reconciler: &Reconciler, size: usize) -> io::Result<Self> {
-        let (gauges, (orders, inbox)) = (Arc::<Gauges>::default(), mpsc::channel());
+        let (gauges, (requests, inbox)) = (Arc::<Gauges>::default(), mpsc::channel());
         let shared = gauges.clone();
         thread::Builder::new()
             .name("tape".into())
-            .spawn(move || wind(Reel::new(size), &inbox, &shared))?;
-        let mut recorder = Self { orders, gauges, gathered: Vec::new(), actions: 0, torn: true };
+            .spawn(move || run(SegmentRing::new(size), &inbox, &shared))?;
+        let mut recorder =
+            Self { requests, gauges, gathered: Vec::new(), actions: 0, has_gap: true };
         recorder.checkpoint(reconciler);
         Ok(recorder)
     }
 
-    /// The reconciler is about to hear this.
+    /// Records an input that the reconciler is about to handle.
     pub fn input(&mut self, now: Time, input: &Input) {
-        self.torn |= self.gauges.backlog.load(Relaxed) + self.gathered.len() > BACKLOG;
-        if !self.torn {
+        self.has_gap |= self.gauges.backlog.load(Relaxed) + self.gathered.len() > BACKLOG;
+        if !self.has_gap {
             self.gathered.push(Entry(now, Event::Input(Box::new(input.clone()))));
         }
     }
 
-    /// The reconciler has just been polled.
+    /// Records the actions that a poll has just returned.
     pub fn polled(&mut self, now: Time, actions: &[Action], reconciler: &Reconciler) {
         let backlog = self.gauges.backlog.load(Relaxed);
-        self.torn |= backlog > BACKLOG;
-        if !self.torn {
+        self.has_gap |= backlog > BACKLOG;
+        if !self.has_gap {
             self.gathered.push(Entry(now, Event::Poll(actions.to_vec())));
             self.actions += actions.len();
-            (self.gathered.len() + self.actions >= BATCH).then(|| self.flush());
+            if self.gathered.len() + self.actions >= BATCH {
+                self.flush();
+            }
             if self.gauges.wants_checkpoint.swap(false, Relaxed) {
                 self.checkpoint(reconciler);
             }
@@ -85,49 +88,53 @@ impl Recorder {
         }
     }
 
-    /// Has `reply` called, on another thread, with the tape up to now. It is dropped uncalled if
-    /// that thread has ended.
-    pub fn cut(
+    /// Calls `reply` on the recorder's thread with the log up to now. If that thread has ended,
+    /// `reply` is dropped uncalled.
+    pub fn snapshot(
         &mut self,
         now: Time,
         reconciler: &Reconciler,
-        reply: impl FnOnce(Result<Tape, TapeError>) + Send + 'static,
+        reply: impl FnOnce(Result<ReplayLog, ReplayError>) + Send + 'static,
     ) {
-        if self.torn {
+        if self.has_gap {
             self.checkpoint(reconciler);
         }
         self.flush();
         let last = Entry(now, Event::Findings(findings(reconciler, now)));
-        let _ = self.orders.send(Order::Cut(last, Box::new(reply)));
+        let _ = self.requests.send(Request::Snapshot(last, Box::new(reply)));
     }
 
     fn flush(&mut self) {
         let weight = self.gathered.len() + mem::take(&mut self.actions);
         self.gauges.backlog.fetch_add(weight, Relaxed);
-        let _ = self.orders.send(Order::Append(mem::take(&mut self.gathered), weight));
+        let _ = self.requests.send(Request::Append(mem::take(&mut self.gathered), weight));
     }
 
-    /// The one step whose cost grows with the node. It comes the more rarely for that.
+    /// Copies the reconciler. The cost grows with the node, so a larger node does it less often.
     fn checkpoint(&mut self, reconciler: &Reconciler) {
         self.flush();
-        let follows = !mem::take(&mut self.torn);
-        let _ = self.orders.send(Order::Checkpoint(Box::new(reconciler.clone()), follows));
+        let follows = !mem::take(&mut self.has_gap);
+        let _ = self.requests.send(Request::Checkpoint(Box::new(reconciler.clone()), follows));
     }
 }
 
-/// Runs until the recorder is dropped. After an error, each cut is answered with that.
-fn wind(mut reel: Reel, orders: &Receiver<Order>, gauges: &Gauges) {
-    let mut sound = Ok(());
-    for order in orders {
-        match order {
-            Order::Append(entries, weight) => {
-                let full = sound.and_then(|()| reel.push(&entries));
+/// Runs until the recorder is dropped. After an error, each snapshot returns that error.
+fn run(mut ring: SegmentRing, requests: &Receiver<Request>, gauges: &Gauges) {
+    let mut state = Ok(());
+    for request in requests {
+        match request {
+            Request::Append(entries, weight) => {
+                let full = state.and_then(|()| ring.push(&entries));
                 gauges.wants_checkpoint.fetch_or(full == Ok(true), Relaxed);
                 gauges.backlog.fetch_sub(weight, Relaxed);
-                sound = full.map(drop);
+                state = full.map(drop);
             }
-            Order::Checkpoint(live, follows) => sound = reel.begin(&live, follows && sound.is_ok()),
-            Order::Cut(last, reply) => reply(sound.clone().and_then(|()| reel.cut(&last))),
+            Request::Checkpoint(live, follows) => {
+                state = ring.begin(&live, follows && state.is_ok())
+            }
+            Request::Snapshot(last, reply) => {
+                reply(state.clone().and_then(|()| ring.snapshot(&last)))
+            }
         }
     }
 }

@@ -1,12 +1,12 @@
-//! Runs a tape's inputs through this build's reconciler, and compares what it answers.
+//! Runs a replay log's inputs through this build's reconciler, and compares what it answers.
 
 use std::fmt::Debug;
 
 use mountwarden_core::{Reconciler, Time};
 
 use crate::{
-    Entry, Event, Tape, TapeError,
-    tape::{decode, findings},
+    Entry, Event, ReplayError, ReplayLog,
+    log::{decode, findings},
 };
 
 /// How a rerun went. The counts are of what came before any divergence.
@@ -22,20 +22,20 @@ pub struct Rerun {
     pub divergence: Option<Divergence>,
 }
 
-/// The first difference between a tape and its rerun.
+/// The first difference between a log and its rerun.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Divergence {
-    /// When.
+    /// When the answers differed.
     pub at: Time,
-    /// The action or finding on the tape, if it has one there.
+    /// The action or finding in the log, if there is one at that point.
     pub recorded: Option<String>,
-    /// The one that the rerun came to, if any.
+    /// The action or finding of the rerun, if any.
     pub rerun: Option<String>,
 }
 
-impl Tape {
-    /// Plays it from its checkpoint.
-    pub fn rerun(&self) -> Result<Rerun, TapeError> {
+impl ReplayLog {
+    /// Reruns the log from its checkpoint.
+    pub fn rerun(&self) -> Result<Rerun, ReplayError> {
         let mut reconciler: Reconciler = decode(&mut &self.checkpoint[..])?;
         let (mut rest, mut rerun) = (&self.entries[..], Rerun::default());
         while !rest.is_empty() && rerun.divergence.is_none() {
@@ -52,7 +52,7 @@ impl Tape {
     }
 }
 
-/// Does to `reconciler` what was done to the live one.
+/// Applies one entry to `reconciler`, and compares the answer with the recorded one.
 fn play(reconciler: &mut Reconciler, Entry(at, event): &Entry) -> Option<Divergence> {
     match event {
         Event::Input(input) => {

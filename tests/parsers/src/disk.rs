@@ -7,7 +7,9 @@ use std::{
 };
 
 use mountwarden_core::{DirName, PodUid, Position, Site, Stage, VolumeMode};
-use mountwarden_disk::{Layout, parse_marker, parse_note, parse_record, render_record};
+use mountwarden_disk::{
+    Layout, parse_marker, parse_note, parse_record, render_note, render_record,
+};
 use serde_json::{Value, json};
 
 use crate::{BYTE_ORDER_MARK, Target, from_windows, texts};
@@ -51,9 +53,10 @@ pub(crate) const NOTE: Target = Target {
         let Some((root, site, note)) = parse_note(input) else { return false };
         assert_stays_inside(&Layout::new("/r", "/r").path(&site));
         assert_eq!(parse_note(&input[..input.trim_ascii_end().len() - 1]), None);
-        let of =
-            |version: u32| json!({"version": version, "root": root, "site": site, "note": note});
-        let [current, later] = [1, 2].map(|version| parse_note(of(version).to_string().as_bytes()));
+        let file = render_note(root.clone(), site.clone(), note.clone()).expect("it is JSON");
+        let mut json: Value = serde_json::from_slice(&file).expect("it is JSON");
+        json["version"] = 2.into();
+        let (current, later) = (parse_note(&file), parse_note(json.to_string().as_bytes()));
         assert_eq!((current, later), (Some((root, site, note)), None));
         true
     },

@@ -13,7 +13,7 @@ use mountwarden_core::{
     Call, DriverName, Effect, Failure, ObjectRef, Outcome, OwnershipPolicy, PodInfo, Site, Stage,
     Step, Target, VolumeId, VolumeMode,
 };
-use mountwarden_csi::{Driver, Paths, Supplies, Usage};
+use mountwarden_csi::{Credentials, Driver, Paths, Usage};
 use mountwarden_disk::{CensusError, Cgroups, Disk};
 use mountwarden_kube::Source;
 use tokio::{sync::Semaphore, task::spawn_blocking};
@@ -211,8 +211,8 @@ impl Job {
     }
 
     /// Secrets are fetched for each call and go nowhere else. Teardown needs none.
-    async fn supplies(&self, call: &Call) -> Result<Supplies, mountwarden_kube::Error> {
-        let (source, mut supplies) = (&self.tools.source, Supplies::default());
+    async fn supplies(&self, call: &Call) -> Result<Credentials, mountwarden_kube::Error> {
+        let (source, mut supplies) = (&self.tools.source, Credentials::default());
         let secret = match call {
             Call::Stage(setup) => &setup.spec.secrets.stage,
             Call::Publish(setup, _) => &setup.spec.secrets.publish,

@@ -15,7 +15,7 @@ use mountwarden_proto::control::{
     tracing_client::TracingClient,
 };
 use mountwarden_replay::{
-    Tape,
+    ReplayLog,
     bundle::{Bundle, History, Manifest},
 };
 
@@ -46,7 +46,7 @@ pub(crate) async fn bundle(args: BundleArgs) -> Result<ExitCode> {
         tape: snapshot
             .no_tape
             .is_none()
-            .then_some(Tape { checkpoint: snapshot.checkpoint, entries: snapshot.entries }),
+            .then_some(ReplayLog { checkpoint: snapshot.checkpoint, entries: snapshot.entries }),
         manifest: Manifest {
             node: snapshot.node,
             release: snapshot.release,

@@ -8,7 +8,7 @@ use mountwarden_proto::control::{
     GetSnapshotRequest, Snapshot,
     bundler_server::{Bundler, BundlerServer},
 };
-use mountwarden_replay::Tape;
+use mountwarden_replay::ReplayLog;
 use tokio::sync::oneshot;
 use tonic::{Request, Response, service::Routes};
 
@@ -50,10 +50,10 @@ fn snapshot(agent: &Agent) -> Snapshot {
     }
 }
 
-fn cut(Agent { tape, scene, .. }: &mut Agent) -> oneshot::Receiver<Result<Tape, String>> {
+fn cut(Agent { tape, scene, .. }: &mut Agent) -> oneshot::Receiver<Result<ReplayLog, String>> {
     let (sender, receiver) = oneshot::channel();
     match tape {
-        Some(recorder) => recorder.cut(scene.clock.now(), &scene.reconciler, |tape| {
+        Some(recorder) => recorder.snapshot(scene.clock.now(), &scene.reconciler, |tape| {
             let _ = sender.send(tape.map_err(|error| error.to_string()));
         }),
         None => _ = sender.send(Err("the agent keeps no tape (--tape-mib)".into())),

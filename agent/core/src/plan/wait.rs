@@ -38,7 +38,7 @@ pub(crate) enum Wait {
     #[error("it is still published")]
     Published,
     #[error("it is also mounted at {0:?}, and must not be detached before that is unmounted")]
-    MountedElsewhere(PathBuf),
+    MountedElsewhere(#[serde(with = "crate::path_bytes")] PathBuf),
     #[error("the volume is in use here as both a filesystem and a raw device")]
     OtherMode,
     #[error("it is mounted, and nothing tells which volume it is")]

@@ -66,8 +66,8 @@ impl Ledger {
     }
 }
 
-fn digest(volume: &VolumeId) -> String {
-    hex::encode(Sha256::digest(volume.to_string()))
+fn digest(VolumeId { driver, handle }: &VolumeId) -> String {
+    hex::encode(Sha256::digest(format!("{driver}^{handle}")))
 }
 
 fn call(volume: &VolumeId, method: &str) -> String {

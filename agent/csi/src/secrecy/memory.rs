@@ -13,7 +13,7 @@ use mountwarden_core::{
 use serde_json::Value;
 
 use super::{Ledger, Scrubber};
-use crate::{Supplies, lock};
+use crate::{Credentials, lock};
 
 /// For one volume's secrets, and again for its tokens. The latest call's are kept at any size.
 const VOLUME_BYTES: usize = 256 * 1024;
@@ -58,11 +58,12 @@ impl Memory {
         &self,
         method: &str,
         setup: &Setup,
-        supplies: &Supplies,
+        credentials: &Credentials,
         path: Option<&Path>,
     ) -> Scrubber {
-        let secrets = secrets_of(setup, supplies);
-        let tokens = supplies.tokens.as_deref().map(tokens_of).unwrap_or_default();
+        let secrets = secrets_of(setup, credentials);
+        let tokens =
+            credentials.tokens.as_ref().map(|json| tokens_of(json.expose())).unwrap_or_default();
         let confides = !(secrets.is_empty() && tokens.is_empty());
         self.ledger.set_up(&setup.spec.id, method, path.filter(|_| confides));
         if confides {
@@ -126,19 +127,20 @@ impl Recent {
     }
 }
 
-fn secrets_of(setup: &Setup, supplies: &Supplies) -> Vec<Arc<str>> {
+fn secrets_of(setup: &Setup, credentials: &Credentials) -> Vec<Arc<str>> {
     let mut found = Vec::new();
-    for secret in supplies.secrets.values() {
-        add_with_parts(secret, &mut found);
+    for secret in credentials.secrets.values() {
+        add_with_parts(secret.expose(), &mut found);
     }
     for (key, value) in setup.spec.attributes.iter().chain(&setup.publish_context) {
+        let value = value.expose();
         if is_secret_key(key) && !is_switch(value) {
             add_with_parts(value, &mut found);
         }
         add_from_options(value, &mut found);
     }
-    for options in &setup.spec.mount_options.0 {
-        add_from_options(options, &mut found);
+    for options in &setup.spec.mount_options {
+        add_from_options(options.expose(), &mut found);
     }
     distinct(found)
 }

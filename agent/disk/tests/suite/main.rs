@@ -7,6 +7,7 @@ mod census;
 mod claim;
 mod layout;
 mod node;
+mod notes;
 mod ownership;
 mod parsers;
 mod records;

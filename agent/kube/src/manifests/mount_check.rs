@@ -10,12 +10,21 @@ use rustix::{
     fs::{AtFlags, CWD, Mode, OFlags, StatxFlags, fstat, makedev, open, statx},
     io::Errno,
 };
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
 const STATE_FILE: &str = "manifests.json";
 const VERSION: u64 = 1;
 /// `STATX_MNT_ID_UNIQUE`. A kernel that lacks it gives the id that is reused.
 const UNIQUE_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
+
+/// The content of the state file.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Stored {
+    version: u64,
+    folder: String,
+    mount_point: String,
+}
 
 /// The mount on which the folder last held manifests.
 pub(super) struct MountCheck {
@@ -66,8 +75,8 @@ impl MountCheck {
         let Some(FolderMount { folder, mount_point, .. }) = &self.last else {
             return fs::remove_file(state_file);
         };
-        let [folder, mount_point] = [folder, mount_point].map(|path| path.to_string_lossy());
-        let content = json!({"version": VERSION, "folder": folder, "mountPoint": mount_point});
+        let [folder, mount_point] = [folder, mount_point].map(|path| path.to_string_lossy().into());
+        let content = serde_json::to_string(&Stored { version: VERSION, folder, mount_point })?;
         mountwarden_state::write_synced(state_file, format!("{content}\n").as_bytes())
     }
 }
@@ -81,10 +90,10 @@ impl FolderMount {
     }
 
     fn load(state_file: &Path) -> Option<Self> {
-        let state: Value = serde_json::from_slice(&fs::read(state_file).ok()?).ok()?;
-        let path = |key: &str| state[key].as_str().map(PathBuf::from);
-        let place = Self { folder: path("folder")?, mount_point: path("mountPoint")?, mount: None };
-        (state["version"] == VERSION).then_some(place)
+        let Stored { version, folder, mount_point } =
+            serde_json::from_slice(&fs::read(state_file).ok()?).ok()?;
+        let (folder, mount_point) = (folder.into(), mount_point.into());
+        (version == VERSION).then_some(Self { folder, mount_point, mount: None })
     }
 
     fn is_unmounted(&self, here: &Self, empty: bool) -> bool {

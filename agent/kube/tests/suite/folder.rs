@@ -281,12 +281,12 @@ fn a_changed_secret_or_attachment_is_announced_and_served() {
     let (agent, source) = (&folder.agent, &folder.agent.source);
     let supplies = || agent.updates().iter().filter(|update| **update == Update::Supplies).count();
     let key = named("default", "key");
-    assert_eq!(agent.run(source.secret(&key)).unwrap()["password"], "hunter2");
+    assert_eq!(agent.run(source.secret(&key)).unwrap()["password"].expose(), "hunter2");
 
     let wrapped = "data:\n  password: |\n    aHVudG\n    VyMw==";
     folder.write("app.yaml", &APP.replace("stringData:\n  password: hunter2", wrapped));
     until("news of the Secret", || supplies() == 2);
-    assert_eq!(agent.run(source.secret(&key)).unwrap()["password"], "hunter3");
+    assert_eq!(agent.run(source.secret(&key)).unwrap()["password"].expose(), "hunter3");
 
     let error = agent.run(source.attachment(&volume("vol-1"))).unwrap_err();
     assert!(error.to_string().ends_with("does not exist"), "{error}");
@@ -295,7 +295,7 @@ fn a_changed_secret_or_attachment_is_announced_and_served() {
         status: {attached: true, attachmentMetadata: {lun: 07}}";
     folder.write("attachment.yaml", attachment);
     until("news of the attachment", || supplies() == 3);
-    assert_eq!(agent.run(source.attachment(&volume("vol-1"))).unwrap()["lun"], "07");
+    assert_eq!(agent.run(source.attachment(&volume("vol-1"))).unwrap()["lun"].expose(), "07");
 
     let pod = agent.await_pod("db", |_| true);
     assert!(matches!(agent.run(source.tokens(&pod.info, &[])), Err(Error::NoTokens)));

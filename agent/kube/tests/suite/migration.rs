@@ -2,8 +2,8 @@
 
 use mountwarden_core::{
     AccessMode::{self, ReadOnlyMany, ReadWriteMany, ReadWriteOnce},
-    DirName, DriverName, MountOptions, OwnershipPolicy, Resolution, SecretRefs, VolumeHandle,
-    VolumeId, VolumeSpec,
+    DirName, DriverName, OwnershipPolicy, Resolution, SecretRefs, VolumeHandle, VolumeId,
+    VolumeSpec,
 };
 use mountwarden_test_cluster::{Fault, Rule, Value, json, merged, sandbox};
 use mountwarden_test_rig::{eventually, until};
@@ -162,7 +162,7 @@ fn the_claim_the_pod_and_the_csidriver_apply_as_to_any_volume() {
         found.secrets,
         SecretRefs { stage: token.clone(), publish: token.clone(), expand: token }
     );
-    assert_eq!(found.mount_options, MountOptions(vec!["noatime".into()]));
+    assert_eq!(found.mount_options, vec!["noatime".into()]);
     assert_eq!(
         (found.ownership, found.policy.attach_required),
         (Some(OwnershipPolicy::Always), true)
@@ -210,7 +210,7 @@ fn an_inline_disk_is_attached_by_a_manifest_that_holds_its_spec() {
     std::fs::write(dir.path().join("attachment.json"), attachment.to_string()).unwrap();
     let agent = Agent::watching(dir.path());
     let context = eventually("the attachment", || agent.run(agent.source.attachment(&id)).ok());
-    assert_eq!(context["devicePath"], "/dev/xvdb");
+    assert_eq!(context["devicePath"].expose(), "/dev/xvdb");
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The resolver's rules. Both origins share it, and a folder is the quicker way to reach it.
 
 use mountwarden_core::{
-    AccessMode, DirName, DriverPolicy, Life, Lifecycle, MountOptions, OwnershipPolicy, Pod,
-    Resolution, SecretRefs, TokenRequest, VolumeId, VolumeMode, VolumeSpec,
+    AccessMode, DirName, DriverPolicy, Life, Lifecycle, OwnershipPolicy, Pod, Resolution,
+    SecretRefs, TokenRequest, VolumeId, VolumeMode, VolumeSpec,
 };
 use mountwarden_test_cluster::{Value, json, merged};
 
@@ -86,7 +86,7 @@ fn every_field_reaches_the_spec() {
     let expected = VolumeSpec {
         access: AccessMode::ReadWriteOncePod,
         fs_type: "xfs".into(),
-        mount_options: MountOptions(vec!["noatime".into()]),
+        mount_options: vec!["noatime".into()],
         selinux_label: Some("system_u:object_r:container_file_t:s0:c1,c2".into()),
         attributes: [("pool".into(), "fast".into())].into(),
         secrets: SecretRefs { stage, publish, expand },

@@ -86,7 +86,7 @@ fn an_attachment_counts_only_once_the_volume_is_listed_in_use() {
     until("the attacher's error", || look().unwrap_err().contains("attachError: no free slot"));
     assert_eq!(kube.volumes_in_use(), [unique("vol-1")]);
     kube.attachment(&name, json!({"attached": true, "attachmentMetadata": {"lun": "3"}}));
-    assert_eq!(look().unwrap()["lun"], "3");
+    assert_eq!(look().unwrap()["lun"].expose(), "3");
     kube.patch(
         "VolumeAttachment",
         &attachment,
@@ -251,13 +251,13 @@ fn secrets_and_pod_bound_tokens_are_served_and_tokens_go_with_their_pod() {
     kube.create(
         json!({"kind": "Secret", "metadata": {"name": "key"}, "stringData": {"k": "hunter2"}}),
     );
-    assert_eq!(secret().unwrap()["k"], "hunter2");
+    assert_eq!(secret().unwrap()["k"].expose(), "hunter2");
     kube.patch("Secret", "key", json!({"data": {"raw": "/w=="}}));
     assert!(matches!(secret(), Err(Error::BinarySecret { key, .. }) if key == "raw"));
 
     let ask = |requests: &[TokenRequest]| agent.run(agent.source.tokens(&pod, requests));
     let text = eventually("tokens", || ask(&spec.policy.tokens).ok());
-    let tokens: Value = serde_json::from_str(&text).unwrap();
+    let tokens: Value = serde_json::from_str(text.expose()).unwrap();
     assert!(tokens[""]["expirationTimestamp"].as_str().unwrap().parse::<Timestamp>().is_ok());
     let review = json!({"spec": {"token": tokens["vault"]["token"], "audiences": ["vault"]}});
     let path = "/apis/authentication.k8s.io/v1/tokenreviews";

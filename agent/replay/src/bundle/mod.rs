@@ -1,6 +1,6 @@
-//! A bundle: a gzipped tar file with a node's state, its history and a cut of its tape.
+//! A bundle: a gzipped tar file with a node's state, its history and its replay log.
 //!
-//! Only the tape is in the core's types. The rest is JSON to which fields are only ever added, so a
+//! Only the replay log is in the core's types. The rest is JSON to which fields are only ever added, so a
 //! release whose core has changed still reads all of that. Members that it doesn't know are skipped.
 
 mod read;
@@ -12,9 +12,9 @@ pub use self::{
     read::{BundleError, read},
     write::History,
 };
-use crate::Tape;
+use crate::ReplayLog;
 
-/// Goes up only with a change that an older release would misread.
+/// The format's version. It goes up only with a change that an older release would misread.
 pub const VERSION: u32 = 1;
 const FORMAT: &str = "mountwarden-bundle";
 
@@ -43,7 +43,7 @@ pub struct Manifest {
     pub release: String,
     /// The kernel's release.
     pub kernel: String,
-    /// When the agent started. The tape's times count from this.
+    /// When the agent started. The replay log's times count from this.
     pub started: String,
     /// When the state was taken.
     pub taken: String,
@@ -63,12 +63,12 @@ struct Head<T> {
 /// All of a bundle but its history, which is streamed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bundle {
-    /// Where and when it was made.
+    /// Where and when the bundle was made.
     pub manifest: Manifest,
     /// What `status -o json` printed.
     pub status: Vec<u8>,
     /// What `mounts -o json` printed.
     pub mounts: Vec<u8>,
-    /// The tape, unless the manifest says why not.
-    pub tape: Option<Tape>,
+    /// The replay log. If it is missing, the manifest says why.
+    pub tape: Option<ReplayLog>,
 }

@@ -10,7 +10,7 @@ use super::{
     Bundle, CHECKPOINT, ENTRIES, FORMAT, HISTORY, Head, MANIFEST, MIB, MOUNTS, Manifest, Member,
     STATUS, VERSION,
 };
-use crate::Tape;
+use crate::ReplayLog;
 
 const KNOWN: [Member; 6] = [MANIFEST, STATUS, MOUNTS, CHECKPOINT, ENTRIES, HISTORY];
 /// The room for members that later releases add: how many, and their bytes together.
@@ -21,10 +21,10 @@ const GZIP: [u8; 2] = [0x1f, 0x8b];
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum BundleError {
-    /// It is some other kind of file.
+    /// The file is not a bundle.
     #[error("it is not a bundle; `mountwarden bundle FILE` makes one")]
     Foreign,
-    /// It is of a later format.
+    /// The bundle is of a later format.
     #[error(
         "it is in bundle format {0}, and this release reads up to format {VERSION}: use a newer \
          mountwarden"
@@ -38,10 +38,10 @@ pub enum BundleError {
         /// The most bytes that it may have.
         limit: u64,
     },
-    /// It is cut short, or has been changed.
+    /// The bundle is cut short, or has been changed.
     #[error("it is damaged or cut short: {0}")]
     Damaged(String),
-    /// Its first bytes could not be read.
+    /// The file's first bytes could not be read.
     #[error("{0}")]
     Unreadable(io::Error),
 }
@@ -50,8 +50,8 @@ fn damaged(cause: impl ToString) -> BundleError {
     BundleError::Damaged(cause.to_string())
 }
 
-/// Reads a whole bundle, and gives its history to `history` on the way. Only an `Ok` shows that
-/// what that was given is sound, since the checksum comes last.
+/// Reads a whole bundle, and streams its trace to `history`. The checksum comes last, so the
+/// trace can be trusted only if this returns `Ok`.
 pub fn read(
     file: impl Read,
     mut history: impl FnMut(&mut dyn BufRead) -> io::Result<()>,
@@ -68,7 +68,7 @@ pub fn read(
         return Err(BundleError::Foreign);
     }
     let mut bundle = Bundle { manifest: manifest(&content(first)?)?, ..Bundle::default() };
-    let (mut missing, mut room, mut tape) = (KNOWN[1..].to_vec(), OTHERS.1, Tape::default());
+    let (mut missing, mut room, mut tape) = (KNOWN[1..].to_vec(), OTHERS.1, ReplayLog::default());
     for entry in entries.take(KNOWN.len() + OTHERS.0) {
         let entry = entry.map_err(damaged)?;
         let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();

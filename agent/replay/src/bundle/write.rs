@@ -32,7 +32,7 @@ impl Write for History {
 }
 
 impl Bundle {
-    /// It refuses to write what [`read`](super::read) would refuse.
+    /// Writes the bundle. It fails on a member that [`read`](super::read) would refuse.
     pub fn write(&self, history: History, out: impl Write) -> io::Result<()> {
         let head = Head { format: FORMAT.into(), version: VERSION, rest: &self.manifest };
         let head = serde_json::to_vec_pretty(&head)?;

@@ -2,8 +2,8 @@
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, thread, time::Duration};
 
-use mountwarden_core::{Call, Effect, MountOptions, VolumeSpec};
-use mountwarden_csi::{Paths, Supplies};
+use mountwarden_core::{Call, Effect, VolumeSpec};
+use mountwarden_csi::{Credentials, Paths};
 use mountwarden_test_driver::{Code, Fault, Method};
 use mountwarden_test_rig::{PATIENCE, is_mounted};
 
@@ -112,12 +112,12 @@ fn a_driver_that_dies_in_a_call_is_unknown_and_a_dead_one_is_untouched() {
 fn an_echoed_secret_is_masked_then_and_in_later_calls() {
     let Some(node) = Node::new() else { return };
     let (mut dev, mut csi) = node.serve(node.driver());
-    let mount_options = MountOptions(vec!["pwd=QQ_option".into()]);
+    let mount_options = vec!["pwd=QQ_option".into()];
     let volume = VolumeSpec { mount_options, ..dir("vol") };
     let tokens = r#"{"a":{"token":"QQ_first"},"b":{"token":"QQ_second"}}"#;
-    csi.supplies =
-        Supplies { secrets: map([("key", "QQ_\"se\ncret")]), tokens: Some(tokens.into()) };
-    assert!(!format!("{:?}", csi.supplies).contains("QQ_"));
+    csi.credentials =
+        Credentials { secrets: map([("key", "QQ_\"se\ncret")]), tokens: Some(tokens.into()) };
+    assert!(!format!("{:?}", csi.credentials).contains("QQ_"));
     for method in [Method::Publish, Method::Unpublish, Method::Unstage, Method::Stats] {
         dev.inject(Fault::echo_secrets(method));
     }
@@ -126,7 +126,7 @@ fn an_echoed_secret_is_masked_then_and_in_later_calls() {
     // The memory outlasts the registration.
     std::fs::rename(dev.registration_socket(), node.root.join("plugins_registry/new")).unwrap();
     csi.watch.down();
-    (csi.driver, csi.supplies) = (csi.watch.up(), Supplies::default());
+    (csi.driver, csi.credentials) = (csi.watch.up(), Credentials::default());
     failures.push(csi.unpublish(&volume, "a").unwrap_err());
     failures.push(csi.unstage(&volume).unwrap_err());
     failures.push(csi.stats(&volume, &node.root).unwrap_err());
@@ -149,7 +149,7 @@ fn a_huge_reply_is_refused_and_a_long_error_is_cut() {
 
     dev.inject(Fault::echo_secrets(Method::Stage));
     for (repeats, effect) in [(200, Effect::Ended), (20_000, Effect::Unknown)] {
-        let mount_options = MountOptions(vec!["a\n\x1b[2J".repeat(repeats)]);
+        let mount_options = vec!["a\n\x1b[2J".repeat(repeats).into()];
         let failure = csi.stage(&VolumeSpec { mount_options, ..dir("vol") }).unwrap_err();
         assert_eq!(failure.effect, effect, "{failure}");
         assert!(failure.message.len() < 1200 && !failure.message.contains(char::is_control));

@@ -11,7 +11,7 @@ use mountwarden_core::{
     Call, DirName, DriverName, Failure, Lifecycle, ObjectRef, PodInfo, PodUid, Setup, VolumeHandle,
     VolumeId, VolumeSpec,
 };
-use mountwarden_csi::{Driver, DriverEvent, Options, Paths, Registry, Supplies, Usage};
+use mountwarden_csi::{Credentials, Driver, DriverEvent, Options, Paths, Registry, Usage};
 use mountwarden_test_driver::{self as dev, DEFAULT_NAME, DevDriver};
 use mountwarden_test_rig::{PATIENCE, Scratch, eventually, isolate};
 use tokio::{runtime::Runtime, sync::mpsc};
@@ -106,13 +106,13 @@ pub(crate) struct Client<'a> {
     node: &'a Node,
     pub(crate) driver: Driver,
     pub(crate) watch: Watch,
-    pub(crate) supplies: Supplies,
+    pub(crate) credentials: Credentials,
     pub(crate) deadline: Duration,
 }
 
 impl<'a> Client<'a> {
     pub(crate) fn new(node: &'a Node, driver: Driver, watch: Watch) -> Self {
-        Self { node, driver, watch, supplies: Supplies::default(), deadline: PATIENCE }
+        Self { node, driver, watch, credentials: Credentials::default(), deadline: PATIENCE }
     }
 
     pub(crate) fn staging(&self, spec: &VolumeSpec) -> PathBuf {
@@ -129,7 +129,7 @@ impl<'a> Client<'a> {
     }
 
     pub(crate) fn call(&self, call: &Call, paths: &Paths) -> Result<(), Failure> {
-        self.node.runtime.block_on(self.driver.call(call, paths, &self.supplies, self.deadline))
+        self.node.runtime.block_on(self.driver.call(call, paths, &self.credentials, self.deadline))
     }
 
     pub(crate) fn stage(&self, spec: &VolumeSpec) -> Result<(), Failure> {
@@ -187,8 +187,8 @@ pub(crate) fn setup(spec: &VolumeSpec, pod: &str) -> Setup {
     Setup { pod: Arc::new(pod), spec: Arc::new(spec.clone()), publish_context }
 }
 
-pub(crate) fn map<const N: usize>(
+pub(crate) fn map<V: for<'a> From<&'a str>, const N: usize>(
     pairs: [(&str, &str); N],
-) -> std::collections::BTreeMap<String, String> {
+) -> std::collections::BTreeMap<String, V> {
     pairs.map(|(key, value)| (key.into(), value.into())).into()
 }

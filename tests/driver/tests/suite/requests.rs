@@ -1,11 +1,13 @@
 //! Each field arrives as kubelet would send it.
 
-use mountwarden_core::{AccessMode, DriverPolicy, Lifecycle, MountOptions, VolumeMode, VolumeSpec};
-use mountwarden_csi::Supplies;
+use mountwarden_core::{AccessMode, DriverPolicy, Lifecycle, VolumeMode, VolumeSpec};
+use mountwarden_csi::Credentials;
 use mountwarden_test_driver::{DevDriver, Fault, Method, Request};
 
 use crate::node::{Node, ext4, map};
 
+const ATTRIBUTES: [(&str, &str); 2] =
+    [("pool", "fast"), ("csi.storage.k8s.io/pod.name", "impostor")];
 const TOKENS_KEY: &str = "csi.storage.k8s.io/serviceAccount.tokens";
 const TOKENS: &str = r#"{"vault":{"token":"t0ken","expirationTimestamp":"2030-01-01T00:00:00Z"}}"#;
 
@@ -20,18 +22,18 @@ fn last(dev: &DevDriver) -> Request {
     dev.calls().pop().unwrap().request
 }
 
-fn with_everything() -> (VolumeSpec, Supplies) {
+fn with_everything() -> (VolumeSpec, Credentials) {
     let spec = VolumeSpec {
         read_only: true,
         fs_type: "xfs".into(),
-        mount_options: MountOptions(vec!["noatime".into()]),
+        mount_options: vec!["noatime".into()],
         selinux_label: Some("u:r:t:s0:c1,c2".into()),
-        attributes: map([("pool", "fast"), ("csi.storage.k8s.io/pod.name", "impostor")]),
+        attributes: map(ATTRIBUTES),
         fs_group: Some(2000),
         policy: DriverPolicy { pod_info: true, ..DriverPolicy::default() },
         ..ext4("vol")
     };
-    (spec, Supplies { secrets: map([("key", "s3cret")]), tokens: Some(TOKENS.into()) })
+    (spec, Credentials { secrets: map([("key", "s3cret")]), tokens: Some(TOKENS.into()) })
 }
 
 #[test]
@@ -39,7 +41,7 @@ fn stage_publish_and_expand_carry_kubelets_fields() {
     let Some(node) = Node::new() else { return };
     let (dev, mut csi) = node.serve(node.driver().capabilities(&["mount-group"]));
     let spec;
-    (spec, csi.supplies) = with_everything();
+    (spec, csi.credentials) = with_everything();
     idle(&dev);
 
     csi.stage(&spec).unwrap();
@@ -51,7 +53,7 @@ fn stage_publish_and_expand_carry_kubelets_fields() {
         mount_flags: vec!["noatime".into(), r#"context="u:r:t:s0:c1,c2""#.into()],
         mount_group: "2000".into(),
         secrets: map([("key", "s3cret")]),
-        volume_context: spec.attributes.clone(),
+        volume_context: map(ATTRIBUTES),
         publish_context: map([("lun", "7")]),
         ..Request::default()
     };
@@ -88,14 +90,14 @@ fn pod_info_tokens_and_group_go_only_where_they_are_asked_for() {
     let Some(node) = Node::new() else { return };
     let (dev, mut csi) = node.serve(node.driver());
     let spec;
-    (spec, csi.supplies) = with_everything();
+    (spec, csi.credentials) = with_everything();
     idle(&dev);
 
     let policy = DriverPolicy { tokens_in_secrets: true, ..DriverPolicy::default() };
     csi.publish(&VolumeSpec { policy, ..spec.clone() }, "a").unwrap();
     let sent = last(&dev);
     assert_eq!(sent.secrets, map([("key", "s3cret"), (TOKENS_KEY, TOKENS)]));
-    assert_eq!((&sent.volume_context, &*sent.mount_group), (&spec.attributes, ""));
+    assert_eq!((&sent.volume_context, &*sent.mount_group), (&map(ATTRIBUTES), ""));
 
     csi.publish(&VolumeSpec { lifecycle: Lifecycle::Ephemeral, ..spec.clone() }, "a").unwrap();
     assert_eq!(last(&dev).volume_context["csi.storage.k8s.io/ephemeral"], "true");

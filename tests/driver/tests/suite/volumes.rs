@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use mountwarden_core::{Lifecycle, MountOptions, PodUid, VolumeId, VolumeMode, VolumeSpec};
+use mountwarden_core::{Lifecycle, PodUid, VolumeId, VolumeMode, VolumeSpec};
 use mountwarden_test_driver::{DevDriver, Method, volume_dir};
 use mountwarden_test_rig::{
     binary,
@@ -121,7 +121,7 @@ fn read_only_and_mount_options_reach_the_host() {
     let Some(node) = Node::new() else { return };
     let (_dev, csi) = node.serve(node.driver());
     for volume in [ext4("loop"), dir("dir")] {
-        let mount_options = MountOptions(vec!["noexec,noatime".into(), "commit=7".into()]);
+        let mount_options = vec!["noexec,noatime".into(), "commit=7".into()];
         let volume = VolumeSpec { mount_options, ..volume };
         let writer = csi.set_up(&volume, "a");
         let reader = csi.set_up(&VolumeSpec { read_only: true, ..volume.clone() }, "b");

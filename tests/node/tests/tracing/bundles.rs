@@ -1,8 +1,9 @@
 //! `bundle` and `replay`.
 
 use std::{
+    ffi::OsStr,
     fs,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt, process::CommandExt},
     path::Path,
     process::Command,
 };
@@ -88,6 +89,19 @@ fn repairs_rerun_the_same_also_from_a_tape_that_has_wrapped() {
     });
     let report = replay(&bundle, &["-o", "json"]).json();
     assert!(report["rerun"] == "same" && report["inputs"].as_u64() > Some(100), "{report}");
+}
+
+#[test]
+fn a_mount_whose_path_is_not_utf8_leaves_the_bundle_its_tape() {
+    let Some((node, ..)) = running() else { return };
+    mount::tmpfs(&node.path("").join(OsStr::from_bytes(b"caf\xe9")));
+    until("the agent has the mount", || {
+        node.cli(&["mounts", "-o", "json"]).stdout.contains("636166e9")
+    });
+    let bundle = node.path("bundle");
+    assert_eq!(node.cli(&["bundle", text(&bundle)]).code, 0);
+    let report = replay(&bundle, &["-o", "json"]).json();
+    assert_eq!(report["rerun"], "same", "{report}");
 }
 
 #[test]

@@ -3,6 +3,8 @@
 //! They matter only across a crash of the agent, since no call outlives a reboot. So they are never
 //! synced, and a failure to keep one is a warning.
 
+mod format;
+
 use std::{
     ffi::OsStr,
     fs,
@@ -12,36 +14,20 @@ use std::{
 };
 
 use mountwarden_core::{Note, Record, Site};
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+pub use self::format::{parse_note, render_note};
 use crate::{
     RECORD_LIMIT, Result,
     dir::{Dir, Small},
     error::Doing,
 };
 
-const VERSION: u32 = 1;
 const PENDING: &str = "pending";
 const LATE: &str = "late";
 /// How long a call is thought able to land.
 const LATE_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 const LATE_WRITES_BETWEEN_PRUNINGS: u32 = 64;
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u32,
-    /// Agents of different roots may be given one state directory.
-    root: String,
-    site: Site,
-    note: Note,
-}
-
-/// Parses a note's file into its root, site and note. A later version gives `None`.
-pub fn parse_note(bytes: &[u8]) -> Option<(String, Site, Note)> {
-    let Stored { version, root, site, note } = serde_json::from_slice(bytes).ok()?;
-    (version == VERSION).then_some((root, site, note))
-}
 
 /// The notes of one root.
 #[derive(Debug)]
@@ -116,8 +102,7 @@ impl Notes {
 
     fn write(&self, site: &Site, note: Note) -> Result<()> {
         let path = self.dir.join(file_name(site, kind_of(&note)));
-        let stored = Stored { version: VERSION, root: self.root.clone(), site: site.clone(), note };
-        let content = serde_json::to_vec(&stored).doing("write", &path)?;
+        let content = render_note(self.root.clone(), site.clone(), note).doing("write", &path)?;
         mountwarden_state::write(&path, &content).doing("write", &path)
     }
 }

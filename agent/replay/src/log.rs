@@ -1,29 +1,32 @@
-//! What a tape holds. It is in MessagePack, since the core's maps have keys that JSON's can't.
+//! What a replay log holds. It is in MessagePack, since the core's maps have keys that JSON's can't.
+//!
+//! A rerun needs the reconciler's exact state, so the log is in the core's own types. The names of
+//! their fields and variants are therefore a stored format, which `tests/stored-names.txt` lists.
 
 use mountwarden_core::{Action, FindingKind, Input, Place, Reconciler, Time};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-/// The reconciler at one moment, and all that it heard and decided since. It holds no secret.
+/// The reconciler at one moment, and its inputs and decisions since. Secrets are stored as digests.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tape {
+pub struct ReplayLog {
     /// An encoded [`Reconciler`].
     pub checkpoint: Vec<u8>,
     /// Each [`Entry`], encoded, one after another.
     pub entries: Vec<u8>,
 }
 
-/// One thing that the reconciler heard or answered, and when.
+/// One exchange with the reconciler, and its time.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry(pub Time, pub Event);
 
-/// One exchange with the reconciler.
+/// What passed between the main loop and the reconciler.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
-    /// It was told this.
+    /// The reconciler was given this input.
     Input(Box<Input>),
-    /// It was polled, and asked for these.
+    /// The reconciler was polled, and returned these actions.
     Poll(Vec<Action>),
-    /// It had these findings, each since that time. An observer decides on little else.
+    /// The reconciler had these findings, each with its start. An observer decides little else.
     Findings(Vec<(FindingKind, Place, Time)>),
 }
 
@@ -32,10 +35,10 @@ pub(crate) fn findings(reconciler: &Reconciler, now: Time) -> Vec<(FindingKind, 
     findings.map(|finding| (finding.kind, finding.place, finding.since)).collect()
 }
 
-/// Why a tape can't be kept or read.
+/// Why a replay log can't be kept or read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum TapeError {
+pub enum ReplayError {
     /// The core holds something that has no encoding.
     #[error("the tape could not be written: {0}")]
     Encode(String),
@@ -44,16 +47,17 @@ pub enum TapeError {
     Decode(String),
 }
 
-/// Fields go by name, so a tape outlives their reordering, and the digester can find them.
-pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, TapeError> {
-    rmp_serde::to_vec_named(value).map_err(|error| TapeError::Encode(error.to_string()))
+/// Appends a value to `out`. Fields are stored by name, so their order in the core does not matter.
+pub(crate) fn encode(value: &impl Serialize, out: &mut Vec<u8>) -> Result<(), ReplayError> {
+    rmp_serde::encode::write_named(out, value)
+        .map_err(|error| ReplayError::Encode(error.to_string()))
 }
 
 /// Takes one value off the front of `bytes`.
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, TapeError> {
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, ReplayError> {
     /// Far more than the core's types nest, and far less than a stack holds.
     const DEPTH: usize = 64;
     let mut decoder = rmp_serde::Deserializer::new(bytes);
     decoder.set_max_depth(DEPTH);
-    T::deserialize(&mut decoder).map_err(|error| TapeError::Decode(error.to_string()))
+    T::deserialize(&mut decoder).map_err(|error| ReplayError::Decode(error.to_string()))
 }
