@@ -1,4 +1,4 @@
-//! Keeps the index, and audits again only what news has touched.
+//! Keeps an index of the mounts, and audits again only the scopes that an event has changed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,18 +11,18 @@ use mountwarden_disk::{KubeletPath, MountPoint, Plugin, layout::PODS};
 use mountwarden_mounts::{Change, Mount, Update};
 
 use crate::{
-    Facts, MountedVolume,
+    MountedVolume, NodeView,
     devices::Devices,
     globals, pod, server_of, stacks,
-    view::{Index, View},
+    view::{AuditView, Index},
 };
 
-/// One field of view, which is audited as a whole.
+/// A part of the node that is audited as a whole.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Field {
+enum Scope {
     Pod(PodUid),
     Globals,
-    Pile(PathBuf),
+    Stack(PathBuf),
     Limit,
 }
 
@@ -32,54 +32,58 @@ pub struct Auditor {
     pub(crate) index: Index,
     pub(crate) devices: Devices,
     mount_max: Option<usize>,
-    touched: BTreeSet<Field>,
-    /// What was last said of each field that is not well.
-    said: BTreeMap<Field, Vec<Observation>>,
+    dirty: BTreeSet<Scope>,
+    /// The last observations of each scope that has any.
+    reported: BTreeMap<Scope, Vec<Observation>>,
 }
 
 impl Auditor {
-    /// Takes in the table as it is.
-    pub fn new(facts: Facts<'_>) -> Self {
+    /// Starts from the current mount table.
+    pub fn new(node: NodeView<'_>) -> Self {
         let mut auditor = Self::default();
-        facts.table.iter().for_each(|mount| auditor.add(facts, mount));
+        for mount in node.table.iter() {
+            auditor.add(node, mount);
+        }
         auditor
     }
 
-    /// Takes in changes to the table. Returns the spots at which they were.
-    pub fn mounts_changed(&mut self, facts: Facts<'_>, updates: &[Update]) -> Vec<KubeletPath> {
+    /// Applies changes to the mount table, and returns the volumes that they were at.
+    pub fn mounts_changed(&mut self, node: NodeView<'_>, updates: &[Update]) -> Vec<KubeletPath> {
         for Update { change, .. } in updates {
             match change {
-                Change::Added(new) => self.add(facts, new),
-                Change::Removed(old) => self.remove(facts, old),
+                Change::Added(new) => self.add(node, new),
+                Change::Removed(old) => self.remove(node, old),
                 Change::Changed { old, new } => {
                     let turned = self.index.turned_read_only.contains(&old.id);
-                    self.remove(facts, old);
-                    self.add(facts, new);
-                    if pod::refusal(new).is_some() && (turned || pod::refusal(old).is_none()) {
+                    self.remove(node, old);
+                    self.add(node, new);
+                    if pod::read_only_option(new).is_some()
+                        && (turned || pod::read_only_option(old).is_none())
+                    {
                         self.index.turned_read_only.insert(new.id);
                     }
                 }
             }
         }
-        updates.iter().filter_map(|it| self.view(facts).spot(&it.change.mount().target)).collect()
+        updates.iter().filter_map(|it| self.view(node).role(&it.change.mount().target)).collect()
     }
 
-    fn add(&mut self, facts: Facts<'_>, mount: &Mount) {
+    fn add(&mut self, node: NodeView<'_>, mount: &Mount) {
         self.index.mounts.entry(mount.target.clone()).or_default().insert(mount.id);
-        self.touch_mount(facts, mount);
+        self.mark_mount_dirty(node, mount);
     }
 
-    fn remove(&mut self, facts: Facts<'_>, mount: &Mount) {
+    fn remove(&mut self, node: NodeView<'_>, mount: &Mount) {
         let Index { mounts, points, turned_read_only } = &mut self.index;
         turned_read_only.remove(&mount.id);
         if mounts.get_mut(&mount.target).is_some_and(|ids| ids.remove(&mount.id) && ids.is_empty())
         {
             mounts.remove(&mount.target);
         }
-        // Its directory is there, whatever the last listing showed. A manager makes no listing, so
-        // nothing would take the entry out again.
-        if facts.beside_kubelet
-            && let Ok(path) = mount.target.strip_prefix(facts.layout.resolved_root())
+        // The mount point exists, whatever the last listing showed. A manager makes no listing, so
+        // it would never remove this entry again.
+        if node.beside_kubelet
+            && let Ok(path) = mount.target.strip_prefix(node.layout.resolved_root())
             && matches!(
                 KubeletPath::of(path),
                 Some(KubeletPath::Volume(..) | KubeletPath::Global(_))
@@ -92,121 +96,122 @@ impl Auditor {
             let point = listed.map_or(empty, |point| MountPoint { mounted: false, ..point });
             points.insert(mount.target.clone(), point);
         }
-        self.touch_mount(facts, mount);
+        self.mark_mount_dirty(node, mount);
     }
 
-    fn touch_mount(&mut self, facts: Facts<'_>, mount: &Mount) {
-        let pile = Field::Pile(mount.target.clone());
-        let piled = self.index.mounts.get(&mount.target).is_some_and(|ids| ids.len() > 1);
-        if piled || self.said.contains_key(&pile) {
-            self.touched.insert(pile);
+    fn mark_mount_dirty(&mut self, node: NodeView<'_>, mount: &Mount) {
+        let stack = Scope::Stack(mount.target.clone());
+        let stacked = self.index.mounts.get(&mount.target).is_some_and(|ids| ids.len() > 1);
+        if stacked || self.reported.contains_key(&stack) {
+            self.dirty.insert(stack);
         }
-        self.touched.insert(Field::Limit);
-        let view = View { facts, index: &self.index };
-        if let Some(spot) = view.spot(&mount.target) {
-            self.devices.note(|| view.volume(spot.clone(), mount), &spot, mount);
-            self.touch(&spot);
-        }
-    }
-
-    fn touch(&mut self, spot: &KubeletPath) {
-        self.touched.extend(spot.pod().cloned().map(Field::Pod));
-        if spot.plugin().is_some_and(|plugin| plugin.is_storage() && !plugin.is_csi()) {
-            self.touched.insert(Field::Globals);
+        self.dirty.insert(Scope::Limit);
+        let view = AuditView { node, index: &self.index };
+        if let Some(role) = view.role(&mount.target) {
+            self.devices.note(|| view.volume(role.clone(), mount), &role, mount);
+            self.mark_dirty(&role);
         }
     }
 
-    /// Takes in a new listing of the root.
+    fn mark_dirty(&mut self, role: &KubeletPath) {
+        self.dirty.extend(role.pod().cloned().map(Scope::Pod));
+        if role.plugin().is_some_and(|plugin| plugin.is_storage() && !plugin.is_csi()) {
+            self.dirty.insert(Scope::Globals);
+        }
+    }
+
+    /// Applies a new listing of the root's mount points.
     pub fn listed(&mut self, root: &Path, points: Vec<MountPoint>) {
         let new = points.into_iter().map(|point| (root.join(&point.path), point)).collect();
         let old = mem::replace(&mut self.index.points, new);
         let new = &self.index.points;
         let differs = |path: &&PathBuf| old.get(*path) != new.get(*path);
         let changed = old.keys().chain(new.keys()).filter(differs);
-        let spots: Vec<_> =
-            changed.filter_map(|path| KubeletPath::of(path.strip_prefix(root).ok()?)).collect();
-        spots.iter().for_each(|spot| self.touch(spot));
+        let roles = changed.filter_map(|path| KubeletPath::of(path.strip_prefix(root).ok()?));
+        for role in Vec::from_iter(roles) {
+            self.mark_dirty(&role);
+        }
     }
 
-    /// Takes in `fs.mount-max`.
+    /// Sets the value of `fs.mount-max`.
     pub fn set_mount_max(&mut self, most: Option<usize>) {
         self.mount_max = most;
-        self.touched.insert(Field::Limit);
+        self.dirty.insert(Scope::Limit);
     }
 
-    /// What is known of a pod has changed.
+    /// Marks a pod for another audit, after a change to its spec or status.
     pub fn pod_changed(&mut self, uid: &PodUid) {
-        self.touched.extend([Field::Pod(uid.clone()), Field::Globals]);
+        self.dirty.extend([Scope::Pod(uid.clone()), Scope::Globals]);
     }
 
-    /// Whether the list of pods is complete has changed.
-    pub fn list_changed(&mut self, facts: Facts<'_>) {
-        let slots = self.view(facts).slots(PODS);
-        let pods: Vec<_> = slots.iter().filter_map(|slot| slot.spot.pod().cloned()).collect();
-        self.touched.extend(pods.into_iter().map(Field::Pod).chain([Field::Globals]));
+    /// Marks all pods for another audit, after the pod list became complete or incomplete.
+    pub fn list_changed(&mut self, node: NodeView<'_>) {
+        let points = self.view(node).points_in(PODS);
+        let pods: Vec<_> = points.iter().filter_map(|point| point.role.pod().cloned()).collect();
+        self.dirty.extend(pods.into_iter().map(Scope::Pod).chain([Scope::Globals]));
     }
 
-    /// Whether there is news that has not been audited.
+    /// Whether any scope has changed since its last audit.
     pub fn is_behind(&self) -> bool {
-        !self.touched.is_empty()
+        !self.dirty.is_empty()
     }
 
-    /// Audits what news has touched, and returns the accounts that differ from the last.
-    pub fn audit(&mut self, facts: Facts<'_>) -> Vec<Account> {
+    /// Audits the changed scopes, and returns the accounts that differ from the last ones.
+    pub fn audit(&mut self, node: NodeView<'_>) -> Vec<Account> {
         let mut accounts = Vec::new();
-        for field in mem::take(&mut self.touched) {
-            let view = self.view(facts);
-            let observations = match &field {
-                Field::Pod(uid) => pod::audit(view, uid),
-                Field::Globals => globals::audit(view),
-                Field::Pile(path) => Vec::from_iter(stacks::pile(view, path)),
-                Field::Limit => {
+        for scope in mem::take(&mut self.dirty) {
+            let view = self.view(node);
+            let observations = match &scope {
+                Scope::Pod(uid) => pod::audit(view, uid),
+                Scope::Globals => globals::audit(view),
+                Scope::Stack(path) => Vec::from_iter(stacks::stack(view, path)),
+                Scope::Limit => {
                     Vec::from_iter(self.mount_max.and_then(|most| stacks::limit(view, most)))
                 }
             };
-            if self.said.remove(&field).unwrap_or_default() != observations {
+            if self.reported.remove(&scope).unwrap_or_default() != observations {
                 accounts.push(Account {
-                    field: format!("{field:?}"),
+                    field: format!("{scope:?}"),
                     observations: observations.clone(),
                 });
             }
             if !observations.is_empty() {
-                self.said.insert(field, observations);
+                self.reported.insert(scope, observations);
             }
         }
         accounts
     }
 
     /// Every mount of a volume that is storage from outside its pod.
-    pub fn volumes(&self, facts: Facts<'_>) -> Vec<MountedVolume> {
-        let view = self.view(facts);
-        let storage = |spot: &KubeletPath| spot.plugin().is_some_and(|plugin| plugin.is_storage());
-        let slots = view.slots("").into_iter().filter(|slot| storage(&slot.spot));
-        slots.filter_map(|slot| Some(view.volume(slot.spot, slot.mount?))).collect()
+    pub fn volumes(&self, node: NodeView<'_>) -> Vec<MountedVolume> {
+        let view = self.view(node);
+        let storage = |role: &KubeletPath| role.plugin().is_some_and(|plugin| plugin.is_storage());
+        let points = view.points_in("").into_iter().filter(|point| storage(&point.role));
+        points.filter_map(|point| Some(view.volume(point.role, point.mount?))).collect()
     }
 
-    /// Those of them that depend on a server or a daemon.
-    pub fn remote_volumes(&self, facts: Facts<'_>) -> Vec<MountedVolume> {
-        self.volumes_where(facts, |mount| server_of(mount).is_some())
+    /// The storage volumes that depend on a server or a daemon.
+    pub fn remote_volumes(&self, node: NodeView<'_>) -> Vec<MountedVolume> {
+        self.volumes_where(node, |mount| server_of(mount).is_some())
     }
 
-    /// Those that are on a block device, or are one.
-    pub fn volumes_on_devices(&self, facts: Facts<'_>) -> Vec<MountedVolume> {
-        self.volumes_where(facts, |mount| mount.device.0 != 0 || mount.fstype == "devtmpfs")
+    /// The storage volumes that are on a block device, or are raw block volumes.
+    pub fn volumes_on_devices(&self, node: NodeView<'_>) -> Vec<MountedVolume> {
+        self.volumes_where(node, |mount| mount.device.0 != 0 || mount.fstype == "devtmpfs")
     }
 
-    fn volumes_where(&self, facts: Facts<'_>, wanted: fn(&Mount) -> bool) -> Vec<MountedVolume> {
-        let view = self.view(facts);
-        let paths = facts.table.iter().filter(|mount| wanted(mount)).map(|mount| &mount.target);
+    fn volumes_where(&self, node: NodeView<'_>, wanted: fn(&Mount) -> bool) -> Vec<MountedVolume> {
+        let view = self.view(node);
+        let paths = node.table.iter().filter(|mount| wanted(mount)).map(|mount| &mount.target);
         let volume = |path: &PathBuf| {
-            let spot = view.spot(path).filter(|it| it.plugin().is_some_and(Plugin::is_storage))?;
-            Some(view.volume(spot, view.top(path).filter(|mount| wanted(mount))?))
+            let role = view.role(path).filter(|it| it.plugin().is_some_and(Plugin::is_storage))?;
+            Some(view.volume(role, view.top(path).filter(|mount| wanted(mount))?))
         };
         BTreeSet::from_iter(paths).into_iter().filter_map(volume).collect()
     }
 
-    pub(crate) fn view<'a>(&'a self, facts: Facts<'a>) -> View<'a> {
-        View { facts, index: &self.index }
+    pub(crate) fn view<'a>(&'a self, node: NodeView<'a>) -> AuditView<'a> {
+        AuditView { node, index: &self.index }
     }
 }
 
@@ -225,15 +230,17 @@ mod tests {
         let (table, layout) = (&Table::default(), &Layout::new("/k", "/k"));
         for (mode, beside_kubelet) in [(Mode::Manage, false), (Mode::Observe, true)] {
             let reconciler = &Reconciler::new(Config::new(mode));
-            let facts = Facts { table, layout, reconciler, beside_kubelet };
-            let mut auditor = Auditor::new(facts);
-            auditor.add(facts, mount);
-            auditor.remove(facts, mount);
+            let node = NodeView { table, layout, reconciler, beside_kubelet };
+            let mut auditor = Auditor::new(node);
+            auditor.add(node, mount);
+            auditor.remove(node, mount);
             assert_eq!(auditor.index.points.len(), usize::from(beside_kubelet));
-            beside_kubelet.then(|| auditor.listed("/k".as_ref(), Vec::new()));
-            auditor.audit(facts);
+            if beside_kubelet {
+                auditor.listed("/k".as_ref(), Vec::new());
+            }
+            auditor.audit(node);
             let Index { mounts, points, .. } = &auditor.index;
-            assert!(mounts.is_empty() && points.is_empty() && auditor.said.is_empty());
+            assert!(mounts.is_empty() && points.is_empty() && auditor.reported.is_empty());
         }
     }
 }

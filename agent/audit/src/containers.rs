@@ -1,4 +1,4 @@
-//! The containers' own view: each has a bind of what the host had when it started.
+//! Finds containers that hold a stale mount. Each has a bind of what the host had at its start.
 
 use std::{collections::BTreeSet, path::Path};
 
@@ -10,7 +10,7 @@ use crate::{MountedVolume, view::entries};
 /// Parts of the names of runtime classes, and of processes, whose mounts are inside a sandbox.
 const SANDBOXES: [&str; 6] = ["gvisor", "runsc", "kata", "qemu", "firecracker", "cloud-hyperviso"];
 
-/// `processes` are the pod's, each with its mount namespace.
+/// Reports the pod's containers that don't have the host's current mount of a volume.
 pub(crate) fn stale(
     pod: &Pod,
     volume: &MountedVolume,
@@ -25,11 +25,11 @@ pub(crate) fn stale(
     for container in &pod.details.containers {
         let is_its = |process: &Process| container.is(process.owner.container.as_ref(), pod);
         let uses = container.mounts.iter().filter(|used| {
-            !used.sub_path && entries(pod, &volume.spot).any(|entry| entry.name == used.volume)
+            !used.sub_path && entries(pod, &volume.role).any(|entry| entry.name == used.volume)
         });
         for path in uses.map(|used| Path::new(&used.path)) {
             let own = processes.iter().copied().filter(|(process, _)| is_its(process));
-            // What a container has mounted over its volume is its own affair.
+            // A mount that the container has put on top of its volume is no fault.
             let differs = |namespace: &Namespace| {
                 let held = namespace.mounts_at(path);
                 !held.is_empty() && held.iter().all(|held| content(held) != content(&volume.mount))
@@ -40,7 +40,7 @@ pub(crate) fn stale(
         }
     }
     let message = format!(
-        "the host has it mounted, and an older mount or the bare directory is held by {}",
+        "the host has the volume mounted, and an older mount or the bare directory is held by {}",
         Vec::from_iter(stale.iter().map(String::as_str)).join(", ")
     );
     (!stale.is_empty())

@@ -8,27 +8,27 @@ use mountwarden_disk::{
     layout::{self, PODS},
 };
 
-use crate::view::{Slot, View};
+use crate::view::{AuditView, VolumePath};
 
-pub(crate) fn audit(view: View<'_>) -> Vec<Observation> {
+pub(crate) fn audit(view: AuditView<'_>) -> Vec<Observation> {
     let globals: Vec<_> =
-        layout::global_mount_dirs().iter().flat_map(|dir| view.slots(dir)).collect();
-    if globals.is_empty() || !view.facts.beside_kubelet {
+        layout::global_mount_dirs().iter().flat_map(|dir| view.points_in(dir)).collect();
+    if globals.is_empty() || !view.node.beside_kubelet {
         return Vec::new();
     }
-    let binds = view.slots(PODS);
-    let device = |slot: &Slot<'_>| slot.mount.map(|mount| mount.device);
-    let is_backed = |bind: &Slot<'_>| {
+    let binds = view.points_in(PODS);
+    let device = |point: &VolumePath<'_>| point.mount.map(|mount| mount.device);
+    let is_backed = |bind: &VolumePath<'_>| {
         device(bind).is_some() && globals.iter().any(|global| device(global) == device(bind))
     };
-    let judge = |global: &Slot<'_>| {
-        let mut kin = binds.iter().filter(|bind| may_share(global, bind));
+    let judge = |global: &VolumePath<'_>| {
+        let mut related = binds.iter().filter(|bind| may_share(global, bind));
         let observe =
-            |what, message: &str| view.observe(global.path, &global.spot, what, message.into());
+            |what, message: &str| view.observe(global.path, &global.role, what, message.into());
         if global.mount.is_none() {
             let users: Vec<_> =
-                kin.filter(|bind| !is_backed(bind) && is_used(view, bind)).collect();
-            let mut pods = users.iter().filter_map(|bind| bind.spot.pod());
+                related.filter(|bind| !is_backed(bind) && is_used(view, bind)).collect();
+            let mut pods = users.iter().filter_map(|bind| bind.role.pod());
             let passing = pods.all(|uid| view.weight_of_loss(uid) == Weight::Passing);
             let what = (
                 FindingKind::MissingStage,
@@ -39,28 +39,29 @@ pub(crate) fn audit(view: View<'_>) -> Vec<Observation> {
                 [] => None,
                 [only] => Some(Observation {
                     place: seen.place,
-                    ..view.observe(only.path, &only.spot, what, seen.message)
+                    ..view.observe(only.path, &only.role, what, seen.message)
                 }),
                 _ => Some(seen),
             };
         }
-        let needs = |bind: &Slot<'_>| match bind.mount {
+        let needs = |bind: &VolumePath<'_>| match bind.mount {
             Some(_) => device(bind) == device(global),
             None => {
-                bind.spot.pod().and_then(|uid| view.pod(uid)).is_some_and(|pod| pod.needs_volumes())
+                bind.role.pod().and_then(|uid| view.pod(uid)).is_some_and(|pod| pod.needs_volumes())
             }
         };
         let what = (FindingKind::OrphanStage, Weight::Passing);
-        (view.facts.reconciler.knows_all_pods() && !kin.any(needs))
-            .then(|| observe(what, "it has a global mount, and no pod here has it"))
+        (view.node.reconciler.knows_all_pods() && !related.any(needs)).then(|| {
+            observe(what, "the volume has a global mount, and no pod on this node uses it")
+        })
     };
     globals.iter().filter_map(judge).collect()
 }
 
 /// Whether a pod's volume could be this global mount's. Some plugins give both one name.
-fn may_share(global: &Slot<'_>, bind: &Slot<'_>) -> bool {
+fn may_share(global: &VolumePath<'_>, bind: &VolumePath<'_>) -> bool {
     let by_name = |plugin: &Plugin| plugin.is_local() || plugin.flex_driver().is_some();
-    match (&global.spot, &bind.spot) {
+    match (&global.role, &bind.role) {
         (
             KubeletPath::Global(GlobalPath::Mount(plugin, dir)),
             KubeletPath::Volume(_, own, name),
@@ -69,7 +70,7 @@ fn may_share(global: &Slot<'_>, bind: &Slot<'_>) -> bool {
     }
 }
 
-fn is_used(view: View<'_>, bind: &Slot<'_>) -> bool {
-    let unknown = bind.mount.is_some() && !view.facts.reconciler.is_ready();
-    unknown || bind.spot.pod().is_some_and(|uid| view.runs(uid))
+fn is_used(view: AuditView<'_>, bind: &VolumePath<'_>) -> bool {
+    let unknown = bind.mount.is_some() && !view.node.reconciler.is_ready();
+    unknown || bind.role.pod().is_some_and(|uid| view.runs(uid))
 }

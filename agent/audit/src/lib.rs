@@ -1,7 +1,8 @@
-//! Finds what the reconciler's three stores don't show, and puts it as the core's observations.
+//! Finds the faults that the reconciler's stores don't show, and reports them as observations.
 //!
-//! An [`Auditor`] goes by the mount table and a listing of the root, and does no I/O. A [`Brief`]
-//! is taken from it, and then looks at the host's other namespaces and devices, which blocks.
+//! An [`Auditor`] works from the mount table and a listing of the root, and does no I/O. It
+//! prepares a [`ScanRequest`], which reads the host's other namespaces and devices on a thread that
+//! may block.
 
 #![forbid(unsafe_code)]
 
@@ -9,14 +10,15 @@ mod auditor;
 mod containers;
 mod devices;
 mod globals;
-mod outside;
 mod pins;
 mod pod;
 mod remote;
+mod scan;
 mod stacks;
+mod text;
 mod view;
 
 pub use auditor::Auditor;
-pub use outside::{Brief, Sighting};
 pub use remote::server_of;
-pub use view::{Facts, MountedVolume, entries};
+pub use scan::{ScanRequest, ScanResult};
+pub use view::{MountedVolume, NodeView, entries};

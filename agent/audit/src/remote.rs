@@ -7,7 +7,7 @@ const NETWORKED: [&str; 14] = [
     "smb3", "virtiofs", "wekafs",
 ];
 
-/// What serves a mount: a host's name, or else the filesystem's type. `None` for a local one.
+/// The host name of a mount's server, or else its filesystem type. A local filesystem has none.
 pub fn server_of(mount: &Mount) -> Option<String> {
     let fstype = mount.fstype.to_string_lossy();
     if !fstype.starts_with("fuse") && !NETWORKED.contains(&&*fstype) {

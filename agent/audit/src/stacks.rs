@@ -1,33 +1,32 @@
-//! Mounts that pile up: on one path, and in the whole namespace.
+//! Finds mounts that are stacked on one path, and a namespace that nears `fs.mount-max`.
 
 use std::path::Path;
 
 use mountwarden_core::{FindingKind, Observation, Place, Position, Weight};
 
-use crate::view::View;
+use crate::view::AuditView;
 
-/// Hosts have short piles by design, as under an automount. No volume has.
+/// Outside volumes, a few stacked mounts are normal, as under an automount.
 const TOLERATED_ELSEWHERE: usize = 7;
-/// A pile that doubles is two steps from the limit at this share of it, in percent.
-const WORRYING_SHARE: usize = 25;
+/// At this percentage of the limit, a stack that doubles reaches the limit in two steps.
+const WARNING_PERCENT: usize = 25;
 
-pub(crate) fn pile(view: View<'_>, path: &Path) -> Option<Observation> {
-    let on_another =
-        |parent| view.facts.table.get(parent).is_some_and(|under| under.target == path);
+pub(crate) fn stack(view: AuditView<'_>, path: &Path) -> Option<Observation> {
+    let on_another = |parent| view.node.table.get(parent).is_some_and(|under| under.target == path);
     let upper = view.mounts_at(path).filter(|it| it.parent_id != it.id && on_another(it.parent_id));
     let depth = upper.count() + 1;
-    let message = format!("{depth} mounts are piled on one path");
+    let message = format!("{depth} mounts are stacked on one path");
     let what = |weight| (FindingKind::StackedMount, weight);
-    match (view.spot(path), view.facts.layout.locate(path)) {
+    match (view.role(path), view.node.layout.locate(path)) {
         _ if depth == 1 => None,
-        // The reconciler sees these itself.
-        (Some(spot), Some((_, Position::At))) => Some(view.observe(
+        // The reconciler raises this finding itself, so only the depth is added.
+        (Some(role), Some((_, Position::At))) => Some(view.observe(
             path,
-            &spot,
+            &role,
             what(Weight::Remark),
-            format!("the pile is {depth} deep"),
+            format!("the stack is {depth} deep"),
         )),
-        (Some(spot), _) => Some(view.observe(path, &spot, what(Weight::Certain), message)),
+        (Some(role), _) => Some(view.observe(path, &role, what(Weight::Certain), message)),
         (None, _) => (depth > TOLERATED_ELSEWHERE).then(|| {
             let place = Place::Path(view.shown(path));
             Observation::new(FindingKind::StackedMount, place, Weight::Certain, message)
@@ -35,9 +34,9 @@ pub(crate) fn pile(view: View<'_>, path: &Path) -> Option<Observation> {
     }
 }
 
-pub(crate) fn limit(view: View<'_>, most: usize) -> Option<Observation> {
-    let count = view.facts.table.len();
-    if count * 100 < most.saturating_mul(WORRYING_SHARE) {
+pub(crate) fn limit(view: AuditView<'_>, most: usize) -> Option<Observation> {
+    let count = view.node.table.len();
+    if count * 100 < most.saturating_mul(WARNING_PERCENT) {
         return None;
     }
     let (path, ids) = view.index.mounts.iter().max_by_key(|(_, ids)| ids.len())?;

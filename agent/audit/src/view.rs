@@ -11,9 +11,9 @@ use mountwarden_core::{
 use mountwarden_disk::{KubeletPath, Layout, MountPoint, Plugin};
 use mountwarden_mounts::{Mount, Table};
 
-/// What an audit is given.
+/// The node's state, which an audit reads.
 #[derive(Clone, Copy)]
-pub struct Facts<'a> {
+pub struct NodeView<'a> {
     /// The watched namespace's mounts.
     pub table: &'a Table,
     /// The root's paths.
@@ -24,7 +24,7 @@ pub struct Facts<'a> {
     pub beside_kubelet: bool,
 }
 
-/// What the auditor keeps of the table and the disk. Every path is as the table has it.
+/// The auditor's index of the mount table and the disk. Paths are as the table has them.
 #[derive(Default)]
 pub(crate) struct Index {
     pub(crate) mounts: BTreeMap<PathBuf, BTreeSet<u64>>,
@@ -34,42 +34,42 @@ pub(crate) struct Index {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct View<'a> {
-    pub(crate) facts: Facts<'a>,
+pub(crate) struct AuditView<'a> {
+    pub(crate) node: NodeView<'a>,
     pub(crate) index: &'a Index,
 }
 
-/// A spot that is on disk or mounted.
-pub(crate) struct Slot<'a> {
+/// A volume's mount point that is on disk or in the mount table.
+pub(crate) struct VolumePath<'a> {
     pub(crate) path: &'a Path,
-    pub(crate) spot: KubeletPath,
-    /// The mount that its path leads to.
+    pub(crate) role: KubeletPath,
+    /// The top mount at the path.
     pub(crate) mount: Option<&'a Mount>,
 }
 
 /// A volume's mount, for a pod or for the node.
 #[derive(Clone, Debug)]
 pub struct MountedVolume {
-    /// What it is for.
-    pub spot: KubeletPath,
-    /// The top mount there.
+    /// Which volume the mount belongs to.
+    pub role: KubeletPath,
+    /// The top mount at the volume's path.
     pub mount: Mount,
-    pub(crate) blank: Observation,
+    pub(crate) template: Observation,
 }
 
 impl MountedVolume {
-    /// An observation about it.
+    /// Makes an observation about this volume.
     pub fn observe(&self, kind: FindingKind, weight: Weight, message: String) -> Observation {
-        Observation { kind, weight, message, ..self.blank.clone() }
+        Observation { kind, weight, message, ..self.template.clone() }
     }
 }
 
-impl<'a> View<'a> {
+impl<'a> AuditView<'a> {
     pub(crate) fn root(self) -> &'a Path {
-        self.facts.layout.resolved_root()
+        self.node.layout.resolved_root()
     }
 
-    pub(crate) fn spot(self, path: &Path) -> Option<KubeletPath> {
+    pub(crate) fn role(self, path: &Path) -> Option<KubeletPath> {
         KubeletPath::of(path.strip_prefix(self.root()).ok()?)
     }
 
@@ -79,38 +79,39 @@ impl<'a> View<'a> {
             .get(path)
             .into_iter()
             .flatten()
-            .filter_map(move |&id| self.facts.table.get(id))
+            .filter_map(move |&id| self.node.table.get(id))
     }
 
-    /// A mount at a path that has none on top of it. Twins show the same, so any will do.
+    /// The top mount at a path. If there are several, they show the same files.
     pub(crate) fn top(self, path: &Path) -> Option<&'a Mount> {
         let covered: BTreeSet<_> = self.mounts_at(path).map(|mount| mount.parent_id).collect();
         self.mounts_at(path)
             .find(|mount| !covered.contains(&mount.id) || mount.parent_id == mount.id)
     }
 
-    /// Every slot in a directory, which is given relative to the root.
-    pub(crate) fn slots(self, dir: impl AsRef<Path>) -> Vec<Slot<'a>> {
+    /// Every volume's mount point in a directory, which is given relative to the root.
+    pub(crate) fn points_in(self, dir: impl AsRef<Path>) -> Vec<VolumePath<'a>> {
         let dir = self.root().join(dir);
         let inside = |path: &&PathBuf| path.starts_with(&dir);
         let mounted =
             self.index.mounts.range(dir.clone()..).map(|(path, _)| path).take_while(inside);
         let listed =
             self.index.points.range(dir.clone()..).map(|(path, _)| path).take_while(inside);
-        let slot =
-            |path: &'a PathBuf| Some(Slot { path, spot: self.spot(path)?, mount: self.top(path) });
-        mounted.chain(listed).collect::<BTreeSet<_>>().into_iter().filter_map(slot).collect()
+        let point = |path: &'a PathBuf| {
+            Some(VolumePath { path, role: self.role(path)?, mount: self.top(path) })
+        };
+        mounted.chain(listed).collect::<BTreeSet<_>>().into_iter().filter_map(point).collect()
     }
 
     pub(crate) fn pod(self, uid: &PodUid) -> Option<&'a Pod> {
-        self.facts.reconciler.listed_pod(uid)
+        self.node.reconciler.listed_pod(uid)
     }
 
     pub(crate) fn runs(self, uid: &PodUid) -> bool {
-        self.pod(uid).is_some_and(|pod| self.facts.reconciler.runs(pod))
+        self.pod(uid).is_some_and(|pod| self.node.reconciler.runs(pod))
     }
 
-    /// How much it shows that a running pod lacks a mount.
+    /// The weight of the observation that a running pod lacks a mount.
     pub(crate) fn weight_of_loss(self, uid: &PodUid) -> Weight {
         if self.pod(uid).is_some_and(Pod::may_end_unseen) {
             Weight::Passing
@@ -119,31 +120,31 @@ impl<'a> View<'a> {
         }
     }
 
-    /// A path as people and drivers know it.
+    /// A path under the root's name as the user gave it.
     pub(crate) fn shown(self, path: &Path) -> PathBuf {
         path.strip_prefix(self.root())
-            .map_or(path.into(), |rest| self.facts.layout.root().join(rest))
+            .map_or(path.into(), |rest| self.node.layout.root().join(rest))
     }
 
-    /// An observation that names all that is known of a spot.
+    /// Makes an observation that names the pod, claim and volume of a mount point.
     pub(crate) fn observe(
         self,
         path: &Path,
-        spot: &KubeletPath,
+        role: &KubeletPath,
         (kind, weight): (FindingKind, Weight),
         message: String,
     ) -> Observation {
-        let is_csi = spot.plugin().is_some_and(Plugin::is_csi);
-        let site = self.facts.layout.locate(path).filter(|_| is_csi).map(|(site, _)| site);
-        let volume = site.as_ref().and_then(|site| self.facts.reconciler.volume_at(site));
-        let pod = spot.pod().and_then(|uid| self.facts.reconciler.known_pod(uid));
-        let claim = pod.and_then(|pod| pod.claim_of(entries(pod, spot).next()?));
+        let is_csi = role.plugin().is_some_and(Plugin::is_csi);
+        let site = self.node.layout.locate(path).filter(|_| is_csi).map(|(site, _)| site);
+        let volume = site.as_ref().and_then(|site| self.node.reconciler.volume_at(site));
+        let pod = role.pod().and_then(|uid| self.node.reconciler.known_pod(uid));
+        let claim = pod.and_then(|pod| pod.claim_of(entries(pod, role).next()?));
         Observation {
-            pod: spot.pod().cloned(),
-            claim: claim.or_else(|| self.facts.reconciler.claim_of(volume?).cloned()),
+            pod: role.pod().cloned(),
+            claim: claim.or_else(|| self.node.reconciler.claim_of(volume?).cloned()),
             volume: volume.cloned(),
             mount: self.top(path).map(|mount| mount.id),
-            plugin: spot.plugin().filter(|_| !is_csi).map(Plugin::name),
+            plugin: role.plugin().filter(|_| !is_csi).map(Plugin::name),
             ..Observation::new(
                 kind,
                 site.map_or_else(|| Place::Path(self.shown(path)), Place::Site),
@@ -153,20 +154,20 @@ impl<'a> View<'a> {
         }
     }
 
-    pub(crate) fn volume(self, spot: KubeletPath, mount: &Mount) -> MountedVolume {
+    pub(crate) fn volume(self, role: KubeletPath, mount: &Mount) -> MountedVolume {
         let any = (FindingKind::DeadMount, Weight::Remark);
-        let blank = self.observe(&mount.target, &spot, any, String::new());
-        MountedVolume { spot, mount: mount.clone(), blank }
+        let template = self.observe(&mount.target, &role, any, String::new());
+        MountedVolume { role, mount: mount.clone(), template }
     }
 }
 
-/// The entries of a pod's `volumes` that a spot serves. A claim that is not CSI's has its
-/// PersistentVolume's name on disk, so that is found only if the pod has one of its kind.
+/// The entries of a pod's `volumes` that a path serves. A claim that is not CSI's has only its
+/// PersistentVolume's name on disk, so it is found only if the pod has one claim of that plugin.
 pub fn entries<'a>(
     pod: &'a Pod,
-    spot: &KubeletPath,
+    role: &KubeletPath,
 ) -> impl Iterator<Item = &'a PodVolume> + use<'a> {
-    let (KubeletPath::Volume(_, _, name) | KubeletPath::SubPath(_, name)) = spot else {
+    let (KubeletPath::Volume(_, _, name) | KubeletPath::SubPath(_, name)) = role else {
         return Vec::new().into_iter();
     };
     let named = pod.volumes.iter().filter(|volume| match volume.spec() {
@@ -177,20 +178,11 @@ pub fn entries<'a>(
     if found.is_empty() {
         found.extend(pod.volumes.iter().filter(|volume| match &volume.resolution {
             Resolution::Unmanaged(kind) if volume.claim.is_some() => {
-                spot.plugin().is_some_and(|plugin| Plugin::for_kind(kind).as_ref() == Some(plugin))
+                role.plugin().is_some_and(|plugin| Plugin::for_kind(kind).as_ref() == Some(plugin))
             }
             _ => false,
         }));
         found.truncate(usize::from(found.len() == 1));
     }
     found.into_iter()
-}
-
-/// As in `a, b, c and 4 more`.
-pub(crate) fn some_of(items: impl IntoIterator<Item = impl ToString>, total: usize) -> String {
-    let shown: Vec<_> = items.into_iter().take(3).map(|item| item.to_string()).collect();
-    match total.saturating_sub(shown.len()) {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
 }

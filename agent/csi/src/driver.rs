@@ -1,4 +1,4 @@
-//! A registered driver, and the calls that can be made of it.
+//! A registered driver, and the calls that can be made to it.
 
 use std::{
     collections::BTreeMap,
@@ -19,12 +19,12 @@ use tonic::Code;
 
 use crate::{
     Credentials, Paths, Usage,
-    request::{self, Unsendable},
+    request::{self, RequestError},
     rpc::{self, RpcError},
-    secrecy::{Memory, Scrubber},
+    secrecy::{Scrubber, SentSecrets},
 };
 
-/// What kubelet allows a driver for describing itself.
+/// The time that kubelet gives a driver to describe itself.
 pub(crate) const DESCRIBE_DEADLINE: Duration = Duration::from_secs(120);
 
 /// A driver's node service. It is cheap to clone, and any number of calls may run at once.
@@ -36,7 +36,7 @@ struct Inner {
     endpoint: PathBuf,
     capabilities: Capabilities,
     node_info: NodeInfo,
-    memory: Arc<Memory>,
+    sent_secrets: Arc<SentSecrets>,
     unreachable: Notify,
 }
 
@@ -52,13 +52,13 @@ pub struct NodeInfo {
 }
 
 enum CallError {
-    Unsendable(Unsendable),
+    RequestError(RequestError),
     Rpc(RpcError),
 }
 
-impl From<Unsendable> for CallError {
-    fn from(error: Unsendable) -> Self {
-        Self::Unsendable(error)
+impl From<RequestError> for CallError {
+    fn from(error: RequestError) -> Self {
+        Self::RequestError(error)
     }
 }
 
@@ -69,29 +69,29 @@ impl From<RpcError> for CallError {
 }
 
 impl Driver {
-    /// The name that it registered under.
+    /// The name that the driver registered under.
     pub fn name(&self) -> &DriverName {
         &self.0.name
     }
 
-    /// Its socket.
+    /// The driver's socket.
     pub fn endpoint(&self) -> &Path {
         &self.0.endpoint
     }
 
-    /// What it could do when it came up. One that restarts is asked again, as a new `Driver`.
+    /// The driver's capabilities at registration. A driver that restarts becomes a new `Driver`.
     pub fn capabilities(&self) -> Capabilities {
         self.0.capabilities
     }
 
-    /// What it said of this node when it came up.
+    /// The driver's answer to NodeGetInfo at registration.
     pub fn node_info(&self) -> &NodeInfo {
         &self.0.node_info
     }
 
     /// Makes one call, once. Dropping the future does not stop the driver's work.
     ///
-    /// `NOT_FOUND` for a teardown counts as OK. Like any OK, it says nothing of the kernel.
+    /// `NOT_FOUND` for a teardown counts as OK. No OK proves what the kernel has mounted.
     pub async fn call(
         &self,
         call: &Call,
@@ -104,7 +104,7 @@ impl Driver {
         let path = staging.or(paths.target.as_deref());
         let carried = match call {
             Call::Stage(setup) | Call::Publish(setup, _) | Call::Expand(setup, _) => {
-                self.0.memory.note(method(call), setup, credentials, path)
+                self.0.sent_secrets.note(method(call), setup, credentials, path)
             }
             Call::Unpublish(_) | Call::Unstage(_) => Scrubber::default(),
         };
@@ -120,7 +120,7 @@ impl Driver {
         match (&sent, call, paths) {
             (Ok(()), Call::Unpublish(volume), Paths { target: Some(path), .. })
             | (Ok(()), Call::Unstage(volume), Paths { staging: Some(path), .. }) => {
-                self.0.memory.ledger.release(volume, path);
+                self.0.sent_secrets.ledger.release(volume, path);
             }
             _ => {}
         }
@@ -178,14 +178,14 @@ impl Driver {
         Ok(())
     }
 
-    fn check_owns(&self, volume: &VolumeId) -> Result<(), Unsendable> {
-        if volume.driver == self.0.name { Ok(()) } else { Err(Unsendable::Foreign) }
+    fn check_owns(&self, volume: &VolumeId) -> Result<(), RequestError> {
+        if volume.driver == self.0.name { Ok(()) } else { Err(RequestError::Foreign) }
     }
 
     fn failure(&self, method: &str, error: CallError, id: &VolumeId, carried: Scrubber) -> Failure {
-        let scrubber = self.0.memory.recall(id, carried);
+        let scrubber = self.0.sent_secrets.recall(id, carried);
         match error {
-            CallError::Unsendable(why) => Failure::new(
+            CallError::RequestError(why) => Failure::new(
                 Effect::None,
                 format!("{method}: {}", scrubber.clean(&why.to_string())),
             ),
@@ -199,7 +199,7 @@ impl Driver {
     }
 
     /// Resolves when a call has been unable to connect.
-    pub(crate) async fn missed(&self) {
+    pub(crate) async fn connect_failed(&self) {
         self.0.unreachable.notified().await;
     }
 
@@ -207,7 +207,7 @@ impl Driver {
     pub(crate) async fn describe(
         name: DriverName,
         endpoint: &Path,
-        memory: Arc<Memory>,
+        sent_secrets: Arc<SentSecrets>,
     ) -> Result<Self, Failure> {
         Ok(Self(Arc::new(Inner {
             node_info: node_info(endpoint).await?,
@@ -215,7 +215,7 @@ impl Driver {
             endpoint: endpoint.into(),
             unreachable: Notify::new(),
             name,
-            memory,
+            sent_secrets,
         })))
     }
 }

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod driver;
+mod lock;
 mod registry;
 mod request;
 mod rpc;
@@ -19,8 +20,3 @@ pub use rpc::REPLY_LIMIT;
 #[doc(hidden)]
 pub use secrecy::scrub_message;
 pub use usage::{Amounts, Usage};
-
-/// Locks data that is valid at every step, so that a panic elsewhere can't have spoiled it.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -25,7 +25,7 @@ pub struct Paths {
     pub staging: Option<PathBuf>,
 }
 
-/// The confidential parts of one call.
+/// The Secret data and tokens of one call.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Credentials {
     /// The data of the Secret that goes with this kind of call.
@@ -36,7 +36,7 @@ pub struct Credentials {
 
 /// Why a request can't be made.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Unsendable {
+pub(crate) enum RequestError {
     #[error("no {0} was given")]
     Missing(&'static str),
     #[error("the path {0:?} is not UTF-8, and CSI can carry no other")]
@@ -47,20 +47,20 @@ pub(crate) enum Unsendable {
     Foreign,
 }
 
-pub(crate) fn text(path: &Path) -> Result<String, Unsendable> {
-    path.to_str().map(str::to_owned).ok_or_else(|| Unsendable::NotUtf8(path.into()))
+pub(crate) fn text(path: &Path) -> Result<String, RequestError> {
+    path.to_str().map(str::to_owned).ok_or_else(|| RequestError::NotUtf8(path.into()))
 }
 
 impl Paths {
-    fn target(&self) -> Result<String, Unsendable> {
-        text(self.target.as_deref().ok_or(Unsendable::Missing("target path"))?)
+    fn target(&self) -> Result<String, RequestError> {
+        text(self.target.as_deref().ok_or(RequestError::Missing("target path"))?)
     }
 
-    fn staging(&self) -> Result<String, Unsendable> {
-        text(self.staging.as_deref().ok_or(Unsendable::Missing("staging path"))?)
+    fn staging(&self) -> Result<String, RequestError> {
+        text(self.staging.as_deref().ok_or(RequestError::Missing("staging path"))?)
     }
 
-    fn staging_or_empty(&self) -> Result<String, Unsendable> {
+    fn staging_or_empty(&self) -> Result<String, RequestError> {
         self.staging.as_deref().map_or(Ok(String::new()), text)
     }
 }
@@ -70,7 +70,7 @@ pub(crate) fn stage(
     driver: Capabilities,
     paths: &Paths,
     credentials: &Credentials,
-) -> Result<csi::NodeStageVolumeRequest, Unsendable> {
+) -> Result<csi::NodeStageVolumeRequest, RequestError> {
     Ok(csi::NodeStageVolumeRequest {
         volume_id: spec.id.handle.to_string(),
         publish_context: exposed(publish_context),
@@ -86,11 +86,11 @@ pub(crate) fn publish(
     driver: Capabilities,
     paths: &Paths,
     credentials: &Credentials,
-) -> Result<csi::NodePublishVolumeRequest, Unsendable> {
+) -> Result<csi::NodePublishVolumeRequest, RequestError> {
     let spec = &setup.spec;
     let (mut context, mut secrets) = (exposed(&spec.attributes), exposed(&credentials.secrets));
     if spec.policy.pod_info {
-        // It comes last, so that no attribute can pose as another pod.
+        // The pod's information comes last, so that no attribute can pose as another pod.
         context.extend(pod_info(setup));
     }
     if let (Some(tokens), VolumeMode::Filesystem) = (&credentials.tokens, spec.mode) {
@@ -114,9 +114,9 @@ pub(crate) fn expand(
     driver: Capabilities,
     paths: &Paths,
     credentials: &Credentials,
-) -> Result<csi::NodeExpandVolumeRequest, Unsendable> {
-    let size = spec.grow_to.ok_or(Unsendable::Missing("new size"))?;
-    let required_bytes = size.try_into().map_err(|_| Unsendable::TooLarge(size))?;
+) -> Result<csi::NodeExpandVolumeRequest, RequestError> {
+    let size = spec.grow_to.ok_or(RequestError::Missing("new size"))?;
+    let required_bytes = size.try_into().map_err(|_| RequestError::TooLarge(size))?;
     Ok(csi::NodeExpandVolumeRequest {
         volume_id: spec.id.handle.to_string(),
         volume_path: paths.target()?,
@@ -130,7 +130,7 @@ pub(crate) fn expand(
 pub(crate) fn unpublish(
     volume: &VolumeId,
     paths: &Paths,
-) -> Result<csi::NodeUnpublishVolumeRequest, Unsendable> {
+) -> Result<csi::NodeUnpublishVolumeRequest, RequestError> {
     let volume_id = volume.handle.to_string();
     Ok(csi::NodeUnpublishVolumeRequest { volume_id, target_path: paths.target()? })
 }
@@ -138,7 +138,7 @@ pub(crate) fn unpublish(
 pub(crate) fn unstage(
     volume: &VolumeId,
     paths: &Paths,
-) -> Result<csi::NodeUnstageVolumeRequest, Unsendable> {
+) -> Result<csi::NodeUnstageVolumeRequest, RequestError> {
     let volume_id = volume.handle.to_string();
     Ok(csi::NodeUnstageVolumeRequest { volume_id, staging_target_path: paths.staging()? })
 }
@@ -146,7 +146,7 @@ pub(crate) fn unstage(
 pub(crate) fn stats(
     volume: &VolumeId,
     path: &Path,
-) -> Result<csi::NodeGetVolumeStatsRequest, Unsendable> {
+) -> Result<csi::NodeGetVolumeStatsRequest, RequestError> {
     Ok(csi::NodeGetVolumeStatsRequest {
         volume_id: volume.handle.to_string(),
         volume_path: text(path)?,
@@ -178,7 +178,7 @@ fn mount(spec: &VolumeSpec) -> MountVolume {
     }
 }
 
-/// The same, with the pod's label and group.
+/// The mount with the pod's SELinux label and group added.
 fn mount_for_pod(spec: &VolumeSpec, driver: Capabilities) -> MountVolume {
     let mut mount = mount(spec);
     mount.mount_flags.extend(spec.selinux_label.iter().map(|label| format!("context={label:?}")));

@@ -6,9 +6,9 @@ use mountwarden_proto::csi::{self, volume_usage::Unit};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
-    /// Its space.
+    /// The volume's bytes.
     pub bytes: Option<Amounts>,
-    /// Its inodes.
+    /// The volume's inodes.
     pub inodes: Option<Amounts>,
 }
 

@@ -10,7 +10,7 @@ use rustix::{
 
 use crate::{
     Disk, Error, Result,
-    dir::{DIR_MODE, Dir, Inode, Kind, despite_removals},
+    dir::{DIR_MODE, Dir, Inode, Kind, retry_on_removal},
     error::Doing,
     layout::{self, VolumeEntry},
     lookup::proc_path,
@@ -29,7 +29,7 @@ impl Disk {
         let device = block_device(&dir, published.name)?;
 
         let map = VolumeEntry::map(target);
-        let maps = despite_removals(|| create_map_file(&root, target))?;
+        let maps = retry_on_removal(|| create_map_file(&root, target))?;
         let path = maps.path().join(map.name);
         let is_mounted = || Ok::<_, Error>(maps.kind(map.name)? == Some(Kind::Mount));
         let is_current = |bound: Inode| bound.stat.st_rdev == device.stat.st_rdev;
@@ -45,7 +45,7 @@ impl Disk {
         }
 
         let resolved = std::fs::read_link(proc_path(&device.fd)).doing("resolve", dir.path())?;
-        despite_removals(|| link(&root, &VolumeEntry::link(target), &resolved))
+        retry_on_removal(|| link(&root, &VolumeEntry::link(target), &resolved))
     }
 
     /// Fails if a loop device still holds a map of this site's block volume.
@@ -117,12 +117,12 @@ fn release(maps: &Dir, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn link(root: &Dir, place: &VolumeEntry, device: &Path) -> Result<()> {
-    let dir = root.create(&place.dir, DIR_MODE)?;
-    match fs::readlinkat(&dir, place.name, Vec::new()) {
+fn link(root: &Dir, entry: &VolumeEntry, device: &Path) -> Result<()> {
+    let dir = root.create(&entry.dir, DIR_MODE)?;
+    match fs::readlinkat(&dir, entry.name, Vec::new()) {
         Ok(old) if old.as_bytes() == device.as_os_str().as_bytes() => return Ok(()),
-        Ok(_) => dir.unlink(place.name)?,
+        Ok(_) => dir.unlink(entry.name)?,
         Err(_) => {}
     }
-    fs::symlinkat(device, &dir, place.name).doing("create the link", &dir.path().join(place.name))
+    fs::symlinkat(device, &dir, entry.name).doing("create the link", &dir.path().join(entry.name))
 }

@@ -1,4 +1,4 @@
-//! The proof that none of a pod's processes lives: its cgroup is absent or empty in the host's view.
+//! Checks that a pod has no processes: its cgroup must be absent or empty in the host's view.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,11 +19,11 @@ const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 /// Why a pod can't be said to have no processes.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum CensusError {
-    /// It has some, in this cgroup.
+pub enum CgroupError {
+    /// The pod has processes in this cgroup.
     #[error("processes of the pod still run, in the cgroup {0:?}")]
     Occupied(PathBuf),
-    /// It may have some.
+    /// The cgroups can't show whether the pod has processes.
     #[error("can't tell from {path:?} whether processes of the pod still run: {reason}")]
     CannotLook {
         /// Where the agent looked.
@@ -37,7 +37,7 @@ pub enum CensusError {
 #[derive(Clone, Debug)]
 pub struct Cgroups {
     root: Option<PathBuf>,
-    /// Many questions that come at once share one walk.
+    /// The last walk, which concurrent checks share.
     last_walk: Arc<Mutex<Option<Arc<Walk>>>>,
 }
 
@@ -48,9 +48,9 @@ const LAYOUT_LASTS: Duration = Duration::from_secs(300);
 #[derive(Debug)]
 struct Walk {
     began: Instant,
-    /// By the UID in their names, with each `-` as `_`.
+    /// The pods' cgroups, by the UID in their names with each `-` as `_`.
     pods: BTreeMap<String, Vec<PathBuf>>,
-    /// The cgroup of each class of service. A kubelet that makes these gives each pod one too.
+    /// The cgroup of each QoS class. A kubelet that makes these gives each pod a cgroup too.
     classes: Vec<PathBuf>,
 }
 
@@ -76,23 +76,23 @@ impl Walk {
 
     /// Where kubelet has made a pod's cgroups, even since this walk.
     fn expected(&self, pod: &PodUid) -> impl Iterator<Item = PathBuf> {
-        let place = move |class: &PathBuf| match name(class)
+        let entry = move |class: &PathBuf| match name(class)
             .and_then(|it| it.strip_suffix(".slice"))
         {
             Some(stem) => class.join(format!("{stem}-pod{}.slice", pod.as_str().replace('-', "_"))),
             None => class.join(format!("pod{pod}")),
         };
-        self.classes.iter().map(place).filter(|dir| dir.exists())
+        self.classes.iter().map(entry).filter(|dir| dir.exists())
     }
 }
 
-/// What one cgroup says of itself and those below it.
+/// Whether a cgroup and those below it have processes.
 #[derive(Clone, Copy, PartialEq)]
 enum Count {
     Occupied,
     Empty,
-    /// It lists no process, but would leave out those of other PID namespaces.
-    NoneInSight,
+    /// The cgroup lists no process, but would leave out those of other PID namespaces.
+    NoneVisible,
 }
 
 impl Cgroups {
@@ -103,34 +103,34 @@ impl Cgroups {
     }
 
     /// Succeeds only if no process lives in a cgroup of this pod.
-    pub fn census(&self, pod: &PodUid) -> Result<(), CensusError> {
-        self.census_since(pod, Instant::now())
+    pub fn check_empty(&self, pod: &PodUid) -> Result<(), CgroupError> {
+        self.check_empty_since(pod, Instant::now())
     }
 
-    /// As [`Self::census`], for a question that was asked at `asked`.
-    pub fn census_since(&self, pod: &PodUid, asked: Instant) -> Result<(), CensusError> {
+    /// As [`Self::check_empty`], but it may use any walk that began after `asked`.
+    pub fn check_empty_since(&self, pod: &PodUid, asked: Instant) -> Result<(), CgroupError> {
         all_empty(self.walk(Some(asked))?.of(pod).iter().cloned())
     }
 
     /// Whether a pod has a cgroup, even an empty one, by a look that began after `asked`.
-    pub fn exists(&self, pod: &PodUid, asked: Instant) -> Result<bool, CensusError> {
+    pub fn exists(&self, pod: &PodUid, asked: Instant) -> Result<bool, CgroupError> {
         Ok(!self.walk(Some(asked))?.of(pod).is_empty())
     }
 
-    /// Whether a pod has a process, if the cgroups tell. It is for reports, and no proof: so it looks
-    /// only where kubelet puts a pod, once it knows where that is.
+    /// Whether a pod has a process, if the cgroups show that. It looks only where kubelet puts
+    /// pods, so use it for reports and never before a teardown.
     pub fn has_processes(&self, pod: &PodUid) -> Option<bool> {
         let now = Instant::now();
         let mut walk = self.walk(now.checked_sub(LAYOUT_LASTS)).ok()?;
         let look = |walk: &Walk| all_empty(walk.of(pod).iter().cloned().chain(walk.expected(pod)));
         let mut seen = look(&walk);
-        if walk.classes.is_empty() && !matches!(seen, Err(CensusError::Occupied(_))) {
+        if walk.classes.is_empty() && !matches!(seen, Err(CgroupError::Occupied(_))) {
             walk = self.walk(Some(now)).ok()?;
             seen = look(&walk);
         }
         match seen {
             Ok(()) => (!walk.classes.is_empty() || !walk.of(pod).is_empty()).then_some(false),
-            Err(error) => matches!(error, CensusError::Occupied(_)).then_some(true),
+            Err(error) => matches!(error, CgroupError::Occupied(_)).then_some(true),
         }
     }
 
@@ -148,12 +148,12 @@ impl Cgroups {
     }
 
     /// The top of each hierarchy.
-    pub fn hierarchies(&self) -> Result<Vec<PathBuf>, CensusError> {
+    pub fn hierarchies(&self) -> Result<Vec<PathBuf>, CgroupError> {
         host_hierarchies(self.root.as_deref().unwrap_or(DEFAULT_ROOT.as_ref()))
     }
 
     /// A walk that began no earlier than `asked`.
-    fn walk(&self, asked: Option<Instant>) -> Result<Arc<Walk>, CensusError> {
+    fn walk(&self, asked: Option<Instant>) -> Result<Arc<Walk>, CgroupError> {
         let mut last = self.last_walk.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(walk) = last.as_ref().filter(|walk| Some(walk.began) > asked) {
             return Ok(walk.clone());
@@ -173,17 +173,17 @@ fn name(dir: &Path) -> Option<&str> {
 }
 
 /// Succeeds only if none of one pod's cgroups has a process.
-fn all_empty(cgroups: impl Iterator<Item = PathBuf>) -> Result<(), CensusError> {
+fn all_empty(cgroups: impl Iterator<Item = PathBuf>) -> Result<(), CgroupError> {
     let (mut proven, mut doubtful) = (false, None);
     for cgroup in cgroups {
         match count(&cgroup)? {
-            Count::Occupied => return Err(CensusError::Occupied(cgroup)),
+            Count::Occupied => return Err(CgroupError::Occupied(cgroup)),
             Count::Empty => proven = true,
-            Count::NoneInSight => doubtful = Some(cgroup),
+            Count::NoneVisible => doubtful = Some(cgroup),
         }
     }
     match doubtful {
-        Some(path) if !proven => Err(CensusError::CannotLook {
+        Some(path) if !proven => Err(CgroupError::CannotLook {
             path,
             reason: "this cgroup hides those of other PID namespaces; run the agent in the host's \
                      (hostPID), or let it see the pids controller"
@@ -198,7 +198,7 @@ fn is_best_effort(name: &str) -> bool {
 }
 
 /// The hierarchies at or in `root`, if each is shown from its very top.
-fn host_hierarchies(root: &Path) -> Result<Vec<PathBuf>, CensusError> {
+fn host_hierarchies(root: &Path) -> Result<Vec<PathBuf>, CgroupError> {
     let mut hierarchies = vec![root.to_owned()];
     if is_top(root).is_none() {
         hierarchies = subdirectories(root)?;
@@ -207,7 +207,7 @@ fn host_hierarchies(root: &Path) -> Result<Vec<PathBuf>, CensusError> {
     if hierarchies.is_empty() || hierarchies.iter().any(|dir| is_top(dir) != Some(true)) {
         let reason = "it is not the top of the host's cgroups; mount the host's /sys/fs/cgroup \
                       there, or pass --cgroup-root with a directory that holds all pods' cgroups";
-        return Err(CensusError::CannotLook { path: root.into(), reason: reason.into() });
+        return Err(CgroupError::CannotLook { path: root.into(), reason: reason.into() });
     }
     Ok(hierarchies)
 }
@@ -236,7 +236,7 @@ fn uids_in(name: &str) -> BTreeSet<String> {
 }
 
 /// The directories below `tops` whose names are `wanted`.
-fn search(tops: Vec<PathBuf>, wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>, CensusError> {
+fn search(tops: Vec<PathBuf>, wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>, CgroupError> {
     let (mut unvisited, mut found) = (tops, Vec::new());
     while let Some(dir) = unvisited.pop() {
         if name(&dir).is_some_and(&wanted) {
@@ -250,7 +250,7 @@ fn search(tops: Vec<PathBuf>, wanted: impl Fn(&str) -> bool) -> Result<Vec<PathB
     Ok(found)
 }
 
-fn subdirectories(dir: &Path) -> Result<Vec<PathBuf>, CensusError> {
+fn subdirectories(dir: &Path) -> Result<Vec<PathBuf>, CgroupError> {
     let list = || -> io::Result<_> {
         let mut found = Vec::new();
         for entry in fs::read_dir(dir)? {
@@ -264,7 +264,7 @@ fn subdirectories(dir: &Path) -> Result<Vec<PathBuf>, CensusError> {
     Ok(unless_gone(list(), dir)?.unwrap_or_default())
 }
 
-fn count(cgroup: &Path) -> Result<Count, CensusError> {
+fn count(cgroup: &Path) -> Result<Count, CgroupError> {
     let read = |path: PathBuf| unless_gone(fs::read_to_string(&path), &path);
     let empty_if = |empty| if empty { Count::Empty } else { Count::Occupied };
     if let Some(events) = read(cgroup.join("cgroup.events"))? {
@@ -279,11 +279,11 @@ fn count(cgroup: &Path) -> Result<Count, CensusError> {
     if namespace.is_ok_and(|namespace| namespace.ino() == HOST_PID_NAMESPACE) {
         return Ok(Count::Empty);
     }
-    Ok(read(cgroup.join("pids.current"))?.map_or(Count::NoneInSight, |n| empty_if(n.trim() == "0")))
+    Ok(read(cgroup.join("pids.current"))?.map_or(Count::NoneVisible, |n| empty_if(n.trim() == "0")))
 }
 
 /// Only an empty cgroup can be removed, so one that vanishes held nothing.
-fn unless_gone<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>, CensusError> {
+fn unless_gone<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>, CgroupError> {
     match result {
         Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NODEV)) => {
             Ok(None)
@@ -292,8 +292,8 @@ fn unless_gone<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>, Censu
     }
 }
 
-fn failed(path: &Path) -> impl FnOnce(io::Error) -> CensusError {
-    move |error| CensusError::CannotLook {
+fn failed(path: &Path) -> impl FnOnce(io::Error) -> CgroupError {
+    move |error| CgroupError::CannotLook {
         path: path.into(),
         reason: format!("{error}; check --cgroup-root, and that the agent runs as root"),
     }

@@ -35,7 +35,7 @@ const ATTEMPTS: usize = 1000;
 /// A file's device and inode numbers.
 pub(crate) type Identity = (u64, u64);
 
-/// What lies at a name.
+/// The type of a directory entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Mount,
@@ -72,9 +72,9 @@ impl Inode {
     }
 }
 
-/// What a file that should be small turned out to be.
+/// The result of reading a file that should be small.
 #[derive(Debug)]
-pub(crate) enum Small {
+pub(crate) enum SmallFile {
     Absent,
     NotAFile,
     TooLarge,
@@ -87,7 +87,7 @@ pub(crate) struct Dir {
     fd: OwnedFd,
     /// For messages only.
     path: PathBuf,
-    /// How its subdirectories are looked up. The root's, and no others, may be mounts.
+    /// How its subdirectories are looked up. Only those of the root may be mount points.
     resolve: ResolveFlags,
 }
 
@@ -205,7 +205,8 @@ impl Dir {
         Ok(entries)
     }
 
-    /// Whether it has an entry, which is not looked up.
+    /// Whether the directory lists a name. The name is not looked up, so a mount on it is
+    /// untouched.
     pub(crate) fn has(&self, name: &str) -> Result<bool> {
         for entry in fs::Dir::read_from(self).doing("list", &self.path)? {
             if entry.doing("list", &self.path)?.file_name().to_bytes() == name.as_bytes() {
@@ -234,17 +235,17 @@ impl Dir {
     }
 
     /// Reads a regular file of at most `limit` bytes. It opens nothing else.
-    pub(crate) fn read(&self, name: &str, limit: usize) -> Result<Small> {
+    pub(crate) fn read(&self, name: &str, limit: usize) -> Result<SmallFile> {
         match self.kind(name)? {
-            None => return Ok(Small::Absent),
+            None => return Ok(SmallFile::Absent),
             Some(Kind::EmptyFile | Kind::File) => {}
             Some(Kind::Mount) => return Err(Error::Mounted(self.path.join(name))),
-            Some(_) => return Ok(Small::NotAFile),
+            Some(_) => return Ok(SmallFile::NotAFile),
         }
         let mut bytes = Vec::with_capacity(512);
         let mut content = self.open_file(name)?.take(limit as u64 + 1);
         content.read_to_end(&mut bytes).doing("read", &self.path.join(name))?;
-        Ok(if bytes.len() > limit { Small::TooLarge } else { Small::Content(bytes) })
+        Ok(if bytes.len() > limit { SmallFile::TooLarge } else { SmallFile::Content(bytes) })
     }
 
     fn open_file(&self, name: &str) -> Result<File> {
@@ -261,19 +262,19 @@ impl Dir {
         }
     }
 
-    /// Opens a directory some levels down, making what is missing. All of the way is then durable,
-    /// even what an earlier run made and did not live to sync.
+    /// Opens a directory some levels down, and creates any missing ones. Every directory on the
+    /// path is then durable, even one that an earlier run created and did not sync.
     pub(crate) fn create(&self, path: impl AsRef<Path>, mode: Mode) -> Result<Self> {
         self.create_and(path, mode, |_| Ok(()))
     }
 
-    /// As [`Self::create`], and has `furnish` work in the directory before the way is synced. So a
-    /// journal commits all of it at once.
+    /// As [`Self::create`], but calls `populate` on the directory before the path is synced, so
+    /// that the filesystem's journal commits everything at once.
     pub(crate) fn create_and(
         &self,
         path: impl AsRef<Path>,
         mode: Mode,
-        furnish: impl FnOnce(&Self) -> Result<()>,
+        populate: impl FnOnce(&Self) -> Result<()>,
     ) -> Result<Self> {
         let mut names = path.as_ref().iter();
         let (mut last, mut way) =
@@ -282,7 +283,7 @@ impl Dir {
             let child = last.create_child(name, mode)?;
             way.push(std::mem::replace(&mut last, child));
         }
-        furnish(&last)?;
+        populate(&last)?;
         way.iter().rev().chain([self]).try_for_each(Self::sync)?;
         Ok(last)
     }
@@ -331,7 +332,7 @@ impl Dir {
         self.sync()
     }
 
-    /// Makes its entries durable.
+    /// Makes the directory's entries durable.
     pub(crate) fn sync(&self) -> Result<()> {
         match fs::fsync(self) {
             // Some filesystems have no such call for directories.
@@ -393,8 +394,8 @@ pub(crate) fn draft(name: &str) -> String {
     format!("{name}.new")
 }
 
-/// Repeats `build` while it loses a directory to a removal that runs beside it.
-pub(crate) fn despite_removals<T>(mut build: impl FnMut() -> Result<T>) -> Result<T> {
+/// Repeats `build` for as long as a concurrent removal takes a directory that it needs.
+pub(crate) fn retry_on_removal<T>(mut build: impl FnMut() -> Result<T>) -> Result<T> {
     for _ in 1..ATTEMPTS {
         match build() {
             Err(error) if error.errno() == Some(Errno::NOENT) => {}

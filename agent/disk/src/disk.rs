@@ -10,28 +10,31 @@ use std::{
 use mountwarden_core::{DirName, Site};
 
 use crate::{
-    Error, Kubelet, Layout, Result, claim,
+    Error, Kubelet, Layout, Result,
     dir::Dir,
     error::Doing,
     kubelet,
     layout::{self, VolumeEntry},
     notes::Notes,
-    restore::Stamp,
+    root_lock,
 };
 
 /// How many block volumes can have their shared files changed at once.
 const BLOCK_LOCKS: usize = 32;
 
+/// A record's inode, and when that last changed.
+pub(crate) type RecordVersion = (u64, i64, u64);
+
 /// What may be done to a root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Access {
-    /// Look. Every step is refused, and the root need not exist.
+    /// Only read the root, which need not exist. Every step is refused.
     ReadOnly,
-    /// Mend it beside kubelet. No file is moved and no note is kept, so a step that would have to
-    /// rescue a file is refused.
+    /// Repair the root beside kubelet. No file is moved and no note is kept, so a step that would
+    /// have to rescue a file is refused.
     Repair,
-    /// Be its only volume manager.
+    /// Be the root's only volume manager.
     Manage {
         /// Take over pods that another manager left in it.
         adopt: bool,
@@ -46,14 +49,14 @@ pub struct Disk {
     pub(crate) notes: Notes,
     access: Access,
     /// The root, locked, if it is managed.
-    claim: Option<Dir>,
-    /// A managed root with nothing mounted in it. It is kept, since to make one the kernel walks
-    /// every mount in the root.
+    root_lock: Option<Dir>,
+    /// A clone of the managed root's mount, with nothing mounted in it. It is kept because the
+    /// kernel walks every mount in the root to make one.
     pub(crate) bare: Option<Dir>,
     block_locks: [Mutex<()>; BLOCK_LOCKS],
     hasher: RandomState,
-    /// The records that this run has synced, with all the way to them.
-    durable: Mutex<HashMap<Site, Stamp>>,
+    /// The records that this run has synced, with their parent directories.
+    durable: Mutex<HashMap<Site, RecordVersion>>,
 }
 
 impl Disk {
@@ -72,9 +75,9 @@ impl Disk {
             let reason = "its path is not UTF-8, and CSI can carry no other; rename it";
             return Err(Error::refused("use the root", path, reason));
         }
-        let claim = match access {
+        let root_lock = match access {
             Access::ReadOnly | Access::Repair => Dir::top(&root).map(|_| None)?,
-            Access::Manage { adopt } => Some(claim::take(&root, adopt)?),
+            Access::Manage { adopt } => Some(root_lock::acquire(&root, adopt)?),
         };
         let resolved = resolve(&root);
         Ok(Self {
@@ -82,8 +85,8 @@ impl Disk {
             layout: Layout::new(root, resolved),
             node: node_name.to_owned(),
             access,
-            bare: claim.as_ref().and_then(|root| root.beneath_mounts().ok()),
-            claim,
+            bare: root_lock.as_ref().and_then(|root| root.beneath_mounts().ok()),
+            root_lock,
             block_locks: Default::default(),
             hasher: RandomState::new(),
             durable: Mutex::default(),
@@ -106,7 +109,7 @@ impl Disk {
         Dir::top(self.layout.resolved_root())
     }
 
-    pub(crate) fn durable(&self) -> MutexGuard<'_, HashMap<Site, Stamp>> {
+    pub(crate) fn durable(&self) -> MutexGuard<'_, HashMap<Site, RecordVersion>> {
         self.durable.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -117,18 +120,18 @@ impl Disk {
     /// The root, for a step that changes something.
     pub(crate) fn managed_root(&self) -> Result<Dir> {
         let refuse = |reason| Err(Error::refused("change", self.layout.root(), reason));
-        match (&self.claim, self.root()?) {
+        match (&self.root_lock, self.root()?) {
             (None, Some(root)) if self.repairs() && root.is_read_only()? => {
                 refuse("it is read-only here; repair from an agent that has it writable")
             }
             (None, Some(root)) if self.repairs() => Ok(root),
             (None, _) => refuse("it was opened for reading only"),
-            (Some(claim), Some(root)) if claim.identity()? == root.identity()? => Ok(root),
+            (Some(root_lock), Some(root)) if root_lock.identity()? == root.identity()? => Ok(root),
             _ => refuse("it was removed, replaced or covered since the agent started; restart it"),
         }
     }
 
-    /// Keeps a block volume's other sites from the record and directories that they all share.
+    /// Locks the record and the directories that all sites of a block volume share.
     pub(crate) fn lock_shared(&self, site: &Site) -> Result<Option<MutexGuard<'_, ()>>> {
         let Some(volume) = layout::block_volume(site) else { return Ok(None) };
         self.refuse_reserved(volume)?;

@@ -2,13 +2,13 @@
 
 use std::{
     ffi::OsString,
-    io,
+    fmt, io,
     path::{Path, PathBuf},
 };
 
 use rustix::io::Errno;
 
-use crate::Kubelet;
+use crate::layout::KUBELET_SOCKET;
 
 /// How many of a directory's entries a message names.
 const NAMES_SHOWN: usize = 5;
@@ -25,7 +25,7 @@ pub enum Error {
     Io {
         /// What was tried.
         action: &'static str,
-        /// On what.
+        /// The path that it was tried on.
         path: PathBuf,
         /// The kernel's answer.
         cause: io::Error,
@@ -35,12 +35,12 @@ pub enum Error {
     Refused {
         /// What was asked.
         action: &'static str,
-        /// On what.
+        /// The path that it was asked for.
         path: PathBuf,
         /// Why not, and what to do.
         reason: &'static str,
     },
-    /// A mount is in the way.
+    /// A mount blocks the step.
     #[error("something is mounted on {0:?}, so it is left alone until that is unmounted")]
     Mounted(PathBuf),
     /// A symlink or file lies where the layout has a directory.
@@ -91,6 +91,26 @@ pub enum Error {
         /// Its version.
         version: u64,
     },
+}
+
+/// How a running kubelet was detected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kubelet {
+    /// Its socket in the root takes connections. This also finds a kubelet that is embedded in
+    /// another program, or in another PID namespace.
+    Socket,
+    /// The process with this id is a kubelet, and the root is its own.
+    Process(u32),
+}
+
+impl fmt::Display for Kubelet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Socket => write!(f, "it listens on {KUBELET_SOCKET}"),
+            Self::Process(pid) => write!(f, "process {pid}"),
+        }
+    }
 }
 
 impl Error {

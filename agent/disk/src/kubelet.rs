@@ -1,8 +1,9 @@
-//! Looks for a kubelet that runs on a root. kubelet takes no lock, so this goes by its traces.
+//! Detects a kubelet that runs on a root. kubelet takes no lock, so this looks for its socket and
+//! its process.
 
 use std::{
     ffi::OsStr,
-    fmt, fs,
+    fs,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -15,31 +16,12 @@ use rustix::{
 
 use crate::{
     dir::{Dir, Identity},
+    error::Kubelet,
+    layout::KUBELET_SOCKET,
     lookup::proc_path,
 };
 
-const SOCKET: &str = "pod-resources/kubelet.sock";
 const DEFAULT_ROOT: &[u8] = b"/var/lib/kubelet";
-
-/// How a running kubelet showed itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Kubelet {
-    /// Its socket in the root takes connections. This also finds a kubelet that is embedded in
-    /// another program, or in another PID namespace.
-    Socket,
-    /// The process with this id is a kubelet, and the root is its own.
-    Process(u32),
-}
-
-impl fmt::Display for Kubelet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Socket => write!(f, "it listens on {SOCKET}"),
-            Self::Process(pid) => write!(f, "process {pid}"),
-        }
-    }
-}
 
 pub(crate) fn find(root: &Dir) -> Option<Kubelet> {
     if listens(root).unwrap_or(false) {
@@ -56,7 +38,7 @@ pub(crate) fn find(root: &Dir) -> Option<Kubelet> {
 /// The socket's file outlives a crash, so only a connection counts.
 fn listens(root: &Dir) -> rustix::io::Result<bool> {
     // The root's own path may be too long for an address.
-    let address = SocketAddrUnix::new(proc_path(root).join(SOCKET))?;
+    let address = SocketAddrUnix::new(proc_path(root).join(KUBELET_SOCKET))?;
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
     // A listener that is too busy to accept is still there.

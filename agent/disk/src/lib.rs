@@ -9,7 +9,6 @@
 
 mod block;
 mod cgroups;
-mod claim;
 mod dir;
 mod disk;
 mod error;
@@ -17,29 +16,29 @@ mod kubelet;
 pub mod layout;
 mod lookup;
 mod loopdev;
+mod mount_points;
 mod notes;
-mod own;
+mod ownership;
 mod record;
 mod remove;
 mod rescue;
 mod restore;
+mod root_lock;
 mod scan;
 mod strays;
-mod survey;
 mod unmount;
 mod walk;
 
-pub use cgroups::{CensusError, Cgroups};
-#[doc(hidden)]
-pub use claim::parse_marker;
+pub use cgroups::{CgroupError, Cgroups};
 pub use disk::{Access, Disk};
-pub use error::{Error, Result};
-pub use kubelet::Kubelet;
+pub use error::{Error, Kubelet, Result};
 pub use layout::{GlobalPath, KubeletPath, Layout, Plugin};
+pub use mount_points::MountPoint;
 #[doc(hidden)]
 pub use notes::{parse_note, render_note};
 pub use record::RECORD_LIMIT;
 #[doc(hidden)]
 pub use record::{parse_record, render_record};
+#[doc(hidden)]
+pub use root_lock::parse_marker;
 pub use scan::Scan;
-pub use survey::MountPoint;

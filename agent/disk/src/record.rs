@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::{
     Result,
-    dir::{Dir, Small},
+    dir::{Dir, SmallFile},
     layout::RECORD,
 };
 
@@ -19,7 +19,7 @@ pub const RECORD_LIMIT: usize = 64 * 1024;
 pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A record and the node that it names, or why there is none.
-pub(crate) type Reading = Result<(Record, Option<String>), RecordFault>;
+pub(crate) type RecordResult = Result<(Record, Option<String>), RecordFault>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,12 +32,12 @@ struct Keys {
 }
 
 /// Reads the record of `site` from its directory.
-pub(crate) fn read(dir: &Dir, site: &Site) -> Reading {
+pub(crate) fn read(dir: &Dir, site: &Site) -> RecordResult {
     match dir.read(RECORD, RECORD_LIMIT) {
-        Ok(Small::Content(bytes)) => parse_record(site, &bytes),
-        Ok(Small::Absent) => Err(RecordFault::Missing),
-        Ok(Small::NotAFile) => Err(corrupt("it is not a regular file")),
-        Ok(Small::TooLarge) => Err(too_large()),
+        Ok(SmallFile::Content(bytes)) => parse_record(site, &bytes),
+        Ok(SmallFile::Absent) => Err(RecordFault::Missing),
+        Ok(SmallFile::NotAFile) => Err(corrupt("it is not a regular file")),
+        Ok(SmallFile::TooLarge) => Err(too_large()),
         Err(error) => Err(RecordFault::Unreadable(error.to_string())),
     }
 }

@@ -1,4 +1,4 @@
-//! Forgetting last: takes a site off the disk, by rmdir and by unlinking files that hold no data.
+//! Removes a site from the disk, by rmdir and by unlinking files that hold no data.
 
 use std::{
     ffi::OsStr,
@@ -9,7 +9,7 @@ use mountwarden_core::{DirName, PodUid, Removal, Site, Target, VolumeMode};
 
 use crate::{
     Disk, Error, RECORD_LIMIT, Result,
-    dir::{Dir, Kind, Small, draft},
+    dir::{Dir, Kind, SmallFile, draft},
     layout::{
         self, CSI, DATA, MAPS, POD_DEVICES, POD_VOLUMES, PODS, RECORD, SUBPATHS, VolumeEntry,
     },
@@ -33,16 +33,18 @@ impl Disk {
         if let Removal::Everything { late } = removal {
             remover.known = true;
             if !self.repairs() {
-                late.iter().for_each(|record| self.notes.note_late(site, record));
+                if let Some(record) = late {
+                    self.notes.note_late(site, record);
+                }
                 remover.rescue = Some(Rescue::new(&root, site));
             }
         }
         remover.site()?;
         match site {
-            // It is kubelet's, so it may have directories of any kind of volume.
+            // kubelet made this pod's directory, so it may have directories of any kind of volume.
             Site::Pod(pod) if self.repairs() => {
                 root.descend(PODS)?
-                    .map_or(Ok(()), |dir| remove_hollow(&dir, pod.as_str().as_ref()))?;
+                    .map_or(Ok(()), |dir| remove_empty_tree(&dir, pod.as_str().as_ref()))?;
             }
             _ => self.notes.drop_pending(site),
         }
@@ -67,32 +69,34 @@ impl Disk {
 struct Remover<'a> {
     root: &'a Dir,
     site: &'a Site,
-    /// Its identity is known, so its record and placeholders may go.
+    /// The site's volume is known, so its record and placeholders may be removed.
     known: bool,
-    /// `None` if no other file may be touched.
+    /// Where other files are moved to. Without it, no other file is touched.
     rescue: Option<Rescue<'a>>,
 }
 
 impl Remover<'_> {
     fn site(&mut self) -> Result<()> {
-        let place = VolumeEntry::of(self.site);
+        let entry = VolumeEntry::of(self.site);
         match self.site {
             Site::Pod(_) => {}
             Site::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
-                // The map is the pod's trace, so it goes last.
-                self.places(&[VolumeEntry::link(target), place, VolumeEntry::map(target)])?;
+                // The map file shows that the pod has the volume, so it is removed last.
+                self.entries(&[VolumeEntry::link(target), entry, VolumeEntry::map(target)])?;
             }
             Site::Target(target) => {
-                self.refuse_mounts(&place)?;
+                self.refuse_mounts(&entry)?;
                 let binds = VolumeEntry::subpaths(target);
                 self.subpaths(&binds)?;
                 self.root.prune(&binds.dir, layout::pod_dir(&target.pod).join(SUBPATHS))?;
-                self.record_dir(&place.dir, Some(place.name))?;
+                self.record_dir(&entry.dir, Some(entry.name))?;
             }
-            Site::Stage(_) if layout::block_volume(self.site).is_some() => self.places(&[place])?,
+            Site::Stage(_) if layout::block_volume(self.site).is_some() => {
+                self.entries(&[entry])?
+            }
             Site::Stage(_) => {
-                self.record_dir(&place.dir, Some(place.name))?;
-                self.root.prune(&place.dir, CSI)?;
+                self.record_dir(&entry.dir, Some(entry.name))?;
+                self.root.prune(&entry.dir, CSI)?;
             }
         }
         // The pod's directory goes before a shared record, which would not lead back to it.
@@ -100,17 +104,17 @@ impl Remover<'_> {
         layout::block_volume(self.site).map_or(Ok(()), |volume| self.shared(volume))
     }
 
-    fn refuse_mounts(&self, place: &VolumeEntry) -> Result<()> {
+    fn refuse_mounts(&self, entry: &VolumeEntry) -> Result<()> {
         self.root
-            .descend(&place.dir)?
-            .map_or(Ok(()), |dir| refuse_mounts(&dir, place.name.as_ref()))
+            .descend(&entry.dir)?
+            .map_or(Ok(()), |dir| refuse_mounts(&dir, entry.name.as_ref()))
     }
 
-    fn places(&mut self, places: &[VolumeEntry]) -> Result<()> {
-        places.iter().try_for_each(|place| self.refuse_mounts(place))?;
-        for place in places {
-            if let Some(dir) = self.root.descend(&place.dir)? {
-                self.mount_point(&dir, place.name.as_ref())?;
+    fn entries(&mut self, entries: &[VolumeEntry]) -> Result<()> {
+        entries.iter().try_for_each(|entry| self.refuse_mounts(entry))?;
+        for entry in entries {
+            if let Some(dir) = self.root.descend(&entry.dir)? {
+                self.mount_point(&dir, entry.name.as_ref())?;
             }
         }
         Ok(())
@@ -132,16 +136,16 @@ impl Remover<'_> {
         }
         match &mut self.rescue {
             Some(rescue) => rescue.take(dir, name),
-            None => remove_hollow(dir, name),
+            None => remove_empty_tree(dir, name),
         }
     }
 
     /// Removes `<volume>/<container>/<index>`, where each index was a mount point.
-    fn subpaths(&mut self, place: &VolumeEntry) -> Result<()> {
-        self.refuse_mounts(place)?;
-        let Some(parent) = self.root.descend(&place.dir)? else { return Ok(()) };
-        if self.known && parent.kind(place.name)? == Some(Kind::Directory) {
-            let Some(volume) = parent.child(place.name)? else { return Ok(()) };
+    fn subpaths(&mut self, entry: &VolumeEntry) -> Result<()> {
+        self.refuse_mounts(entry)?;
+        let Some(parent) = self.root.descend(&entry.dir)? else { return Ok(()) };
+        if self.known && parent.kind(entry.name)? == Some(Kind::Directory) {
+            let Some(volume) = parent.child(entry.name)? else { return Ok(()) };
             for name in volume.names()? {
                 if let Ok(Some(container)) = volume.child(&name) {
                     remove_placeholders(&container)?;
@@ -149,7 +153,7 @@ impl Remover<'_> {
                 }
             }
         }
-        self.stray(&parent, place.name.as_ref())
+        self.stray(&parent, entry.name.as_ref())
     }
 
     /// Empties and removes the directory of a record, which goes last.
@@ -166,8 +170,8 @@ impl Remover<'_> {
         }
         for name in &own {
             match dir.read(name, RECORD_LIMIT)? {
-                // A draft is the agent's own, and no call was ever made on the strength of one.
-                Small::Content(_) if self.known || name != RECORD => dir.unlink(name)?,
+                // A draft is the agent's own file, and no CSI call was ever based on one.
+                SmallFile::Content(_) if self.known || name != RECORD => dir.unlink(name)?,
                 _ => self.stray(&dir, name.as_ref())?,
             }
         }
@@ -212,7 +216,7 @@ fn remove_placeholders(dir: &Dir) -> Result<()> {
 }
 
 /// Removes a tree that is directories all the way down. Any other is left whole.
-fn remove_hollow(dir: &Dir, name: &OsStr) -> Result<()> {
+fn remove_empty_tree(dir: &Dir, name: &OsStr) -> Result<()> {
     let remains = |dir: &Dir| Err(Error::Remains { path: dir.path().into(), names: dir.names()? });
     let tree = match dir.child(name) {
         Err(Error::NotADirectory(_)) => return remains(dir),

@@ -1,4 +1,4 @@
-//! Moves somebody's files out of harm's way, to `<root>/rescued/<site>/<time>`.
+//! Moves stray files out of a driver's way, to `<root>/rescued/<site>/<time>`.
 //!
 //! Files move by rename alone, within a clone of the root's mount that has nothing mounted in it. So
 //! a rescue reaches what lies beneath a volume, and can't reach the volume.
@@ -17,7 +17,7 @@ use rustix::{
 
 use crate::{
     Disk, Error, Layout, Result,
-    dir::{Dir, Kind, despite_removals},
+    dir::{Dir, Kind, retry_on_removal},
     layout::{RESCUED, VolumeEntry},
     walk::walk,
 };
@@ -51,7 +51,7 @@ impl<'a> Rescue<'a> {
         self.destination.map(|path| layout.root().join(path))
     }
 
-    /// Leaves nothing of anybody's at the site's path, or beneath the mount there.
+    /// Moves all files at the site's path, or beneath the mount there.
     pub(crate) fn clear_site(&mut self, disk: &Disk) -> Result<()> {
         let Some((dir, name)) = disk.bare_place(self.root, self.site)? else { return Ok(()) };
         match dir.kind(name)? {
@@ -84,7 +84,7 @@ impl<'a> Rescue<'a> {
         let from = same_directory(&view, dir)?;
         let destination = match self.destination.take() {
             Some(destination) => destination,
-            None => despite_removals(|| self.create_destination(&view))?,
+            None => retry_on_removal(|| self.create_destination(&view))?,
         };
         let path = destination.join(label);
         let moved = view.create(&path, PRIVATE).and_then(|to| rename_all(&from, names, &to));
@@ -113,7 +113,7 @@ impl<'a> Rescue<'a> {
 }
 
 impl Disk {
-    /// The directory and name of a site's path, with no mount on that.
+    /// The parent directory and name of a site's path, as seen beneath any mount on it.
     pub(crate) fn bare_place<'a>(
         &self,
         root: &Dir,

@@ -1,4 +1,4 @@
-//! Writing ahead: what must be on disk before a driver is called.
+//! Writes what must be on disk before a driver is called.
 
 use std::path::{Path, PathBuf};
 
@@ -6,15 +6,13 @@ use mountwarden_core::{Record, Site, Stage, Target, VolumeMode};
 
 use crate::{
     Disk, Error, RECORD_LIMIT, Result,
-    dir::{DIR_MODE, Dir, Kind, Small, despite_removals},
+    dir::{DIR_MODE, Dir, Kind, SmallFile, retry_on_removal},
+    disk::RecordVersion,
     layout::{self, RECORD, VolumeEntry},
     parse_record, render_record,
     rescue::Rescue,
     scan::block_users,
 };
-
-/// A record's inode, and when that last changed.
-pub(crate) type Stamp = (u64, i64, u64);
 
 /// A record's file, and what that reads back as.
 struct Rendered {
@@ -29,7 +27,7 @@ impl Disk {
     /// repair creates no directory, since kubelet may just have removed it.
     pub fn restore(&self, site: &Site, record: &Record) -> Result<()> {
         if !self.repairs() {
-            return self.establish(site, record);
+            return self.write_ahead(site, record);
         }
         let (root, _shared) = (self.managed_root()?, self.lock_shared(site)?);
         let (path, content) = self.render(site, record)?;
@@ -37,7 +35,7 @@ impl Disk {
         self.write_record(&root, &dir, site, &content)
     }
 
-    fn establish(&self, site: &Site, record: &Record) -> Result<()> {
+    fn write_ahead(&self, site: &Site, record: &Record) -> Result<()> {
         let root = self.managed_root()?;
         let _shared = self.lock_shared(site)?;
         let (path, content) = self.render(site, record)?;
@@ -45,27 +43,30 @@ impl Disk {
             return Ok(());
         }
         self.durable().remove(site);
-        despite_removals(|| {
+        retry_on_removal(|| {
             // The record comes first, so that whatever a crash leaves has an identity.
             let dir = root
                 .create_and(&path, DIR_MODE, |dir| self.write_record(&root, dir, site, &content))?;
-            create_places(&root, &dir, site)
+            create_entries(&root, &dir, site)
         })?;
-        self.durable().extend(self.stamp(&root, site, &path).map(|stamp| (site.clone(), stamp)));
+        self.durable().extend(
+            self.record_version(&root, site, &path)
+                .map(|record_version| (site.clone(), record_version)),
+        );
         Ok(())
     }
 
-    /// Whether all is as this run made it and synced it, as it mostly is at teardown.
+    /// Whether the record is still as this run wrote and synced it, as it mostly is at teardown.
     fn is_still_durable(&self, root: &Dir, site: &Site, path: &Path, content: &Rendered) -> bool {
         let known = self.durable().get(site).copied();
-        let reads = |dir: Dir| matches!(dir.read(RECORD, RECORD_LIMIT), Ok(Small::Content(it)) if it == content.bytes);
+        let reads = |dir: Dir| matches!(dir.read(RECORD, RECORD_LIMIT), Ok(SmallFile::Content(it)) if it == content.bytes);
         known.is_some()
-            && known == self.stamp(root, site, path)
+            && known == self.record_version(root, site, path)
             && root.descend(path).ok().flatten().is_some_and(reads)
     }
 
-    /// `None` unless the site is a filesystem's, has all its places, and is this agent's alone to write.
-    fn stamp(&self, root: &Dir, site: &Site, path: &Path) -> Option<Stamp> {
+    /// The record's version. Only a complete filesystem site that this agent manages has one.
+    fn record_version(&self, root: &Dir, site: &Site, path: &Path) -> Option<RecordVersion> {
         site.mode().filter(|&mode| mode == VolumeMode::Filesystem && !self.repairs())?;
         let dir = root.descend(path).ok()??;
         if matches!(site, Site::Stage(_)) {
@@ -83,10 +84,12 @@ impl Disk {
     /// a new directory, which it returns. If it fails, the driver must not be called.
     pub fn prepare(&self, site: &Site, record: &Record, rescue: bool) -> Result<Option<PathBuf>> {
         if self.repairs() {
-            rescue.then(|| self.refuse_strays(site)).transpose()?;
-            return self.establish(site, record).map(|()| None);
+            if rescue {
+                self.refuse_strays(site)?;
+            }
+            return self.write_ahead(site, record).map(|()| None);
         }
-        self.establish(site, record)?;
+        self.write_ahead(site, record)?;
         let mut rescued = None;
         if rescue {
             let root = self.managed_root()?;
@@ -123,15 +126,15 @@ impl Disk {
         let refuse = |reason| Error::refused("write", &self.layout.record_path(site), reason);
         let Rendered { bytes, wanted } = content;
         match dir.read(RECORD, RECORD_LIMIT)? {
-            Small::Absent => {}
-            Small::NotAFile | Small::TooLarge if self.repairs() => {
+            SmallFile::Absent => {}
+            SmallFile::NotAFile | SmallFile::TooLarge if self.repairs() => {
                 return Err(refuse("something that is no record lies there; move it away"));
             }
-            Small::NotAFile | Small::TooLarge => {
+            SmallFile::NotAFile | SmallFile::TooLarge => {
                 Rescue::new(root, site).take(dir, RECORD.as_ref())?;
             }
-            Small::Content(old) => match parse_record(site, &old) {
-                // Its writer may have died before syncing it, and kubelet never does.
+            SmallFile::Content(old) => match parse_record(site, &old) {
+                // The record's writer may have died before syncing it, and kubelet never syncs it.
                 Ok((old, _)) if old == *wanted => return dir.sync_file(RECORD),
                 Ok((old, _)) if old.volume != wanted.volume && is_shared(root, site)? => {
                     return Err(refuse("another block volume of that name is still set up here"));
@@ -150,18 +153,18 @@ fn is_shared(root: &Dir, site: &Site) -> Result<bool> {
     Ok(block_users(root, volume)?.iter().any(|user| user != site))
 }
 
-fn create_places(root: &Dir, record_dir: &Dir, site: &Site) -> Result<()> {
-    let place = VolumeEntry::of(site);
-    let create_in = |dir: &Dir| match dir.create(place.name, DIR_MODE) {
+fn create_entries(root: &Dir, record_dir: &Dir, site: &Site) -> Result<()> {
+    let entry = VolumeEntry::of(site);
+    let create_in = |dir: &Dir| match dir.create(entry.name, DIR_MODE) {
         Ok(_) | Err(Error::Mounted(_)) => Ok(()),
         Err(error) => Err(error),
     };
     match site {
-        Site::Stage(Stage::Block(_)) => create_in(&root.create(&place.dir, DIR_MODE)?),
+        Site::Stage(Stage::Block(_)) => create_in(&root.create(&entry.dir, DIR_MODE)?),
         Site::Stage(_) => create_in(record_dir),
         Site::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
             create_map_file(root, target)?;
-            root.create(&place.dir, DIR_MODE).map(drop)
+            root.create(&entry.dir, DIR_MODE).map(drop)
         }
         Site::Target(_) | Site::Pod(_) => Ok(()),
     }

@@ -1,4 +1,4 @@
-//! Reconstruction: what the disk holds, read with no help from drivers or the API server.
+//! Reconstructs the sites from the disk, with no help from drivers or the API server.
 
 use std::{
     collections::BTreeSet,
@@ -17,13 +17,10 @@ use crate::{
     layout::{
         self, CSI, DEVICES, MAPS, POD_DEVICES, POD_VOLUMES, PODS, PUBLISH, STAGING, VolumeEntry,
     },
-    record::{self, Reading},
+    record::{self, RecordResult},
 };
 
-/// What `pods` holds if it is a filesystem of its own.
-pub(crate) const LOST_AND_FOUND: &str = "lost+found";
-
-/// All that a root holds.
+/// The sites in a root.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Scan {
@@ -38,7 +35,9 @@ impl Disk {
     pub fn scan(&self) -> Scan {
         let mut search = Search::default();
         let root = search.note(self.root()).flatten();
-        root.iter().for_each(|root| search.root(root));
+        if let Some(root) = &root {
+            search.root(root);
+        }
         match self.notes.pending() {
             Ok(pending) => search.sites.extend(pending),
             Err(error) => search.problems.push(error),
@@ -62,11 +61,11 @@ impl Disk {
         found(reading, self.notes.open().and_then(|dir| self.notes.of(&dir, site)))
     }
 
-    fn read_anew(&self, site: &Site) -> Result<Option<Reading>> {
+    fn read_anew(&self, site: &Site) -> Result<Option<RecordResult>> {
         self.root()?.map_or(Ok(None), |root| self.read_site(&root, site))
     }
 
-    fn read_site(&self, root: &Dir, site: &Site) -> Result<Option<Reading>> {
+    fn read_site(&self, root: &Dir, site: &Site) -> Result<Option<RecordResult>> {
         let _shared = self.lock_shared(site)?;
         // A filesystem's site is on disk exactly if its record's directory is.
         let by_dir = site.mode() == Some(VolumeMode::Filesystem);
@@ -80,7 +79,7 @@ impl Disk {
     }
 }
 
-fn found(reading: Result<Option<Reading>>, note: Option<Note>) -> Option<Found> {
+fn found(reading: Result<Option<RecordResult>>, note: Option<Note>) -> Option<Found> {
     let reading =
         reading.unwrap_or_else(|error| Some(Err(RecordFault::Unreadable(error.to_string()))));
     Some(match reading.or_else(|| note.is_some().then_some(Err(RecordFault::Missing)))? {
@@ -90,9 +89,9 @@ fn found(reading: Result<Option<Reading>>, note: Option<Note>) -> Option<Found> 
 }
 
 fn is_on_disk(root: &Dir, site: &Site) -> Result<bool> {
-    let has = |place: VolumeEntry| place.exists(root);
+    let has = |entry: VolumeEntry| entry.exists(root);
     Ok(match site {
-        // It is no mount point, and has too many neighbours to list them for each.
+        // A pod's directory is no mount point, and listing all pods for each would be slow.
         Site::Pod(pod) => {
             root.descend(PODS)?.map_or(Ok(None), |pods| pods.kind(pod.as_str()))?.is_some()
         }
@@ -101,7 +100,7 @@ fn is_on_disk(root: &Dir, site: &Site) -> Result<bool> {
                 || has(VolumeEntry::target(target))?
                 || has(VolumeEntry::link(target))?
         }
-        // What a block volume's sites share falls to its stage once there is no target.
+        // Once a block volume has no target, its shared files count as its stage.
         Site::Stage(Stage::Block(volume)) => {
             let mut shared = [layout::block_dir(volume), layout::publish_dir(volume)].into_iter();
             let any = shared
@@ -145,7 +144,7 @@ impl Search {
     fn root(&mut self, root: &Dir) {
         for pod in self.list(root, PODS.as_ref(), Expect::Directories, |pod| PodUid::new(pod).ok())
         {
-            if pod.as_str() != LOST_AND_FOUND {
+            if pod.as_str() != layout::LOST_AND_FOUND {
                 self.pod(root, pod);
             }
         }

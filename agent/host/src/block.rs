@@ -1,4 +1,4 @@
-//! Block devices, as sysfs tells of them. None is ever opened.
+//! Describes block devices from sysfs, without opening them.
 
 use std::{
     ffi::OsStr,
@@ -15,13 +15,13 @@ pub struct BlockDevice {
 }
 
 impl BlockDevice {
-    /// `None` if there is no block device of this number.
+    /// The block device with this number, if there is one.
     pub fn of((major, minor): (u32, u32)) -> Option<Self> {
         let dir = fs::canonicalize(format!("/sys/dev/block/{major}:{minor}")).ok()?;
         Some(Self { name: dir.file_name()?.to_str()?.into(), dir })
     }
 
-    /// The kernel's name for it, such as `sdb`.
+    /// The kernel's name for the device, such as `sdb`.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -36,7 +36,7 @@ impl BlockDevice {
         read(&self.dir, "diskseq").or_else(|| read(self.dir.parent()?, "diskseq"))
     }
 
-    /// How it shows that no storage is behind it any more, if it does.
+    /// Says why no storage is behind the device any more, if that is so.
     pub fn loss(&self) -> Option<&'static str> {
         let offline =
             read(&self.dir, "device/state").is_some_and(|state| state.contains("offline"));
@@ -44,12 +44,12 @@ impl BlockDevice {
         offline.then_some("is offline").or(empty.then_some("has no storage behind it"))
     }
 
-    /// Whether a filesystem of this type is still open on it. Only some types tell: ext4 and XFS do.
+    /// Whether a filesystem of this type is still open on the device. ext4 and XFS report this.
     pub fn has_open(&self, fstype: &OsStr) -> bool {
         Path::new("/sys/fs").join(fstype).join(&self.name).exists()
     }
 
-    /// The devices that are built on it, such as `dm-3 (luks-data)`.
+    /// The devices that are stacked on this one, such as `dm-3 (luks-data)`.
     pub fn stacked(&self) -> Vec<String> {
         let named = |name: String| match read(&self.dir.join("holders").join(&name), "dm/name") {
             Some(alias) => format!("{name} ({alias})"),

@@ -1,4 +1,4 @@
-//! Who keeps a filesystem from being released.
+//! Finds the processes, mounts and devices that keep a filesystem busy.
 
 use std::{
     collections::BTreeSet,
@@ -11,47 +11,46 @@ use std::{
 use mountwarden_core::Content;
 
 use crate::{
-    BlockDevice, Namespace, Process, Survey, block,
+    BlockDevice, Namespace, ProcSnapshot, Process, block,
     process::{entry, field, numbered},
     shows,
-    survey::without,
+    snapshot::without,
 };
 
-/// How something is held. Each path is as the holder sees it.
+/// How a filesystem is held. Each path is as the holder sees it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hold {
-    /// By an open file.
+    /// A process has this file open.
     File(PathBuf),
-    /// As the working directory.
+    /// A process has this working directory.
     Cwd(PathBuf),
-    /// As the root directory.
+    /// A process has this root directory.
     Root(PathBuf),
-    /// As the running program.
+    /// A process runs this program.
     Exe(PathBuf),
-    /// By a file that is mapped into memory.
+    /// A process has this file mapped into memory.
     Mapping(PathBuf),
-    /// By a mount in another namespace.
+    /// Another namespace has a mount at this path.
     Mount(PathBuf),
-    /// By the loop device of this name, whose file lies there.
+    /// The loop device of this name has its backing file on the filesystem.
     Loop(String),
-    /// By the device of this name, such as device-mapper's, which is built on it.
+    /// The device of this name, such as device-mapper's, is stacked on the filesystem's device.
     Device(String),
 }
 
-/// One who holds a filesystem.
+/// A process or device that holds a filesystem.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Holder {
-    /// How. Of a process's holds through one mount, only the first is told.
+    /// How it holds the filesystem. Only a process's first hold through each mount is reported.
     pub hold: Hold,
-    /// The process, or a namespace's first. A device has none.
+    /// The process, or the first process of a namespace. A device has none.
     pub process: Option<Process>,
-    /// The id of the mount that it goes through. Only a holder of a mount itself makes unmounting
-    /// that one fail with EBUSY.
+    /// The id of the mount that the hold goes through. Only that mount's unmount fails with EBUSY.
     pub mount: Option<u64>,
 }
 
-impl Survey {
-    /// All who hold `content` or a part of it, other than the mounts of the namespace `host`.
+impl ProcSnapshot {
+    /// The holders of `content` or a part of it, other than the mounts of the namespace `host`.
     ///
     /// It reads the descriptors and mappings of each process that has such a mount in its
     /// namespace, and if none of them holds it, the descriptors of all others. Reading mappings waits
@@ -100,7 +99,7 @@ impl Survey {
         holders
     }
 
-    /// All who have a file open through one of these mounts, which were unmounted lazily.
+    /// The processes that have a file open through one of these lazily unmounted mounts.
     pub fn holders_of_detached(&self, ids: &BTreeSet<u64>) -> Vec<Holder> {
         let mut ids = ids.clone();
         for mount in self.namespaces().flat_map(Namespace::mounts) {

@@ -1,18 +1,18 @@
 //! Looks at the host beyond one mount table: processes, other namespaces and block devices.
 //!
-//! All of it goes by the text of `/proc` and `/sys`, and never by `stat`, so it neither waits for a
-//! volume nor holds one. It still blocks, so call it from a thread that may.
+//! This crate reads only the text of `/proc` and `/sys`, and never calls `stat`, so it neither
+//! waits for a volume nor holds one. Its calls still block.
 
 mod block;
 mod container;
 mod holders;
 mod owner;
 mod process;
-mod survey;
+mod snapshot;
 
 pub use block::BlockDevice;
 pub use container::container_namespaces;
 pub use holders::{Hold, Holder};
 pub use owner::Owner;
 pub use process::Process;
-pub use survey::{Blindness, Namespace, Survey, content, shows};
+pub use snapshot::{HiddenProcesses, Namespace, ProcSnapshot, content, shows};

@@ -7,10 +7,10 @@ use mountwarden_core::PodUid;
 /// What runtimes put before a container's id in the name of its cgroup.
 const RUNTIMES: [&str; 6] = ["cri-containerd-", "crio-", "docker-", "libpod-", "nerdctl-", "kata_"];
 
-/// Whose a process is. The default is the host's own.
+/// The pod and container of a process. The default stands for a process of the host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Owner {
-    /// Its pod.
+    /// The pod's UID.
     pub pod: Option<PodUid>,
     /// The runtime's id for its container, which need not be a pod's.
     pub container: Option<String>,
@@ -30,21 +30,21 @@ impl Owner {
         Self { pod: pod.map(|(_, uid)| uid), container }
     }
 
-    /// Reads the text of `/proc/<pid>/cgroup`, and goes by the hierarchy that tells most.
+    /// Parses `/proc/<pid>/cgroup`, and uses the hierarchy that names the most.
     pub fn of_listing(listing: &str) -> Self {
         let paths = listing.lines().filter_map(|line| line.splitn(3, ':').nth(2));
         let telling = |owner: &Self| (owner.pod.is_some(), owner.container.is_some());
         paths.map(Self::of_cgroup).max_by_key(telling).unwrap_or_default()
     }
 
-    /// `None` once the process is gone.
+    /// The owner of a process, or `None` if the process has exited.
     pub fn of_pid(pid: u32) -> Option<Self> {
         let listing = fs::read(format!("/proc/{pid}/cgroup")).ok()?;
         Some(Self::of_listing(&String::from_utf8_lossy(&listing)))
     }
 }
 
-/// From `pod<uid>`, or systemd's `<parents>-pod<u_i_d>.slice`. A cgroup namespace can hide the
+/// Parses `pod<uid>`, or systemd's `<parents>-pod<u_i_d>.slice`. A cgroup namespace can hide the
 /// parents, and then only a UID's usual shape tells a pod from `podman`.
 fn pod_uid(name: &str, among_pods: bool) -> Option<PodUid> {
     let uid = match name.strip_suffix(".slice") {

@@ -16,7 +16,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// `None` once it is gone.
+    /// Reads a process, or returns `None` if it has exited.
     pub fn of(pid: u32) -> Option<Self> {
         let comm = fs::read(entry(pid, "comm")).ok()?;
         let comm = String::from_utf8_lossy(comm.strip_suffix(b"\n").unwrap_or(&comm)).into();

@@ -24,7 +24,7 @@ mod source;
 mod task;
 mod text;
 
-pub use api::{LiveLease, NodeCondition, inquiry::NodeFacts};
+pub use api::{LiveLease, NodeCondition, NodeStatus};
 pub use error::{ApiError, Error};
 #[doc(hidden)]
 pub use manifests::check_manifest;

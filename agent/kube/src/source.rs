@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use mountwarden_core::{
-    DriverName, ObjectRef, PodInfo, PublishContext, Secret, SecretMap, TokenRequest, Update,
-    VolumeId,
+    DriverName, ListedPod, ObjectRef, PodInfo, PodUid, PublishContext, Secret, SecretMap,
+    TokenRequest, Update, VolumeId,
 };
 use tokio::sync::mpsc;
 
 use crate::{
-    api::{Api, Client, LiveLease, NodeCondition, Registration},
+    api::{Api, Client, LiveLease, NodeCondition, NodeStatus, Registration},
     call_data,
     error::Error,
     manifests::Manifests,
@@ -153,11 +153,36 @@ impl Source {
         self.0.problems.list()
     }
 
-    pub(crate) fn node(&self) -> &str {
-        &self.0.node
+    /// Whether pods come from an API server.
+    pub fn has_api(&self) -> bool {
+        self.api().is_some()
     }
 
-    pub(crate) fn api(&self) -> Option<&Api> {
+    /// Reads the Node's status, if the Node exists.
+    pub async fn read_node(&self) -> Result<Option<NodeStatus>, Error> {
+        Ok(self.client()?.read_node(&self.0.node).await?)
+    }
+
+    /// Lists the node's pods with a consistent read, which bypasses the watch.
+    pub async fn read_pods(&self) -> Result<BTreeMap<PodUid, ListedPod>, Error> {
+        Ok(self.client()?.read_pods(&self.0.node).await?)
+    }
+
+    /// The message of the newest Warning Event about a pod's volumes that another component wrote.
+    pub async fn read_volume_warning(&self, pod: &PodInfo) -> Result<Option<String>, Error> {
+        Ok(self.client()?.read_volume_warning(pod).await?)
+    }
+
+    /// Evicts the pod with this UID, and no other of its name. A PodDisruptionBudget can refuse.
+    pub async fn evict(&self, pod: &PodInfo) -> Result<(), Error> {
+        Ok(self.client()?.evict(pod).await?)
+    }
+
+    fn client(&self) -> Result<&Client, Error> {
+        Ok(&self.api().ok_or(Error::NoServer)?.client)
+    }
+
+    fn api(&self) -> Option<&Api> {
         match &self.0.backend {
             Backend::Api(api) => Some(api),
             Backend::Manifests(_) | Backend::Nothing => None,

@@ -1,14 +1,23 @@
-//! What a watcher holds, however it follows the kernel.
+//! The state that a watcher keeps, whichever way it follows the kernel.
 
 use std::collections::{HashSet, VecDeque};
 
+use crate::bpf::{CallId, ReturnedCall};
 use crate::counters::Reason;
-use crate::probes::{CallId, Returned};
 use crate::procfs::Mountinfo;
 use crate::{Call, Change, Counters, Error, Table, Update};
 
 /// How many calls are kept for an owner that does not take them: more than one catch-up can meet.
 const KEPT_CALLS: usize = 65_536;
+
+/// How a catch-up ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// Whatever happens next will wake the watcher.
+    Settled,
+    /// There is newer work, which may not wake the watcher.
+    Behind,
+}
 
 #[derive(Debug)]
 pub(crate) struct Cache {
@@ -19,12 +28,12 @@ pub(crate) struct Cache {
     pub(crate) calls: VecDeque<Call>,
     /// Calls that returned while the table was being fetched, so that their changes may show only
     /// in the next fetch.
-    pub(crate) unscanned: Vec<Returned>,
-    /// The calls that were blamed for a change, and are not yet among `calls`.
-    pub(crate) served: HashSet<CallId>,
+    pub(crate) unscanned: Vec<ReturnedCall>,
+    /// The calls that a change was attributed to, and that are not yet among `calls`.
+    pub(crate) attributed: HashSet<CallId>,
     pub(crate) counters: Counters,
-    /// Why the table can't be trusted until it has been fetched whole.
-    pub(crate) doubt: Option<Reason>,
+    /// Why the whole table must be fetched again, if it must.
+    pub(crate) resync_reason: Option<Reason>,
 }
 
 impl Cache {
@@ -37,30 +46,30 @@ impl Cache {
             updates: Vec::new(),
             calls: VecDeque::new(),
             unscanned: Vec::new(),
-            served: HashSet::new(),
+            attributed: HashSet::new(),
             counters: Counters::default(),
-            doubt: None,
+            resync_reason: None,
         })
     }
 
-    /// Asks for a resync. Of several reasons the first is counted.
-    pub(crate) fn distrust(&mut self, reason: Reason) {
-        self.doubt.get_or_insert(reason);
+    /// Asks for a resync. If there are several reasons, the first is counted.
+    pub(crate) fn request_resync(&mut self, reason: Reason) {
+        self.resync_reason.get_or_insert(reason);
     }
 
     /// Notes that the whole table was fetched.
     pub(crate) fn resynced(&mut self) {
-        if let Some(reason) = self.doubt.take() {
+        if let Some(reason) = self.resync_reason.take() {
             self.counters.resyncs.count(reason);
         }
     }
 
-    /// Whether there is doubt, or news on mountinfo.
+    /// Whether a resync is pending, or mountinfo has signalled a change.
     pub(crate) fn is_stale(&mut self) -> Result<bool, Error> {
-        if self.mountinfo.take_notice()? {
-            self.distrust(Reason::Refresh);
+        if self.mountinfo.take_change_signal()? {
+            self.request_resync(Reason::Refresh);
         }
-        Ok(self.doubt.is_some())
+        Ok(self.resync_reason.is_some())
     }
 
     /// Reads mountinfo again if the table is stale, and returns what differed.

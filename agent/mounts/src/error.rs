@@ -2,7 +2,8 @@
 //!
 //! Each message is complete in itself, with its cause.
 
-use std::io;
+use std::error::Error as StdError;
+use std::{io, iter};
 
 use crate::mountinfo::ParseError;
 
@@ -62,4 +63,26 @@ pub enum EbpfError {
         /// What the kernel answered.
         cause: String,
     },
+}
+
+/// Describes a failed step on one line, by its deepest cause, and tells a lack of privilege apart.
+pub(crate) fn refused<E: StdError + 'static>(
+    action: impl Into<String>,
+) -> impl FnOnce(E) -> EbpfError {
+    /// The kernel's own code, for which libc has no words.
+    const ENOTSUPP: i32 = 524;
+    move |error| {
+        let outer: &(dyn StdError + 'static) = &error;
+        let deepest =
+            iter::successors(Some(outer), |&error| error.source()).last().unwrap_or(outer);
+        let errno = deepest.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error);
+        log::debug!("{error}");
+        let cause = match errno {
+            Some(nix::libc::EPERM) => return EbpfError::Denied(action.into()),
+            Some(nix::libc::E2BIG) => "too many programs are attached there".into(),
+            Some(ENOTSUPP) => "the kernel does not support it".into(),
+            _ => deepest.to_string(),
+        };
+        EbpfError::Refused { action: action.into(), cause }
+    }
 }

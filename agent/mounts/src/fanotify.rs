@@ -1,4 +1,4 @@
-//! fanotify's notices of the mounts that come, go and move, from Linux 6.15.
+//! Reads fanotify's events for mounts that are attached, detached or moved, from Linux 6.15.
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use nix::sys::fanotify::{self, EventFFlags, InitFlags, MarkFlags, MaskFlags};
 
 use crate::Error;
-use crate::statmount::Unique;
+use crate::statmount::UniqueId;
 
 const FAN_REPORT_MNT: u32 = 0x4000;
 const FAN_MARK_MNTNS: u32 = 0x110;
@@ -16,26 +16,26 @@ const FAN_MNT_ATTACH: u64 = 0x0100_0000;
 const FAN_MNT_DETACH: u64 = 0x0200_0000;
 const FAN_EVENT_INFO_TYPE_MNT: u8 = 7;
 
-/// The kernel queues 16,384 notices by default. Past twice that, the rest is newer than the reading.
-const MOST: usize = 32_768;
+/// The kernel queues 16,384 events by default. Past twice that, the rest is newer than the read.
+const MAX_EVENTS: usize = 32_768;
 
-/// One mount's coming, going or moving.
+/// An event for one mount that was attached, detached or moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Notice {
-    pub(crate) mount: Unique,
+pub(crate) struct MountEvent {
+    pub(crate) mount: UniqueId,
     /// [`kind::ADDED`], [`kind::REMOVED`], or for a move [`kind::ATTACHED`].
     pub(crate) kind: u32,
-    /// Who did it, as the watcher's PID namespace numbers threads, or 0.
+    /// The thread that did it, as the watcher's PID namespace numbers threads, or 0.
     pub(crate) thread: u32,
 }
 
-/// What one reading has met.
+/// The events of one read.
 #[derive(Default)]
-pub(crate) struct Notices {
-    pub(crate) list: Vec<Notice>,
-    /// Whether the kernel dropped some, or one was not understood.
+pub(crate) struct MountEvents {
+    pub(crate) list: Vec<MountEvent>,
+    /// Whether the kernel dropped an event, or one was not understood.
     pub(crate) gap: bool,
-    /// Whether more keep coming.
+    /// Whether more events are waiting.
     pub(crate) more: bool,
 }
 
@@ -58,26 +58,26 @@ impl Fanotify {
         Some(Self { group, buffer: vec![0; 1 << 14] })
     }
 
-    /// Takes at least every notice of an operation that finished before this call.
-    pub(crate) fn read(&mut self) -> Result<Notices, Error> {
-        let mut notices = Notices { more: true, ..Notices::default() };
-        while notices.more && notices.list.len() < MOST {
+    /// Reads at least the events of every operation that finished before this call.
+    pub(crate) fn read(&mut self) -> Result<MountEvents, Error> {
+        let mut events = MountEvents { more: true, ..MountEvents::default() };
+        while events.more && events.list.len() < MAX_EVENTS {
             let length = match nix::unistd::read(&self.group, &mut self.buffer) {
                 Err(Errno::EAGAIN) => 0,
                 read => read.map_err(Error::io("read fanotify's notices"))?,
             };
             let mut rest = &self.buffer[..length];
-            while let Some((event, after)) = split(rest) {
-                let notice = decode(event);
-                notices.gap |= notice.is_none();
-                notices.list.extend(notice);
+            while let Some((bytes, after)) = split(rest) {
+                let event = decode(bytes);
+                events.gap |= event.is_none();
+                events.list.extend(event);
                 rest = after;
             }
-            notices.gap |= !rest.is_empty();
+            events.gap |= !rest.is_empty();
             // The kernel fills the buffer for as long as it has events, and they are small.
-            notices.more = length > self.buffer.len() / 2;
+            events.more = length > self.buffer.len() / 2;
         }
-        Ok(notices)
+        Ok(events)
     }
 }
 
@@ -98,7 +98,7 @@ fn split(events: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 /// Reads a `fanotify_event_metadata`, and the `fanotify_event_info_mnt` after it. An overflow has none.
-fn decode(event: &[u8]) -> Option<Notice> {
+fn decode(event: &[u8]) -> Option<MountEvent> {
     let info = event.get(u16::from_ne_bytes(field(event, 6)?).into()..)?;
     info.first().filter(|&&kind| kind == FAN_EVENT_INFO_TYPE_MNT)?;
     let kind = match u64::from_ne_bytes(field(event, 8)?) {
@@ -107,8 +107,8 @@ fn decode(event: &[u8]) -> Option<Notice> {
         _ => kind::ATTACHED,
     };
     let (mount, thread) = (field(info, 8)?, field(event, 20)?);
-    Some(Notice {
-        mount: Unique(u64::from_ne_bytes(mount)),
+    Some(MountEvent {
+        mount: UniqueId(u64::from_ne_bytes(mount)),
         kind,
         thread: u32::from_ne_bytes(thread),
     })

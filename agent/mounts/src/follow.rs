@@ -1,40 +1,31 @@
 //! The four ways of following the kernel, and the choice among them.
 
-mod blame;
+mod attribution;
 mod calls;
+mod fanotify;
 mod hooks;
 mod index;
-mod notices;
 mod sweep;
 mod tracepoints;
 
 use std::os::fd::BorrowedFd;
 
+use self::fanotify::FanotifyFollower;
 use self::hooks::Hooks;
-use self::notices::Notified;
 use self::tracepoints::Scanner;
-use crate::cache::Cache;
+use crate::bpf::BpfPrograms;
+use crate::cache::{Cache, Progress};
 use crate::counters::Reason;
 use crate::fanotify::Fanotify;
-use crate::probes::Probes;
 use crate::statmount::{Stat, Statmount};
 use crate::{ActiveSource, Counters, EbpfError, Error, Options, Source, Table, Update};
 
 /// See [`ActiveSource`].
 pub(crate) enum Follower {
-    Hooks(Probes, Box<Hooks>),
-    Fanotify(Probes, Box<Notified>),
-    Tracepoints(Probes, Option<Box<Scanner>>),
+    Hooks(BpfPrograms, Box<Hooks>),
+    Fanotify(BpfPrograms, Box<FanotifyFollower>),
+    Tracepoints(BpfPrograms, Option<Box<Scanner>>),
     Mountinfo,
-}
-
-/// How a catch-up ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Progress {
-    /// Whatever happens next will wake the watcher.
-    Settled,
-    /// There is newer work, which may not.
-    Behind,
 }
 
 impl Follower {
@@ -53,12 +44,12 @@ impl Follower {
             None => Err(EbpfError::NoStatmount),
             Some(_) => Ok(()),
         };
-        let (probes, hooked) = match Probes::attach(options, wanted) {
+        let (programs, hooked) = match BpfPrograms::attach(options, wanted) {
             Ok(attached) => attached,
             Err(why) if options.source == Source::Ebpf => return Err(Error::Ebpf(why)),
             Err(why) => return Ok((Self::Mountinfo, ActiveSource::Mountinfo { why })),
         };
-        cache.distrust(Reason::Requested);
+        cache.request_resync(Reason::Requested);
         if statmount.is_some() {
             // mountinfo lacks the 64-bit ids, so these mounts could not be followed.
             cache.table = Table::default();
@@ -66,16 +57,16 @@ impl Follower {
         let wants_fanotify = options.fanotify && hooked.is_err() && statmount.is_some();
         Ok(match (hooked, statmount, wants_fanotify.then(Fanotify::open).flatten()) {
             (Ok(()), Some(statmount), _) => {
-                (Self::Hooks(probes, Box::new(Hooks::new(statmount))), ActiveSource::Hooks)
+                (Self::Hooks(programs, Box::new(Hooks::new(statmount))), ActiveSource::Hooks)
             }
             (Err(why), Some(statmount), Some(fanotify)) => {
-                let notified = Box::new(Notified::new(fanotify, statmount));
-                (Self::Fanotify(probes, notified), ActiveSource::Fanotify { why })
+                let follower = Box::new(FanotifyFollower::new(fanotify, statmount));
+                (Self::Fanotify(programs, follower), ActiveSource::Fanotify { why })
             }
             (hooked, statmount, _) => {
                 let why = hooked.err().unwrap_or(EbpfError::NoStatmount);
                 let source = ActiveSource::Tracepoints { why, statmount: statmount.is_some() };
-                (Self::Tracepoints(probes, statmount.map(Scanner::new).map(Box::new)), source)
+                (Self::Tracepoints(programs, statmount.map(Scanner::new).map(Box::new)), source)
             }
         })
     }
@@ -83,10 +74,10 @@ impl Follower {
     /// Applies at least every operation that finished before this call.
     pub(crate) fn catch_up(&mut self, cache: &mut Cache) -> Result<Progress, Error> {
         match self {
-            Self::Hooks(probes, hooks) => hooks.catch_up(probes, cache),
-            Self::Fanotify(probes, notified) => notified.catch_up(probes, cache),
-            Self::Tracepoints(probes, scanner) => {
-                tracepoints::catch_up(probes, scanner.as_deref_mut(), cache)
+            Self::Hooks(programs, hooks) => hooks.catch_up(programs, cache),
+            Self::Fanotify(programs, follower) => follower.catch_up(programs, cache),
+            Self::Tracepoints(programs, scanner) => {
+                tracepoints::catch_up(programs, scanner.as_deref_mut(), cache)
             }
             Self::Mountinfo => {
                 let changes = cache.refresh()?.into_iter();
@@ -98,10 +89,10 @@ impl Follower {
 
     /// Whether one mount of each filesystem still has the table's options for that filesystem. It
     /// is false where single mounts are not followed.
-    pub(crate) fn vouches_for_filesystems(&mut self, table: &Table) -> Result<bool, Error> {
+    pub(crate) fn filesystems_are_unchanged(&mut self, table: &Table) -> Result<bool, Error> {
         let (statmount, index) = match self {
             Self::Hooks(_, hooks) => (&mut hooks.statmount, &hooks.index),
-            Self::Fanotify(_, notified) => (&mut notified.statmount, &notified.index),
+            Self::Fanotify(_, follower) => (&mut follower.statmount, &follower.index),
             Self::Tracepoints(..) | Self::Mountinfo => return Ok(false),
         };
         for unique in index.one_per_device() {
@@ -114,31 +105,31 @@ impl Follower {
         Ok(true)
     }
 
-    pub(crate) fn probes(&self) -> Option<&Probes> {
+    pub(crate) fn programs(&self) -> Option<&BpfPrograms> {
         match self {
-            Self::Hooks(probes, _) | Self::Fanotify(probes, _) | Self::Tracepoints(probes, _) => {
-                Some(probes)
-            }
+            Self::Hooks(programs, _)
+            | Self::Fanotify(programs, _)
+            | Self::Tracepoints(programs, _) => Some(programs),
             Self::Mountinfo => None,
         }
     }
 
-    /// The descriptors that wake when it has news.
+    /// The descriptors that become readable when there are events.
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let fanotify = if let Self::Fanotify(_, it) = self { Some(it.descriptor()) } else { None };
-        self.probes().into_iter().flat_map(Probes::descriptors).chain(fanotify)
+        self.programs().into_iter().flat_map(BpfPrograms::descriptors).chain(fanotify)
     }
 
-    /// Adds what it counts itself.
+    /// Adds the follower's own counts to `counters`.
     pub(crate) fn count(&self, counters: &mut Counters) {
-        if let Some(probes) = self.probes() {
-            counters.events += probes.events();
-            counters.dropped_events += probes.lost().dropped;
-            counters.skipped_calls += probes.lost().skipped;
+        if let Some(programs) = self.programs() {
+            counters.events += programs.events();
+            counters.dropped_events += programs.lost().dropped;
+            counters.skipped_calls += programs.lost().skipped;
         }
         counters.statmount_calls += match self {
             Self::Hooks(_, hooks) => hooks.statmount.calls(),
-            Self::Fanotify(_, notified) => notified.statmount.calls(),
+            Self::Fanotify(_, follower) => follower.statmount.calls(),
             Self::Tracepoints(_, Some(scanner)) => scanner.statmount_calls(),
             Self::Tracepoints(_, None) | Self::Mountinfo => 0,
         };

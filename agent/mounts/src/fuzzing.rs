@@ -1,6 +1,6 @@
 //! Ways into the private parsers, for `tests/parsers`. These are no part of the API.
 
-use crate::probes::{Btf, Record, cause};
+use crate::bpf::{Btf, Record, cause};
 use crate::{Call, Cause, Mount, statmount};
 
 /// The mount that a reply of statmount describes.
@@ -11,7 +11,7 @@ pub fn statmount_reply(reply: &[u8]) -> Option<Mount> {
 /// Who caused a record of the ring buffer, and the call if it tells of one.
 pub fn ring_record(record: &[u8]) -> Option<(Cause, Option<Call>)> {
     Some(match Record::decode(record)? {
-        Record::Mark(mark) => (cause(&mark.actor), None),
+        Record::Hook(mark) => (cause(&mark.actor), None),
         Record::Call(call) => (cause(&call.wire.flight.actor), Some(call.into())),
     })
 }

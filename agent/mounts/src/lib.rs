@@ -16,10 +16,10 @@
 //!
 //! `docs/mount-table.md` says how the table is kept, and what no event shows.
 
+mod bpf;
 mod cache;
 mod call;
 mod counters;
-mod doorbell;
 mod error;
 mod fanotify;
 mod follow;
@@ -28,7 +28,7 @@ pub mod fuzzing;
 mod mount;
 pub mod mountinfo;
 mod options;
-mod probes;
+mod poller;
 mod procfs;
 mod statmount;
 mod sys;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::EbpfError;
 
-/// Where news of changes should come from.
+/// Where the events of changes should come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Source {
     /// eBPF where it works, and otherwise mountinfo.
@@ -32,7 +32,7 @@ pub enum CallProbes {
 /// `..Options::default()`, since more may be added.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Where news of changes should come from.
+    /// Where the events of changes should come from.
     pub source: Source,
     /// The size of the ring buffer, which is rounded up to a power of two of at least a page.
     pub ring_bytes: u32,

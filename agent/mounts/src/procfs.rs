@@ -53,14 +53,14 @@ impl Mountinfo {
     }
 
     /// Whether the kernel announced a change since this was last asked.
-    pub(crate) fn take_notice(&mut self) -> Result<bool, Error> {
+    pub(crate) fn take_change_signal(&mut self) -> Result<bool, Error> {
         Ok(self.poll()? | std::mem::take(&mut self.changed))
     }
 
     /// Reads a table that shows every operation that finished before the call, and drops none of
     /// `known` on the word of one torn read. A change during the read leaves its notice.
     pub(crate) fn snapshot(&mut self, known: &Table) -> Result<Table, Error> {
-        self.take_notice()?;
+        self.take_change_signal()?;
         settle(known, || self.read())
     }
 
@@ -86,8 +86,8 @@ struct Reading {
     torn: bool,
 }
 
-/// Believes an absence from one whole read, or from two torn ones. It never waits for a whole
-/// read, since a busy node may not have one to give.
+/// Accepts that a mount is gone after one whole read, or after two torn ones. It never waits for a
+/// whole read, since a busy node may not allow one.
 fn settle(known: &Table, mut read: impl FnMut() -> Result<Reading, Error>) -> Result<Table, Error> {
     let mut first = read()?;
     if !first.torn || known.missing_from(&first.table).next().is_none() {

@@ -1,4 +1,4 @@
-//! Asks the kernel about one mount, and words the answer as mountinfo would.
+//! Asks the kernel about one mount, and formats the answer as mountinfo would.
 
 use std::ffi::{CStr, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -41,13 +41,13 @@ const SUPER_OPTIONS: [(u32, &str); 4] = [
 
 /// A mount's 64-bit id, which is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Unique(pub(crate) u64);
+pub(crate) struct UniqueId(pub(crate) u64);
 
 /// What the kernel said of a mount.
 #[derive(Debug)]
 pub(crate) struct Stat {
     pub(crate) mount: Mount,
-    pub(crate) parent: Unique,
+    pub(crate) parent: UniqueId,
     namespace: u64,
 }
 
@@ -86,14 +86,14 @@ impl Statmount {
     }
 
     /// Every visible mount, oldest first. One that exists throughout the call is never missed.
-    pub(crate) fn list(&self) -> Result<Vec<Unique>, Error> {
+    pub(crate) fn list(&self) -> Result<Vec<UniqueId>, Error> {
         let mut all = Vec::new();
         let mut page = [0; 1024];
         loop {
-            let after = all.last().map_or(0, |&Unique(id)| id);
+            let after = all.last().map_or(0, |&UniqueId(id)| id);
             let count = sys::list_mounts(self.namespace, after, &mut page)
                 .map_err(Error::io("list the mounts"))?;
-            all.extend(page[..count].iter().copied().map(Unique));
+            all.extend(page[..count].iter().copied().map(UniqueId));
             if count < page.len() {
                 return Ok(all);
             }
@@ -101,7 +101,7 @@ impl Statmount {
     }
 
     /// Describes a mount, unless mountinfo would not show it: it is gone, or outside our root.
-    pub(crate) fn stat(&mut self, id: Unique) -> Result<Option<Stat>, Error> {
+    pub(crate) fn stat(&mut self, id: UniqueId) -> Result<Option<Stat>, Error> {
         loop {
             self.calls += 1;
             match sys::stat_mount(id.0, EVERYTHING, &mut self.buffer) {
@@ -143,7 +143,7 @@ pub(crate) fn decode(buffer: &[u8]) -> Option<Stat> {
         source: string(linux::STATMOUNT_SB_SOURCE, stat.sb_source).unwrap_or_default().into(),
         super_options,
     };
-    Some(Stat { mount, parent: Unique(stat.mnt_parent_id), namespace: stat.mnt_ns_id })
+    Some(Stat { mount, parent: UniqueId(stat.mnt_parent_id), namespace: stat.mnt_ns_id })
 }
 
 fn mount_options(attributes: u32) -> String {

@@ -73,7 +73,7 @@ impl Table {
         self.mounts.is_empty()
     }
 
-    /// Stores a mount. What has its id already is taken for its earlier state.
+    /// Stores a mount. A stored mount with the same id counts as its earlier state.
     pub(crate) fn put(&mut self, new: Mount) -> Option<Change> {
         if self.get(new.id) == Some(&new) {
             return None;
@@ -103,7 +103,7 @@ impl Table {
             .map(|old| old.id)
     }
 
-    /// Takes in all of `newer`, and keeps the mounts whose ids it lacks.
+    /// Adds all mounts of `newer`, and keeps the mounts whose ids it lacks.
     pub(crate) fn merge(&mut self, newer: Self) {
         self.mounts.extend(newer.mounts);
     }

@@ -3,11 +3,11 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::{fmt, mem};
 
-use crate::cache::Cache;
+use crate::bpf::BpfPrograms;
+use crate::cache::{Cache, Progress};
 use crate::counters::Reason;
-use crate::doorbell::Doorbell;
-use crate::follow::{Follower, Progress};
-use crate::probes::Probes;
+use crate::follow::Follower;
+use crate::poller::Poller;
 use crate::{ActiveSource, Call, Counters, Error, Options, PendingCall, Resyncs, Table, Update};
 
 /// A live mount table.
@@ -15,7 +15,7 @@ use crate::{ActiveSource, Call, Counters, Error, Options, PendingCall, Resyncs, 
 /// Its descriptor becomes readable when there may be something to catch up with. It suits any
 /// poller, edge-triggered ones included: forget the readiness, and then call [`Self::catch_up`].
 pub struct Watcher {
-    doorbell: Doorbell,
+    poller: Poller,
     cache: Cache,
     follower: Follower,
     source: ActiveSource,
@@ -31,13 +31,13 @@ impl Watcher {
     /// Fails if mountinfo can't be read, or if [`Source::Ebpf`](crate::Source::Ebpf) is asked for
     /// and can't be had.
     pub fn open(options: Options) -> Result<Self, Error> {
-        let doorbell = Doorbell::new()?;
+        let poller = Poller::new()?;
         let mut cache = Cache::open()?;
         let (follower, source) = Follower::start(&options, &mut cache)?;
         for descriptor in follower.descriptors() {
-            doorbell.listen(descriptor)?;
+            poller.listen(descriptor)?;
         }
-        let mut watcher = Self { doorbell, cache, follower, source, boot_reads: 0 };
+        let mut watcher = Self { poller, cache, follower, source, boot_reads: 0 };
         watcher.catch_up()?;
         watcher.boot_reads = watcher.cache.mountinfo.reads();
         watcher.cache.counters.resyncs = Resyncs::default();
@@ -56,10 +56,12 @@ impl Watcher {
     /// namespace. Nothing is lost: the next call fetches the whole table,
     /// and returns the changes of both.
     pub fn catch_up(&mut self) -> Result<Vec<Update>, Error> {
-        self.doorbell.clear()?;
+        self.poller.clear()?;
         let progress = self.follower.catch_up(&mut self.cache);
-        if progress.inspect_err(|_| self.cache.distrust(Reason::Unexplained))? == Progress::Behind {
-            self.doorbell.ring()?;
+        if progress.inspect_err(|_| self.cache.request_resync(Reason::Unexplained))?
+            == Progress::Behind
+        {
+            self.poller.wake()?;
         }
         Ok(mem::take(&mut self.cache.updates))
     }
@@ -71,7 +73,7 @@ impl Watcher {
     ///
     /// As for [`Self::catch_up`].
     pub fn resync(&mut self) -> Result<Vec<Update>, Error> {
-        self.cache.distrust(Reason::Requested);
+        self.cache.request_resync(Reason::Requested);
         self.catch_up()
     }
 
@@ -83,7 +85,7 @@ impl Watcher {
     ///
     /// As for [`Self::catch_up`].
     pub fn check_filesystems(&mut self) -> Result<Vec<Update>, Error> {
-        if self.follower.vouches_for_filesystems(&self.cache.table)? {
+        if self.follower.filesystems_are_unchanged(&self.cache.table)? {
             self.catch_up()
         } else {
             self.resync()
@@ -122,13 +124,18 @@ impl Watcher {
     /// Up to 256 of the calls, in any namespace, that have not returned. Without eBPF there are none.
     #[must_use]
     pub fn pending_calls(&self) -> Vec<PendingCall> {
-        self.follower.probes().into_iter().flat_map(Probes::flights).map(Into::into).collect()
+        self.follower
+            .programs()
+            .into_iter()
+            .flat_map(BpfPrograms::in_flight)
+            .map(Into::into)
+            .collect()
     }
 }
 
 impl AsFd for Watcher {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.doorbell.as_fd()
+        self.poller.as_fd()
     }
 }
 

@@ -11,21 +11,21 @@ pub const VERSION: u32 = 1;
 
 /// One thing that happened. Which of the optional fields it has depends on its [`Kind`].
 ///
-/// Its texts are other people's, with secrets masked. `Display` and [`Self::write_json`] make them
-/// safe for a terminal; any other output must do its own escaping.
+/// The texts come from other programs, with secrets masked. `Display` and [`Self::write_json`] make
+/// them safe for a terminal. Any other output must do its own escaping.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Event {
-    /// [`VERSION`].
+    /// The format's [`VERSION`].
     #[serde(default = "first_version")]
     pub version: u32,
-    /// Its place in the node's trace. It rises by one, also across restarts.
+    /// The event's number in the node's trace. It rises by one, also across restarts.
     pub seq: u64,
-    /// When it happened. For a call, when that returned.
+    /// When the event happened, or when its call returned.
     pub time: Timestamp,
-    /// What it tells of.
+    /// The kind of event.
     pub kind: Kind,
-    /// How far its subject is, for the kinds that have stages.
+    /// The subject's state, for the kinds that have states.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<State>,
     /// The system call, CSI call, step or repair, by name.
@@ -87,7 +87,7 @@ pub struct Event {
     pub message: Option<String>,
 }
 
-/// How far an event's subject is.
+/// The state of an event's subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -99,7 +99,7 @@ pub enum State {
     Removed,
     /// A step, a repair or the agent has begun.
     Started,
-    /// Work waits.
+    /// Work at a volume is waiting.
     Waiting,
     /// A call or repair has succeeded.
     Done,
@@ -113,7 +113,7 @@ pub enum State {
     Stopped,
 }
 
-/// The maker of a mount call.
+/// The process that made a mount call.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Process {
@@ -162,7 +162,7 @@ pub struct Pod {
     /// Its namespace, if the agent has seen the pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-    /// Its name, likewise.
+    /// The pod's name, if the agent has seen the pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
 }
@@ -171,7 +171,7 @@ pub struct Pod {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Volume {
-    /// Its directory's name: the PersistentVolume's, or for an inline volume the pod's own for it.
+    /// The directory's name: the PersistentVolume's, or an inline volume's name in the pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// Its name in the pod's spec.
@@ -189,7 +189,7 @@ pub struct Volume {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
-    /// What became of it.
+    /// What happened to the mount.
     pub effect: Effect,
     /// Its id in mountinfo.
     pub id: u64,
@@ -218,17 +218,17 @@ pub struct Change {
     pub volume: Option<Volume>,
 }
 
-/// What became of a mount.
+/// What happened to a mount.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Effect {
-    /// It appeared.
+    /// The mount was added.
     Added,
-    /// It went.
+    /// The mount was removed.
     Removed,
-    /// It has another mount point.
+    /// The mount has another mount point.
     Moved,
-    /// It has other options or propagation.
+    /// The mount has other options or propagation.
     #[default]
     Changed,
 }
@@ -252,12 +252,12 @@ impl Event {
         Self { version: VERSION, time: Timestamp::now(), kind, ..Self::default() }
     }
 
-    /// Stands for missing events.
+    /// An event that stands for missing events.
     pub fn gap(lost: Option<u64>, why: impl Into<String>) -> Self {
         Self { lost, message: Some(why.into()), ..Self::new(Kind::Gap) }
     }
 
-    /// Whether it tells of a call, step or repair that failed.
+    /// Whether the event is of a call, step or repair that failed.
     pub fn failed(&self) -> bool {
         self.errno.is_some_and(|errno| errno != 0) || self.state == Some(State::Failed)
     }

@@ -1,4 +1,4 @@
-//! Chooses events.
+//! Selects events by time, pod, volume, path, caller or kind.
 
 use std::{
     ffi::OsString,
@@ -11,9 +11,9 @@ use crate::{Event, Kind, Pod, Process, Timestamp, Volume};
 /// The shortest start of a container's id that selects it.
 const SHORTEST_ID: usize = 12;
 
-/// An event passes if it meets every field that is set, and it meets a list by any one entry.
+/// An event passes if it matches every field that is set. Any one entry of a list matches.
 ///
-/// A gap may hide anything, so only the times and `kinds` keep one out.
+/// A gap may hide any event, so only the times and `kinds` filter a gap out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
     /// The earliest time.
@@ -28,9 +28,9 @@ pub struct Filter {
     pub paths: Vec<PathBuf>,
     /// The callers, each by pid, command, container or pod.
     pub processes: Vec<String>,
-    /// The kinds.
+    /// The kinds of event.
     pub kinds: Vec<Kind>,
-    /// Only failures.
+    /// Whether only failures pass.
     pub failed: bool,
 }
 

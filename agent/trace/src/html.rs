@@ -13,18 +13,18 @@ const SHOWN: usize = 5_000;
 const STYLE: &str = include_str!("timeline.css");
 const TICKS: u64 = 4;
 
-/// A page in the making. `Display` writes it.
+/// A page that events are added to. `Display` writes its HTML.
 #[derive(Debug)]
 pub struct Timeline {
-    /// Its title.
+    /// The page's title.
     pub title: String,
-    /// Lines to show under that.
+    /// Lines to show under the title.
     pub notes: Vec<String>,
     events: VecDeque<Event>,
     dropped: usize,
 }
 
-/// Somebody's text, safe in an element or a quoted attribute.
+/// Untrusted text, escaped for an element or a quoted attribute.
 struct Html<T>(T);
 
 impl<T: Display> Display for Html<T> {

@@ -6,11 +6,11 @@ use mountwarden_core::steers_terminal;
 
 use crate::Event;
 
-/// JSON itself escapes all that a terminal would act on below this.
+/// JSON itself escapes every control character below this one.
 const DELETE: u8 = 0x7f;
 
 impl Event {
-    /// Writes it as one line of JSON, with the line's end.
+    /// Writes the event as one line of JSON, with a newline.
     pub fn write_json(&self, mut out: impl Write) -> io::Result<()> {
         let mut line = Vec::with_capacity(1024);
         serde_json::to_writer(&mut line, self)?;

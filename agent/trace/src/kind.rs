@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 macro_rules! kinds {
     ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
-        /// What an event tells of.
+        /// The kind of an event.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(Serialize, Deserialize)]
         pub enum Kind {
@@ -12,10 +12,10 @@ macro_rules! kinds {
         }
 
         impl Kind {
-            /// All of them.
+            /// Every kind.
             pub const ALL: &[Self] = &[$(Self::$kind),*];
 
-            /// Its name in flags and JSON.
+            /// The kind's name in flags and JSON.
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$kind => $name,)*
@@ -38,7 +38,7 @@ kinds! {
     InFlight = "in-flight",
     /// A pod, or the list of pods, has changed.
     Desired = "desired",
-    /// The reconciler has begun a step, waits, or has met a setback.
+    /// The reconciler has begun a step, is waiting, or has had a step fail.
     Decision = "decision",
     /// A CSI call has ended.
     Csi = "csi",
@@ -56,7 +56,7 @@ kinds! {
 }
 
 impl Kind {
-    /// Whether it is one of the four that tell of the mount table.
+    /// Whether this is one of the four kinds for calls that change the mount table.
     pub fn is_mount_call(self) -> bool {
         matches!(self, Self::Mount | Self::Umount | Self::Remount | Self::Move)
     }

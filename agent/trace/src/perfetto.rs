@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{Escaped, Event, Kind, inert_json};
 
-/// So many volumes get a track. Later ones share one, so that memory stays bounded.
+/// How many volumes get a track. Later ones share one, so that memory stays bounded.
 const TRACKS: usize = 10_000;
 
 /// One file that is being written.

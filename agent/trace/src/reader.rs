@@ -10,24 +10,24 @@ use crate::{Event, Timestamp, VERSION};
 const LONGEST_LINE: u64 = 16 << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-/// Why a trace can't be read on. The caller adds which trace.
+/// Why a trace can't be read any further. The caller adds the trace's name.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     /// Reading failed.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// A later mountwarden wrote it.
+    /// A later release wrote the line.
     #[error(
         "line {line} is in trace format version {version}, and this mountwarden reads up to \
          version {VERSION}: upgrade to a newer mountwarden"
     )]
     Newer {
-        /// Where, counted from 1.
+        /// The line's number, from 1.
         line: u64,
         /// The version that it states.
         version: u64,
     },
-    /// It does not begin with an event.
+    /// The file does not begin with an event.
     #[error("it is not a trace as `mountwarden trace -o json` writes one: {0}")]
     NotATrace(String),
     /// A line is past the limit.

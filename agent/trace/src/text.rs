@@ -31,7 +31,7 @@ impl Event {
     pub const HEADING: &str =
         "TIME                      KIND       RESULT            POD                       WHAT";
 
-    /// One word for how it went: `ok`, an error's name, or its state.
+    /// The result in one word: `ok`, an error's name, or the state.
     pub fn result(&self) -> &str {
         match (&self.error, self.state) {
             (Some(error), _) => error,
@@ -50,7 +50,7 @@ impl Event {
         }
     }
 
-    /// The lane that it is drawn in: a key that is the same for all of a volume's events, and a name.
+    /// The event's lane in a timeline: a key that all of a volume's events share, and a name.
     pub(crate) fn lane(&self) -> (String, String) {
         let volume = self.volume.as_ref().filter(|_| self.kind != Kind::Driver);
         match (volume, &self.pod) {
@@ -67,7 +67,7 @@ impl Event {
         }
     }
 
-    /// A few words for it.
+    /// A short title for the event.
     pub(crate) fn title(&self) -> String {
         let own = self.call.as_deref().filter(|_| self.kind == Kind::Csi);
         let what = own.or(self
@@ -78,7 +78,7 @@ impl Event {
         format!("{} {}", what.unwrap_or(self.kind.name()), self.result())
     }
 
-    /// All that its time, kind, result and pod leave unsaid, on one line. It is not escaped.
+    /// The details besides time, kind, result and pod, on one line. They are not escaped.
     pub fn summary(&self) -> String {
         let of_kernel = self.kind.is_mount_call() || self.process.is_some();
         let mut parts = Vec::new();
@@ -133,7 +133,7 @@ impl Display for Pod {
     }
 }
 
-/// The most telling of its names. It is not escaped.
+/// The volume's most specific name. It is not escaped.
 impl Display for Volume {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let names = [&self.name, &self.handle, &self.spec_name, &self.driver];

@@ -6,7 +6,7 @@ use clap::{Args, builder::TypedValueParser};
 use mountwarden_core::{
     DriverName, FindingKind, Place, Remedy, RepairNews, RepairPolicy, RepairState,
 };
-use mountwarden_host::Survey;
+use mountwarden_host::ProcSnapshot;
 use tokio::sync::oneshot;
 use tracing::{debug, info, warn};
 
@@ -49,7 +49,8 @@ pub(crate) fn opt_in() -> impl TypedValueParser<Value = Remedy> {
 pub(super) fn policy(args: &RunArgs) -> RepairPolicy {
     let flags = &args.repairs;
     // With --cgroup-root, the user has said where the pods' processes show.
-    let blindness = args.node.cgroup_root.is_none().then(|| Survey::take().blindness());
+    let blindness =
+        args.node.cgroup_root.is_none().then(|| ProcSnapshot::take().hidden_processes());
     RepairPolicy {
         allow: flags.allow.iter().copied().collect(),
         kinds: flags.repair_kinds.iter().copied().collect(),

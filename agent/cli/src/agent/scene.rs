@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mountwarden_audit::Facts;
+use mountwarden_audit::NodeView;
 use mountwarden_core::{Mode, Reconciler};
 use mountwarden_disk::{Cgroups, Disk, Layout};
 use mountwarden_kube::Source;
@@ -26,8 +26,8 @@ pub(crate) struct Scene {
 }
 
 impl Scene {
-    pub(crate) fn facts(&self) -> Facts<'_> {
-        Facts {
+    pub(crate) fn facts(&self) -> NodeView<'_> {
+        NodeView {
             table: self.kernel.watcher().table(),
             layout: &self.layout,
             reconciler: &self.reconciler,

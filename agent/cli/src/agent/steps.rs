@@ -14,7 +14,7 @@ use mountwarden_core::{
     Step, Target, VolumeId, VolumeMode,
 };
 use mountwarden_csi::{Credentials, Driver, Paths, Usage};
-use mountwarden_disk::{CensusError, Cgroups, Disk};
+use mountwarden_disk::{CgroupError, Cgroups, Disk};
 use mountwarden_kube::Source;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 use tracing::{debug, info, warn};
@@ -112,7 +112,7 @@ impl Job {
         let job = self.clone();
         match spawn_blocking(move || job.on_disk(step)).await {
             Ok(result) => result.map_err(|error| match error.downcast_ref() {
-                Some(CensusError::CannotLook { .. }) => failure(Effect::None, error),
+                Some(CgroupError::CannotLook { .. }) => failure(Effect::None, error),
                 _ => failure(Effect::Ended, error),
             }),
             Err(error) if error.is_panic() => panic::resume_unwind(error.into_panic()),
@@ -125,7 +125,7 @@ impl Job {
         match (step, site) {
             (Step::Inspect, _) => return Ok(Outcome::Inspected(disk.inspect(site))),
             (Step::Census, Site::Target(Target { pod, .. }) | Site::Pod(pod)) => {
-                self.tools.cgroups.census_since(pod, self.decided)?;
+                self.tools.cgroups.check_empty_since(pod, self.decided)?;
             }
             (Step::Restore(record), _) => {
                 disk.restore(site, &record)?;

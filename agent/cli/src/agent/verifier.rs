@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, fs, sync::Arc, time::Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use mountwarden_core::{ListedPod, Outcome, PodUid, Precondition};
-use mountwarden_kube::{NodeFacts, Source};
+use mountwarden_kube::{NodeStatus, Source};
 use tokio::sync::Mutex;
 
-type Reading = Result<(Option<NodeFacts>, BTreeMap<PodUid, ListedPod>), String>;
+type Reading = Result<(Option<NodeStatus>, BTreeMap<PodUid, ListedPod>), String>;
 
 pub(super) struct Verifier {
     source: Source,

@@ -46,7 +46,7 @@ pub(super) fn released(agent: &Agent, asked: Instant) -> Result<(), String> {
 }
 
 fn is_inline(reconciler: &Reconciler, volume: &MountedVolume) -> bool {
-    let KubeletPath::Volume(uid, _, name) = &volume.spot else { return false };
+    let KubeletPath::Volume(uid, _, name) = &volume.role else { return false };
     let pod = reconciler.listed_pod(uid).filter(|pod| pod.needs_volumes());
     let mut specs = pod.into_iter().flat_map(|pod| pod.specs());
     specs.any(|spec| spec.dir.as_str() == name && spec.lifecycle == Lifecycle::Ephemeral)

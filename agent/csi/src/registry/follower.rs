@@ -1,10 +1,9 @@
 //! Follows one socket: registers the driver behind it, and does so again whenever it returns.
 
 use std::{
-    collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,20 +14,19 @@ use tokio::{
 };
 
 use super::{
-    Shared,
-    greeting::{self, Offer, Setback},
-    names::{Listing, Rival},
-    watcher::{Stamp, Watcher},
+    handshake::{self, Offer, RegistrationError},
+    names::{Incumbent, Listing},
+    shared::Shared,
+    watcher::{SocketId, Watcher},
 };
-use crate::{Driver, lock, rpc, secrecy::Scrubber};
+use crate::{Driver, rpc, secrecy::Scrubber};
 
 /// No event says that a socket has begun to listen, so the first retries come quickly.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
-/// A socket that has been away for less than this is only starting, and not worth a warning.
+/// A socket that has been unreachable for less than this is only starting, and gets no warning.
 const QUIET_PAUSE: Duration = Duration::from_secs(1);
 const HOOK_DEADLINE: Duration = Duration::from_secs(120);
-const COMPLAINTS_MAX: usize = 1024;
 
 pub(super) enum Source {
     /// A registration socket. The follower is stopped when it is removed or replaced.
@@ -41,17 +39,17 @@ pub(super) struct Follower {
     shared: Arc<Shared>,
     source: Source,
     untried: Option<watch::Receiver<()>>,
-    /// Whether the registrar's last news was of success.
+    /// Whether the registrar was last told of success.
     confirmed: bool,
     pause: Duration,
-    /// The name that it has offered. This outlasts the driver's restarts.
+    /// The name that the socket has offered. It outlasts the driver's restarts.
     listing: Option<Listing>,
 }
 
 /// A driver's socket as it was before the driver was asked anything.
-struct Sighting(PathBuf, Option<Stamp>);
+struct SocketVersion(PathBuf, Option<SocketId>);
 
-impl Sighting {
+impl SocketVersion {
     fn new(watcher: &Watcher, path: &Path) -> Self {
         Self(path.into(), watcher.socket_at(path))
     }
@@ -78,14 +76,14 @@ impl Follower {
         let shared = self.shared.clone();
         loop {
             let (seen, offer) = match &self.source {
-                Source::Endpoint(path) => (Sighting::new(&shared.watcher, path), None),
-                Source::Registrar(path) => match greeting::ask_registrar(path).await {
+                Source::Endpoint(path) => (SocketVersion::new(&shared.watcher, path), None),
+                Source::Registrar(path) => match handshake::ask_registrar(path).await {
                     Ok(Some(offer)) => {
-                        (Sighting::new(&shared.watcher, &offer.endpoint), Some(offer))
+                        (SocketVersion::new(&shared.watcher, &offer.endpoint), Some(offer))
                     }
                     Ok(None) => return tracing::debug!(socket = ?path, "not a CSI plugin"),
-                    Err(setback) => {
-                        self.back_off(setback).await;
+                    Err(error) => {
+                        self.back_off(error).await;
                         continue;
                     }
                 },
@@ -104,32 +102,32 @@ impl Follower {
     }
 
     async fn attempt(&mut self, offer: Option<Offer>) {
-        if let Err(setback) = self.serve(offer).await {
-            self.back_off(setback).await;
+        if let Err(error) = self.serve(offer).await {
+            self.back_off(error).await;
         }
     }
 
-    /// Registers the driver, and returns once it no longer is.
-    async fn serve(&mut self, offer: Option<Offer>) -> Result<(), Setback> {
+    /// Registers the driver, and returns once it is no longer registered.
+    async fn serve(&mut self, offer: Option<Offer>) -> Result<(), RegistrationError> {
         let shared = self.shared.clone();
         let offer = match offer {
             Some(offer) => offer,
-            None => greeting::ask_driver(self.socket()).await?,
+            None => handshake::ask_driver(self.socket()).await?,
         };
         self.listing = Some(shared.names.list(&offer.name));
-        let memory = shared.memory.clone();
-        let driver = Driver::describe(offer.name.clone(), &offer.endpoint, memory).await?;
+        let sent_secrets = shared.sent_secrets.clone();
+        let driver = Driver::describe(offer.name.clone(), &offer.endpoint, sent_secrets).await?;
         let claim = match shared.names.claim(&offer).await {
             Ok(claim) => claim,
-            Err(rival) => return self.stand_by(&offer, rival).await,
+            Err(incumbent) => return self.stand_by(&offer, incumbent).await,
         };
         timeout(HOOK_DEADLINE, (shared.hook)(&driver))
             .await
             .unwrap_or_else(|_| Err(format!("registration took more than {HOOK_DEADLINE:?}")))
-            .map_err(|why| Setback::Refused(Scrubber::default().clean(&why)))?;
+            .map_err(|why| RegistrationError::Refused(Scrubber::default().clean(&why)))?;
         self.confirm().await?;
         claim.announce(driver.clone());
-        shared.complaints.forget(self.socket());
+        shared.warnings.forget(self.socket());
         (self.untried, self.pause) = (None, FIRST_PAUSE);
         select! {
             () = claim.lost() => {}
@@ -138,51 +136,55 @@ impl Follower {
         Ok(())
     }
 
-    /// Waits for the name to come free. A second way to the same driver is no conflict.
-    async fn stand_by(&mut self, offer: &Offer, rival: Rival) -> Result<(), Setback> {
+    /// Waits for the name to come free. A second socket for the same driver is no conflict.
+    async fn stand_by(
+        &mut self,
+        offer: &Offer,
+        incumbent: Incumbent,
+    ) -> Result<(), RegistrationError> {
         let shared = self.shared.clone();
-        if fs::canonicalize(rival.endpoint()).ok() == fs::canonicalize(&offer.endpoint).ok() {
+        if fs::canonicalize(incumbent.endpoint()).ok() == fs::canonicalize(&offer.endpoint).ok() {
             self.confirm().await?;
             self.untried = None;
-            shared.names.outlast(&rival).await;
+            shared.names.wait_for_release(&incumbent).await;
         } else {
             let why = format!(
                 "{} is already registered at {:?}, with the same or a higher version",
                 offer.name,
-                rival.endpoint()
+                incumbent.endpoint()
             );
             select! {
-                () = self.back_off(Setback::Refused(why)) => {}
-                () = shared.names.outlast(&rival) => {}
+                () = self.back_off(RegistrationError::Refused(why)) => {}
+                () = shared.names.wait_for_release(&incumbent) => {}
             }
         }
         Ok(())
     }
 
-    fn registrar_to_tell(&self) -> Option<&Path> {
+    fn registrar_to_notify(&self) -> Option<&Path> {
         (self.shared.notify && matches!(self.source, Source::Registrar(_))).then(|| self.socket())
     }
 
-    async fn confirm(&mut self) -> Result<(), Setback> {
-        if let Some(registrar) = self.registrar_to_tell().filter(|_| !self.confirmed) {
-            greeting::tell_registrar(registrar, None).await?;
+    async fn confirm(&mut self) -> Result<(), RegistrationError> {
+        if let Some(registrar) = self.registrar_to_notify().filter(|_| !self.confirmed) {
+            handshake::notify_registrar(registrar, None).await?;
             self.confirmed = true;
         }
         Ok(())
     }
 
-    async fn back_off(&mut self, setback: Setback) {
-        match setback {
-            Setback::Away(why) if self.pause < QUIET_PAUSE => {
+    async fn back_off(&mut self, error: RegistrationError) {
+        match error {
+            RegistrationError::Unreachable(why) if self.pause < QUIET_PAUSE => {
                 tracing::debug!(socket = ?self.socket(), "{why}");
             }
-            Setback::Away(why) => self.shared.complaints.raise(self.socket(), why),
-            Setback::Refused(why) => {
-                self.shared.complaints.raise(self.socket(), why.clone());
+            RegistrationError::Unreachable(why) => self.shared.warnings.raise(self.socket(), why),
+            RegistrationError::Refused(why) => {
+                self.shared.warnings.raise(self.socket(), why.clone());
                 self.confirmed = false;
-                if let Some(registrar) = self.registrar_to_tell() {
-                    // The usual registrar exits on this news, without an answer.
-                    let _ = greeting::tell_registrar(registrar, Some(&why)).await;
+                if let Some(registrar) = self.registrar_to_notify() {
+                    // node-driver-registrar exits on a refusal, without an answer.
+                    let _ = handshake::notify_registrar(registrar, Some(&why)).await;
                 }
                 self.pause = self.pause.max(QUIET_PAUSE / 2);
             }
@@ -196,33 +198,12 @@ impl Follower {
 /// A killed driver leaves its socket behind. That shows only when a call fails to connect.
 async fn died(driver: &Driver) {
     loop {
-        driver.missed().await;
+        driver.connect_failed().await;
         match rpc::connect(driver.endpoint()).await {
-            // Its backlog is full: it lives.
+            // The driver's backlog is full, so it is alive.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(_) => return,
             Ok(_) => {}
         }
-    }
-}
-
-/// The last warning for each path. It outlives the socket, so a crash loop is logged once.
-#[derive(Default)]
-pub(super) struct Complaints(Mutex<BTreeMap<PathBuf, String>>);
-
-impl Complaints {
-    fn raise(&self, socket: &Path, why: String) {
-        let mut last = lock(&self.0);
-        if last.get(socket) != Some(&why) {
-            tracing::warn!(?socket, "can't register a CSI driver: {why}");
-            if last.len() >= COMPLAINTS_MAX {
-                last.pop_first();
-            }
-            last.insert(socket.into(), why);
-        }
-    }
-
-    fn forget(&self, socket: &Path) {
-        lock(&self.0).remove(socket);
     }
 }

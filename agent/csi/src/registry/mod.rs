@@ -3,8 +3,9 @@
 //! Each socket has a task of its own, its follower, so a peer that hangs delays no other.
 
 mod follower;
-mod greeting;
+mod handshake;
 mod names;
+mod shared;
 mod watcher;
 
 use std::{
@@ -17,20 +18,21 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, future::BoxFuture};
-use mountwarden_core::DriverName;
+use futures::FutureExt;
 use tokio::{
     sync::{Semaphore, mpsc, watch},
     task::{AbortHandle, JoinHandle, JoinSet},
     time::{Instant, timeout_at},
 };
 
+pub use self::names::DriverEvent;
 use self::{
-    follower::{Complaints, Follower, Source},
+    follower::{Follower, Source},
     names::Names,
-    watcher::{Stamp, Watcher},
+    shared::{Shared, Warnings},
+    watcher::{SocketId, Watcher},
 };
-use crate::{Driver, secrecy::Memory};
+use crate::{Driver, secrecy::SentSecrets};
 
 /// How long [`Registry::settled`] waits for a peer that does not answer.
 const SETTLE_LIMIT: Duration = Duration::from_secs(2);
@@ -49,19 +51,6 @@ pub struct Options {
     pub state_dir: Option<PathBuf>,
 }
 
-/// News of a driver.
-#[derive(Clone, Debug)]
-pub enum DriverEvent {
-    /// It is ready for calls. This comes again after each restart of the driver or its registrar,
-    /// and replaces the earlier [`Driver`] of that name.
-    Up(Driver),
-    /// Its socket or its registrar's is gone or replaced, or a call found that nothing listens.
-    Down(DriverName),
-    /// It is down, and no registration socket offers it any more. Only now does kubelet take a
-    /// driver out of the CSINode, so one that restarts behind its registrar stays in.
-    Withdrawn(DriverName),
-}
-
 /// Why a [`Registry`] can't start.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -77,18 +66,6 @@ pub enum StartError {
     /// The kernel gave no inotify instance.
     #[error("can't watch for CSI drivers (is fs.inotify.max_user_instances used up?): {0}")]
     Inotify(io::Error),
-}
-
-type Hook = Box<dyn Fn(&Driver) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
-
-/// What all followers have in common.
-struct Shared {
-    notify: bool,
-    hook: Hook,
-    watcher: Watcher,
-    names: Arc<Names>,
-    memory: Arc<Memory>,
-    complaints: Complaints,
 }
 
 /// Follows the node's drivers until it is dropped. Dropping it announces nothing.
@@ -125,8 +102,8 @@ impl Registry {
             hook: Box::new(move |driver| hook(driver).boxed()),
             watcher,
             names: Arc::new(Names::new(events)),
-            memory: Arc::new(Memory::new(options.state_dir.as_deref())),
-            complaints: Complaints::default(),
+            sent_secrets: Arc::new(SentSecrets::new(options.state_dir.as_deref())),
+            warnings: Warnings::default(),
         });
 
         let untried = watch::Sender::new(());
@@ -165,17 +142,19 @@ async fn supervise(
     mut tasks: JoinSet<()>,
     untried: watch::Receiver<()>,
 ) {
-    let mut followers = BTreeMap::<PathBuf, (Stamp, AbortHandle)>::new();
+    let mut followers = BTreeMap::<PathBuf, (SocketId, AbortHandle)>::new();
     let mut changes = shared.watcher.changes();
     let mut untried = Some(untried);
     loop {
         let sockets = shared.watcher.sockets_under(&dir);
-        let stale = followers.extract_if(.., |path, (stamp, _)| sockets.get(path) != Some(stamp));
-        stale.for_each(|(_, (_, follower))| follower.abort());
-        for (path, stamp) in sockets {
+        let stale = followers.extract_if(.., |path, (id, _)| sockets.get(path) != Some(id));
+        for (_, (_, follower)) in stale {
+            follower.abort();
+        }
+        for (path, id) in sockets {
             followers.entry(path).or_insert_with_key(|path| {
                 let source = Source::Registrar(path.clone());
-                (stamp, tasks.spawn(Follower::new(&shared, source, untried.clone()).run()))
+                (id, tasks.spawn(Follower::new(&shared, source, untried.clone()).run()))
             });
         }
         untried = None;

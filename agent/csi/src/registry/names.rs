@@ -9,8 +9,21 @@ use std::{
 use mountwarden_core::DriverName;
 use tokio::sync::{mpsc, watch};
 
-use super::{DriverEvent, greeting::Offer};
-use crate::{Driver, lock, rpc};
+use super::handshake::Offer;
+use crate::{Driver, lock::lock, rpc};
+
+/// A change in a driver's registration.
+#[derive(Clone, Debug)]
+pub enum DriverEvent {
+    /// The driver is ready for calls. This comes again after each restart of the driver or its
+    /// registrar, and replaces the earlier [`Driver`] of that name.
+    Up(Driver),
+    /// The driver's or the registrar's socket is gone or replaced, or a call could not connect.
+    Down(DriverName),
+    /// The driver is down, and no registration socket offers it. Only now does kubelet take a
+    /// driver out of the CSINode, so one that restarts behind its registrar stays in.
+    Withdrawn(DriverName),
+}
 
 pub(super) struct Names {
     holders: watch::Sender<BTreeMap<DriverName, Holder>>,
@@ -26,7 +39,7 @@ pub(super) struct Listing {
 }
 
 struct Holder {
-    /// Compared by address: it stands for one claim.
+    /// The offer is compared by address, since each allocation stands for one claim.
     offer: Arc<Offer>,
     announced: bool,
 }
@@ -37,10 +50,10 @@ pub(super) struct Claim<'a> {
     offer: Arc<Offer>,
 }
 
-/// The offer that has the name.
-pub(super) struct Rival(Arc<Offer>);
+/// The offer that holds the name now.
+pub(super) struct Incumbent(Arc<Offer>);
 
-impl Rival {
+impl Incumbent {
     pub(super) fn endpoint(&self) -> &PathBuf {
         &self.0.endpoint
     }
@@ -64,21 +77,22 @@ impl Names {
 
     /// As in kubelet, only a higher version takes a name from its holder. Unlike there, a holder
     /// that no longer listens keeps nobody out.
-    pub(super) async fn claim(&self, offer: &Offer) -> Result<Claim<'_>, Rival> {
+    pub(super) async fn claim(&self, offer: &Offer) -> Result<Claim<'_>, Incumbent> {
         let offer = Arc::new(offer.clone());
         loop {
-            let rival = self.holders.borrow().get(&offer.name).map(|holder| holder.offer.clone());
-            if let Some(rival) = &rival
-                && rival.version >= offer.version
-                && rpc::connect(&rival.endpoint).await.is_ok()
+            let incumbent =
+                self.holders.borrow().get(&offer.name).map(|holder| holder.offer.clone());
+            if let Some(incumbent) = &incumbent
+                && incumbent.version >= offer.version
+                && rpc::connect(&incumbent.endpoint).await.is_ok()
             {
-                return Err(Rival(rival.clone()));
+                return Err(Incumbent(incumbent.clone()));
             }
             let won = self.holders.send_if_modified(|holders| {
                 let holder = holders.get(&offer.name);
                 let announced = holder.is_some_and(|holder| holder.announced);
                 let unchanged = holder.map(|holder| Arc::as_ptr(&holder.offer))
-                    == rival.as_ref().map(Arc::as_ptr);
+                    == incumbent.as_ref().map(Arc::as_ptr);
                 if unchanged {
                     holders.insert(offer.name.clone(), Holder { offer: offer.clone(), announced });
                 }
@@ -90,9 +104,9 @@ impl Names {
         }
     }
 
-    /// Resolves once the rival has lost the name.
-    pub(super) async fn outlast(&self, rival: &Rival) {
-        self.lost(&rival.0).await;
+    /// Resolves once the incumbent has lost the name.
+    pub(super) async fn wait_for_release(&self, incumbent: &Incumbent) {
+        self.lost(&incumbent.0).await;
     }
 
     async fn lost(&self, offer: &Arc<Offer>) {

@@ -24,21 +24,21 @@ use futures::StreamExt;
 use inotify::{EventMask, EventOwned, Inotify, WatchMask, Watches};
 use tokio::{sync::watch, time::timeout};
 
-use crate::lock;
+use crate::lock::lock;
 
 /// The kernel's own limit on symlinks in one path.
 const LINKS_MAX: usize = 40;
 /// How often to look once inotify has failed.
-const BLIND_INTERVAL: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Tells a socket from an earlier one at its path. Inode numbers alone are reused at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Stamp(u64, u64, i64, i64);
+pub(super) struct SocketId(u64, u64, i64, i64);
 
-impl Stamp {
+impl SocketId {
     fn of(file: &Metadata) -> Option<Self> {
-        let stamp = Self(file.dev(), file.ino(), file.mtime(), file.mtime_nsec());
-        file.file_type().is_socket().then_some(stamp)
+        let id = Self(file.dev(), file.ino(), file.mtime(), file.mtime_nsec());
+        file.file_type().is_socket().then_some(id)
     }
 }
 
@@ -49,7 +49,7 @@ struct Inner {
     watches: Watches,
     interests: Mutex<BTreeMap<i32, Interest>>,
     changed: watch::Sender<()>,
-    blind: AtomicBool,
+    polling: AtomicBool,
 }
 
 /// Which entries of a directory matter.
@@ -64,8 +64,8 @@ pub(super) struct Changes(Watcher, watch::Receiver<()>);
 impl Changes {
     /// Resolves if something may have changed since it last did.
     pub(super) async fn next(&mut self) {
-        if self.0.0.blind.load(Ordering::Relaxed) {
-            let _ = timeout(BLIND_INTERVAL, self.1.changed()).await;
+        if self.0.0.polling.load(Ordering::Relaxed) {
+            let _ = timeout(POLL_INTERVAL, self.1.changed()).await;
         } else {
             let _ = self.1.changed().await;
         }
@@ -80,14 +80,14 @@ impl Watcher {
             watches: events.watches(),
             interests: Mutex::default(),
             changed: watch::Sender::new(()),
-            blind: AtomicBool::new(false),
+            polling: AtomicBool::new(false),
         }));
         Ok((watcher.clone(), async move {
             while let Some(event) = events.next().await {
                 match event {
                     Ok(event) if watcher.matters(&event) => watcher.0.changed.send_replace(()),
                     Ok(_) => {}
-                    Err(error) => return watcher.go_blind(Path::new("inotify"), &error),
+                    Err(error) => return watcher.start_polling(Path::new("inotify"), &error),
                 }
             }
         }))
@@ -98,13 +98,13 @@ impl Watcher {
     }
 
     /// The socket at `path`, which is watched from now on.
-    pub(super) fn socket_at(&self, path: &Path) -> Option<Stamp> {
+    pub(super) fn socket_at(&self, path: &Path) -> Option<SocketId> {
         self.watch_way_to(path, &mut { LINKS_MAX });
-        Stamp::of(&fs::metadata(path).ok()?)
+        SocketId::of(&fs::metadata(path).ok()?)
     }
 
     /// The sockets at any depth under `top`, which is watched from now on. Dot names are skipped.
-    pub(super) fn sockets_under(&self, top: &Path) -> BTreeMap<PathBuf, Stamp> {
+    pub(super) fn sockets_under(&self, top: &Path) -> BTreeMap<PathBuf, SocketId> {
         self.watch_way_to(top, &mut { LINKS_MAX });
         let (mut sockets, mut dirs) = (BTreeMap::new(), vec![top.to_owned()]);
         while let Some(dir) = dirs.pop() {
@@ -115,7 +115,7 @@ impl Watcher {
                 if kind.is_dir() {
                     dirs.push(path);
                 } else if kind.is_socket() || kind.is_symlink() {
-                    sockets.extend(self.socket_at(&path).map(|stamp| (path, stamp)));
+                    sockets.extend(self.socket_at(&path).map(|id| (path, id)));
                 }
             }
         }
@@ -149,7 +149,7 @@ impl Watcher {
             Ok(watch) => widen(interests.entry(watch.get_watch_descriptor_id()).or_default()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => {}
-            Err(error) => self.go_blind(dir, &error),
+            Err(error) => self.start_polling(dir, &error),
         }
     }
 
@@ -164,12 +164,12 @@ impl Watcher {
         }
     }
 
-    fn go_blind(&self, path: &Path, error: &io::Error) {
-        if !self.0.blind.swap(true, Ordering::Relaxed) {
+    fn start_polling(&self, path: &Path, error: &io::Error) {
+        if !self.0.polling.swap(true, Ordering::Relaxed) {
             tracing::warn!(
                 ?path, %error,
                 "can't watch for CSI drivers (is fs.inotify.max_user_watches used up?); \
-                 looking every {BLIND_INTERVAL:?} instead"
+                 looking every {POLL_INTERVAL:?} instead"
             );
             self.0.changed.send_replace(());
         }

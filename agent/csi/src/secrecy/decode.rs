@@ -51,7 +51,9 @@ impl Reading {
         let (mut out, mut at) = (Self::default(), 0);
         while at < self.bytes.len() {
             if let Some((bytes, taken)) = token(&self.bytes[at..]) {
-                bytes.into_iter().for_each(|byte| out.push(byte, self.origin(at..at + taken)));
+                for byte in bytes {
+                    out.push(byte, self.origin(at..at + taken));
+                }
                 at += taken;
             } else {
                 out.push(self.bytes[at], self.origin(at..at + 1));

@@ -1,7 +1,7 @@
 //! Notes on disk *that* a volume's calls carried secrets, and nothing of what they were.
 //!
-//! A driver outlives the agent, and may quote a secret that only an earlier run knew. No search
-//! can find that one, so the driver's words about such a volume are not shown at all.
+//! A driver outlives the agent, and may quote a secret that only an earlier run knew. No search can
+//! find that secret, so the driver's messages about such a volume are withheld.
 
 use std::{
     collections::BTreeSet,
@@ -13,7 +13,7 @@ use std::{
 use mountwarden_core::VolumeId;
 use sha2::{Digest, Sha256};
 
-use crate::lock;
+use crate::lock::lock;
 
 /// Its empty files are named `<volume digest>.<method>.<path digest>`.
 const DIRECTORY: &str = "confided-v1";
@@ -50,7 +50,7 @@ impl Ledger {
         }
     }
 
-    /// The driver has let go of `path`.
+    /// Forgets the calls for `path`, once the driver has torn it down.
     pub(crate) fn release(&self, volume: &VolumeId, path: &Path) {
         let Some(dir) = &self.dir else { return };
         for method in METHODS {
@@ -59,7 +59,7 @@ impl Ledger {
         }
     }
 
-    /// Whether the driver was told something of this volume that this run has not seen.
+    /// Whether an earlier run sent secrets for this volume that this run has not seen.
     pub(super) fn has_unknown(&self, volume: &VolumeId) -> bool {
         let of_volume = digest(volume);
         lock(&self.unknown).iter().any(|name| name.starts_with(&of_volume))

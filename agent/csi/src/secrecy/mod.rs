@@ -1,16 +1,16 @@
-//! Keeps what a driver was told in confidence out of what it says back.
+//! Masks the secrets that were sent to a driver in the driver's error messages.
 //!
-//! [`mountwarden_core::mask`] says what looks like a secret. This module adds the very values that
-//! were sent, which it finds wherever they stand and however they are encoded.
+//! [`mountwarden_core::mask`] says what looks like a secret. This module also masks the values that
+//! were sent, wherever they stand and however they are encoded.
 
 mod decode;
 mod ledger;
-mod memory;
 mod scrub;
+mod sent_secrets;
 
 pub(crate) use ledger::Ledger;
-pub(crate) use memory::Memory;
 pub(crate) use scrub::Scrubber;
+pub(crate) use sent_secrets::SentSecrets;
 
 /// Cleans a message of one secret, for fuzzing.
 pub fn scrub_message(secret: &str, message: &str) -> String {

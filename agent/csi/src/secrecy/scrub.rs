@@ -1,4 +1,4 @@
-//! Makes a peer's words fit to show: no secret, no control character, and a bounded length.
+//! Makes a peer's message safe to show: no secret, no control character, and a bounded length.
 
 use std::{collections::HashSet, ops::Range, sync::Arc};
 
@@ -21,7 +21,7 @@ const FRAGMENT: usize = 12;
 const WORD: usize = 4;
 /// How many encodings may be laid over each other.
 const LAYERS: usize = 3;
-/// The system's own words, which may be shown of a message that is otherwise withheld.
+/// Error strings of the system, which may be shown from a message that is otherwise withheld.
 const CAUSES: [&str; 10] = [
     "target is busy",
     "device or resource busy",
@@ -39,7 +39,7 @@ const CAUSES: [&str; 10] = [
 #[derive(Default)]
 pub(crate) struct Scrubber {
     secrets: Vec<Arc<str>>,
-    /// There are more secrets than these.
+    /// The driver was also sent secrets that this run does not know.
     incomplete: bool,
 }
 
@@ -53,7 +53,7 @@ impl Scrubber {
         Self { incomplete, ..self }
     }
 
-    /// As [`Self::clean`], for words that are wholly the driver's.
+    /// As [`Self::clean`], for a message that the driver wrote. It may be withheld.
     pub(crate) fn quote(&self, message: &str) -> String {
         if !self.incomplete || message.is_empty() {
             return self.clean(message);

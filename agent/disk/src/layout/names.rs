@@ -5,6 +5,9 @@ pub const PODS: &str = "pods";
 /// The directory of the plugins' own directories.
 pub const PLUGINS: &str = "plugins";
 pub(crate) const REGISTRY: &str = "plugins_registry";
+pub(crate) const KUBELET_SOCKET: &str = "pod-resources/kubelet.sock";
+/// What `PODS` holds if it is a filesystem of its own.
+pub(crate) const LOST_AND_FOUND: &str = "lost+found";
 pub(crate) const RESCUED: &str = "rescued";
 pub(crate) const CSI: &str = "plugins/kubernetes.io/csi";
 pub(crate) const RECORD: &str = "vol_data.json";

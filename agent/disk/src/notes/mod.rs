@@ -1,4 +1,4 @@
-//! Notes of calls whose end the agent has not seen, in `<state-dir>/calls`.
+//! Notes in `<state-dir>/calls` of the CSI calls whose end the agent has not seen.
 //!
 //! They matter only across a crash of the agent, since no call outlives a reboot. So they are never
 //! synced, and a failure to keep one is a warning.
@@ -19,13 +19,13 @@ use sha2::{Digest, Sha256};
 pub use self::format::{parse_note, render_note};
 use crate::{
     RECORD_LIMIT, Result,
-    dir::{Dir, Small},
+    dir::{Dir, SmallFile},
     error::Doing,
 };
 
 const PENDING: &str = "pending";
 const LATE: &str = "late";
-/// How long a call is thought able to land.
+/// How long after its time-out a call is assumed able to take effect.
 const LATE_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 const LATE_WRITES_BETWEEN_PRUNINGS: u32 = 64;
 
@@ -43,12 +43,12 @@ impl Notes {
         Self { dir: state_dir.join("calls"), root, late_writes: AtomicU32::new(0) }
     }
 
-    /// Their directory, if there is one.
+    /// Opens the notes' directory, if it exists.
     pub(crate) fn open(&self) -> Option<Dir> {
         Dir::top(&self.dir).ok()?
     }
 
-    /// What is noted of a site. A pending call comes before a late one.
+    /// The note of a site. A pending call takes precedence over a late one.
     pub(crate) fn of(&self, dir: &Dir, site: &Site) -> Option<Note> {
         let read = |kind| self.read(dir, &file_name(site, kind));
         read(PENDING).or_else(|| read(LATE)).map(|(_, note)| note)
@@ -95,7 +95,7 @@ impl Notes {
     }
 
     fn read(&self, dir: &Dir, name: &str) -> Option<(Site, Note)> {
-        let Ok(Small::Content(bytes)) = dir.read(name, RECORD_LIMIT) else { return None };
+        let Ok(SmallFile::Content(bytes)) = dir.read(name, RECORD_LIMIT) else { return None };
         let (root, site, note) = parse_note(&bytes)?;
         (root == self.root && name == file_name(&site, kind_of(&note))).then_some((site, note))
     }
@@ -114,7 +114,7 @@ fn kind_of(note: &Note) -> &'static str {
     }
 }
 
-/// Each kind has a file of its own, so that settling is one unlink, which a full disk allows.
+/// Each kind of note has its own file, so that settling is one unlink, which works on a full disk.
 fn file_name(site: &Site, kind: &str) -> String {
     format!("{}.{kind}", hex::encode(Sha256::digest(site.to_string())))
 }

@@ -3,13 +3,13 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
 
 mod block;
-mod census;
-mod claim;
+mod cgroups;
 mod layout;
+mod mount_points;
 mod node;
 mod notes;
 mod ownership;
 mod parsers;
 mod records;
 mod removal;
-mod survey;
+mod root_lock;

@@ -8,7 +8,6 @@ mod drivers;
 mod events;
 mod expansion;
 mod in_use;
-pub(crate) mod inquiry;
 mod lease;
 mod lookup;
 mod message;
@@ -16,6 +15,7 @@ mod path;
 mod pods;
 mod populator;
 mod progress;
+mod queries;
 mod registrar;
 mod tokens;
 mod watch;
@@ -25,7 +25,7 @@ use mountwarden_core::{ObjectRef, Update, VolumeId};
 use tokio::sync::mpsc;
 
 pub(crate) use self::{client::Client, registrar::Registration};
-pub use self::{condition::NodeCondition, lease::LiveLease};
+pub use self::{condition::NodeCondition, lease::LiveLease, queries::NodeStatus};
 use self::{
     drivers::Drivers, events::Events, in_use::InUse, lookup::Lookups, message::Message, path::Path,
     populator::Populator, registrar::Registrar, tokens::Tokens,
@@ -39,7 +39,7 @@ pub(crate) struct Api {
     pub(crate) in_use: InUse,
     pub(crate) registrar: Registrar,
     pub(crate) tokens: Tokens,
-    client: Client,
+    pub(crate) client: Client,
     messages: mpsc::Sender<Message>,
     _tasks: [Task; 5],
 }

@@ -39,7 +39,9 @@ pub(super) fn merge(view: &mut View<'_>, node: &str, in_force: &Objects) -> Obje
             }
         }
     }
-    clashes.into_iter().for_each(|clash| view.mark_incomplete(clash));
+    for clash in clashes {
+        view.mark_incomplete(clash);
+    }
     objects
 }
 

@@ -3,28 +3,28 @@
 use mountwarden_ebpf_events::{kind, syscall};
 
 use crate::Error;
+use crate::bpf::{BpfPrograms, Record, ReturnedCall, id};
 use crate::cache::Cache;
 use crate::counters::Reason;
-use crate::probes::{Probes, Record, Returned, id};
 
 const MOVE_MOUNT_SET_GROUP: u64 = 0x100;
 /// The programs keep no more calls in flight than this.
-const MOST_FLIGHTS: usize = 4096;
+const MAX_IN_FLIGHT: usize = 4096;
 
-/// Takes the calls so far, and returns whether there are more.
+/// Collects the calls that have returned, and returns whether there are more.
 pub(super) fn collect(
-    probes: &mut Probes,
+    programs: &mut BpfPrograms,
     cache: &mut Cache,
-    calls: &mut Vec<Returned>,
+    calls: &mut Vec<ReturnedCall>,
 ) -> Result<bool, Error> {
-    let batch = probes.drain()?;
+    let batch = programs.drain()?;
     if batch.gap {
-        cache.distrust(Reason::Overflow);
+        cache.request_resync(Reason::Overflow);
     }
     for record in batch.records {
         let Record::Call(call) = record else { continue };
         if may_change_in_place(&call) {
-            cache.distrust(Reason::Refresh);
+            cache.request_resync(Reason::Refresh);
         }
         calls.push(call);
     }
@@ -32,7 +32,7 @@ pub(super) fn collect(
 }
 
 /// Whether a call may have changed a mount that neither came, went nor moved.
-fn may_change_in_place(call: &Returned) -> bool {
+fn may_change_in_place(call: &ReturnedCall) -> bool {
     let (flight, woke) = (&call.wire.flight, call.wire.overlapped != 0);
     let harmless = match flight.actor.syscall {
         // Mostly it prepares a tree that is attached nowhere.
@@ -43,16 +43,16 @@ fn may_change_in_place(call: &Returned) -> bool {
     call.wire.errno == 0 && (flight.reconfigures() || (flight.actor.inside != 0 && !harmless))
 }
 
-/// Keeps those for the watcher's owner that may concern it.
-pub(super) fn hand_over(calls: Vec<Returned>, cache: &mut Cache) {
+/// Keeps the calls that may concern the watcher's owner.
+pub(super) fn hand_over(calls: Vec<ReturnedCall>, cache: &mut Cache) {
     for call in calls {
-        cache.served.remove(&id(&call.wire.flight));
+        cache.attributed.remove(&id(&call.wire.flight));
         if call.wire.flight.actor.inside != 0 || call.wire.errno != 0 || call.wire.overlapped != 0 {
             cache.keep_call(call.into());
         }
     }
-    // Those whose return was lost would stay for good.
-    if cache.served.len() > MOST_FLIGHTS + cache.unscanned.len() {
-        cache.served.clear();
+    // Calls whose return was lost would otherwise stay in the set for ever.
+    if cache.attributed.len() > MAX_IN_FLIGHT + cache.unscanned.len() {
+        cache.attributed.clear();
     }
 }

@@ -8,13 +8,12 @@ use std::collections::{HashMap, HashSet};
 
 use mountwarden_ebpf_events::{Actor, Mark, kind, syscall};
 
-use super::Progress;
 use super::index::Index;
 use super::sweep::Sweep;
-use crate::cache::Cache;
+use crate::bpf::{BpfPrograms, Record, ReturnedCall, cause};
+use crate::cache::{Cache, Progress};
 use crate::counters::Reason;
-use crate::probes::{Probes, Record, Returned, cause};
-use crate::statmount::{Statmount, Unique};
+use crate::statmount::{Statmount, UniqueId};
 use crate::{Cause, Error};
 
 /// The first round is the barrier. The others look for a quiet moment to run the checks in.
@@ -42,38 +41,38 @@ impl Hooks {
 
     pub(super) fn catch_up(
         &mut self,
-        probes: &mut Probes,
+        programs: &mut BpfPrograms,
         cache: &mut Cache,
     ) -> Result<Progress, Error> {
         for _ in 0..ROUNDS {
-            if self.round(probes, cache)? == Progress::Settled {
+            if self.round(programs, cache)? == Progress::Settled {
                 return Ok(Progress::Settled);
             }
         }
         Ok(Progress::Behind)
     }
 
-    fn round(&mut self, probes: &mut Probes, cache: &mut Cache) -> Result<Progress, Error> {
-        let woken = cache.mountinfo.take_notice()?;
-        let (census, batch) = (probes.census()?, probes.drain()?);
+    fn round(&mut self, programs: &mut BpfPrograms, cache: &mut Cache) -> Result<Progress, Error> {
+        let woken = cache.mountinfo.take_change_signal()?;
+        let (mount_count, batch) = (programs.mount_count()?, programs.drain()?);
         if batch.gap {
-            cache.distrust(Reason::Overflow);
+            cache.request_resync(Reason::Overflow);
         }
         let expected = self.had_events || !self.changing.is_empty();
         let was_untraced = self.untraced;
         self.had_events = self.apply(batch.records, cache)?;
 
         if woken && self.untraced {
-            cache.distrust(Reason::Unnamed);
+            cache.request_resync(Reason::Unnamed);
             self.untraced = !was_untraced;
         }
         if woken && !expected && !self.had_events && self.changing.is_empty() {
-            cache.distrust(Reason::Unexplained);
+            cache.request_resync(Reason::Unexplained);
         }
-        if !self.had_events && cache.doubt.is_none() {
-            self.audit(census, cache);
+        if !self.had_events && cache.resync_reason.is_none() {
+            self.check_count(mount_count, cache);
         }
-        if cache.doubt.is_some() {
+        if cache.resync_reason.is_some() {
             self.resync(cache)?;
             return Ok(Progress::Behind);
         }
@@ -92,14 +91,14 @@ impl Hooks {
         let looked = sweep.looked();
         for record in records {
             match record {
-                Record::Mark(mark) => self.note_mark(&mark),
+                Record::Hook(mark) => self.note_hook(&mark),
                 Record::Call(call) => self.note_call(call, cache),
             }
         }
         Ok(looked)
     }
 
-    fn note_mark(&mut self, mark: &Mark) {
+    fn note_hook(&mut self, mark: &Mark) {
         match (mark.kind, mark.actor.syscall) {
             (kind::CHANGING, syscall::NONE) => self.untraced = true,
             (kind::CHANGING, _) => drop(self.changing.insert(mark.actor.thread)),
@@ -107,7 +106,7 @@ impl Hooks {
         }
     }
 
-    fn note_call(&mut self, call: Returned, cache: &mut Cache) {
+    fn note_call(&mut self, call: ReturnedCall, cache: &mut Cache) {
         let (flight, failed) = (call.wire.flight, call.wire.errno != 0);
         let inside = flight.actor.inside != 0;
         self.changing.remove(&flight.actor.thread);
@@ -115,24 +114,25 @@ impl Hooks {
         // No hook covers `mount_setattr`, but mostly it prepares a tree that is attached nowhere.
         let detached = flight.actor.syscall == syscall::MOUNT_SETATTR && call.wire.overlapped == 0;
         if unhooked && !detached && !failed && (inside || flight.reconfigures()) {
-            cache.distrust(Reason::Unnamed);
+            cache.request_resync(Reason::Unnamed);
         }
         if inside || failed || flight.named != 0 {
             cache.keep_call(call.into());
         }
     }
 
-    /// Sound only in a round without events: then the census and the table are of one moment.
-    fn audit(&mut self, census: u64, cache: &mut Cache) {
-        let hidden = census.wrapping_sub(cache.table.len() as u64);
+    /// Compares the table's size with the kernel's count. Call it only in a round without events,
+    /// when both are of the same moment.
+    fn check_count(&mut self, mount_count: u64, cache: &mut Cache) {
+        let hidden = mount_count.wrapping_sub(cache.table.len() as u64);
         if *self.hidden.get_or_insert(hidden) != hidden {
-            cache.distrust(Reason::Unexplained);
+            cache.request_resync(Reason::Unexplained);
         }
     }
 
     fn resync(&mut self, cache: &mut Cache) -> Result<(), Error> {
-        if cache.doubt == Some(Reason::Overflow) {
-            // Their returns may be among what was dropped.
+        if cache.resync_reason == Some(Reason::Overflow) {
+            // The returns of these calls may be among the dropped events.
             self.changing.clear();
         }
         Sweep::new(&mut self.statmount, &mut self.index, cache, HashMap::new()).visit_all()?;
@@ -142,32 +142,32 @@ impl Hooks {
     }
 }
 
-fn removers(records: &[Record]) -> HashMap<Unique, Cause> {
+fn removers(records: &[Record]) -> HashMap<UniqueId, Cause> {
     let removal = |record: &Record| match record {
-        Record::Mark(mark) if mark.kind == kind::REMOVED => {
-            Some((Unique(mark.subject), cause(&mark.actor)))
+        Record::Hook(mark) if mark.kind == kind::REMOVED => {
+            Some((UniqueId(mark.subject), cause(&mark.actor)))
         }
         _ => None,
     };
     records.iter().filter_map(removal).collect()
 }
 
-/// The mounts that a record says to look at, and who is behind it.
-fn named_by<'a>(record: &'a Record, index: &Index) -> (Vec<Unique>, &'a Actor) {
+/// The mounts that a record names, and the thread that caused it.
+fn named_by<'a>(record: &'a Record, index: &Index) -> (Vec<UniqueId>, &'a Actor) {
     match record {
-        Record::Mark(Mark { kind, subject, actor, .. }) => {
+        Record::Hook(Mark { kind, subject, actor, .. }) => {
             let mounts = match *kind {
                 kind::CHANGING if actor.syscall != syscall::NONE => Vec::new(),
-                kind::ATTACHED => index.subtree(Unique(*subject)),
+                kind::ATTACHED => index.subtree(UniqueId(*subject)),
                 kind::FILESYSTEM => index.on_device(device(*subject)).collect(),
                 kind::GROUP => index.slaves_of(*subject).collect(),
-                _ => vec![Unique(*subject)],
+                _ => vec![UniqueId(*subject)],
             };
             (mounts, actor)
         }
         Record::Call(call) => {
             let flight = &call.wire.flight;
-            let mounts = (flight.subject != 0).then_some(Unique(flight.subject));
+            let mounts = (flight.subject != 0).then_some(UniqueId(flight.subject));
             (Vec::from_iter(mounts), &flight.actor)
         }
     }

@@ -4,26 +4,26 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use crate::Mount;
-use crate::statmount::Unique;
+use crate::statmount::UniqueId;
 
-const FIRST: Unique = Unique(0);
-const LAST: Unique = Unique(u64::MAX);
+const FIRST: UniqueId = UniqueId(0);
+const LAST: UniqueId = UniqueId(u64::MAX);
 
 /// The table's mounts, by their 64-bit ids and by what they have in common.
 #[derive(Debug, Default)]
 pub(super) struct Index {
-    known: HashMap<Unique, Known>,
-    by_id: HashMap<u64, Unique>,
-    by_place: BTreeSet<(Unique, PathBuf, Unique)>,
-    by_device: BTreeSet<((u32, u32), Unique)>,
-    by_master: BTreeSet<(u64, Unique)>,
+    known: HashMap<UniqueId, Known>,
+    by_id: HashMap<u64, UniqueId>,
+    by_place: BTreeSet<(UniqueId, PathBuf, UniqueId)>,
+    by_device: BTreeSet<((u32, u32), UniqueId)>,
+    by_master: BTreeSet<(u64, UniqueId)>,
 }
 
 /// The keys that a mount is filed under.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Known {
     pub(super) id: u64,
-    pub(super) parent: Unique,
+    pub(super) parent: UniqueId,
     pub(super) target: PathBuf,
     device: (u32, u32),
     master: Option<u64>,
@@ -31,7 +31,7 @@ pub(super) struct Known {
 
 impl Index {
     /// Files a mount that is not in the index.
-    pub(super) fn insert(&mut self, unique: Unique, parent: Unique, mount: &Mount) {
+    pub(super) fn insert(&mut self, unique: UniqueId, parent: UniqueId, mount: &Mount) {
         let (id, device, master) = (mount.id, mount.device, mount.propagation.master);
         self.by_id.insert(id, unique);
         self.by_place.insert((parent, mount.target.clone(), unique));
@@ -41,7 +41,7 @@ impl Index {
             .insert(unique, Known { id, parent, target: mount.target.clone(), device, master });
     }
 
-    pub(super) fn remove(&mut self, unique: Unique) -> Option<Known> {
+    pub(super) fn remove(&mut self, unique: UniqueId) -> Option<Known> {
         let known = self.known.remove(&unique)?;
         self.by_id.remove(&known.id);
         self.by_place.remove(&(known.parent, known.target.clone(), unique));
@@ -52,20 +52,20 @@ impl Index {
         Some(known)
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = Unique> {
+    pub(super) fn all(&self) -> impl Iterator<Item = UniqueId> {
         self.known.keys().copied()
     }
 
-    pub(super) fn parent_of(&self, unique: Unique) -> Option<Unique> {
+    pub(super) fn parent_of(&self, unique: UniqueId) -> Option<UniqueId> {
         self.known.get(&unique).map(|known| known.parent)
     }
 
     /// The mount that has this id of mountinfo's.
-    pub(super) fn holder_of(&self, id: u64) -> Option<Unique> {
+    pub(super) fn holder_of(&self, id: u64) -> Option<UniqueId> {
         self.by_id.get(&id).copied()
     }
 
-    pub(super) fn children(&self, parent: Unique) -> impl Iterator<Item = Unique> {
+    pub(super) fn children(&self, parent: UniqueId) -> impl Iterator<Item = UniqueId> {
         let from_first = self.by_place.range((parent, PathBuf::new(), FIRST)..);
         // A namespace's root is its own parent.
         let children = from_first.take_while(move |place| place.0 == parent);
@@ -73,7 +73,7 @@ impl Index {
     }
 
     /// A mount and all that is below it, parents first. Entries of different ages can form a loop.
-    pub(super) fn subtree(&self, top: Unique) -> Vec<Unique> {
+    pub(super) fn subtree(&self, top: UniqueId) -> Vec<UniqueId> {
         let mut found = vec![top];
         let mut next = 0;
         while let Some(&parent) = found.get(next) {
@@ -83,22 +83,22 @@ impl Index {
         found
     }
 
-    pub(super) fn at(&self, parent: Unique, target: &Path) -> impl Iterator<Item = Unique> {
+    pub(super) fn at(&self, parent: UniqueId, target: &Path) -> impl Iterator<Item = UniqueId> {
         let place = |mount| (parent, target.to_owned(), mount);
         self.by_place.range(place(FIRST)..=place(LAST)).map(|place| place.2)
     }
 
-    pub(super) fn on_device(&self, device: (u32, u32)) -> impl Iterator<Item = Unique> {
+    pub(super) fn on_device(&self, device: (u32, u32)) -> impl Iterator<Item = UniqueId> {
         self.by_device.range((device, FIRST)..=(device, LAST)).map(|entry| entry.1)
     }
 
     /// The oldest mount of each filesystem.
-    pub(super) fn one_per_device(&self) -> impl Iterator<Item = Unique> {
+    pub(super) fn one_per_device(&self) -> impl Iterator<Item = UniqueId> {
         let mut last = None;
         self.by_device.iter().filter(move |it| last.replace(it.0) != Some(it.0)).map(|it| it.1)
     }
 
-    pub(super) fn slaves_of(&self, group: u64) -> impl Iterator<Item = Unique> {
+    pub(super) fn slaves_of(&self, group: u64) -> impl Iterator<Item = UniqueId> {
         self.by_master.range((group, FIRST)..=(group, LAST)).map(|entry| entry.1)
     }
 }

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::cache::Cache;
 use crate::follow::index::Index;
-use crate::statmount::{Stat, Statmount, Unique};
+use crate::statmount::{Stat, Statmount, UniqueId};
 use crate::{Cause, Change, Error, Update};
 
 /// One pass over a batch of events. They all precede it, so one look at each mount is enough.
@@ -15,11 +15,11 @@ pub(super) struct Sweep<'a> {
     statmount: &'a mut Statmount,
     index: &'a mut Index,
     cache: &'a mut Cache,
-    seen: HashSet<Unique>,
-    /// Who removed what. The first event that names a mount may be somebody else's.
-    removers: HashMap<Unique, Cause>,
-    /// Those that are known to have left, and so need no look.
-    gone: HashSet<Unique>,
+    seen: HashSet<UniqueId>,
+    /// The cause of each removal. The first event that names a mount may be another thread's.
+    removers: HashMap<UniqueId, Cause>,
+    /// The mounts that are known to be detached, and so need no statmount call.
+    gone: HashSet<UniqueId>,
     thread_checked: bool,
 }
 
@@ -28,7 +28,7 @@ impl<'a> Sweep<'a> {
         statmount: &'a mut Statmount,
         index: &'a mut Index,
         cache: &'a mut Cache,
-        removers: HashMap<Unique, Cause>,
+        removers: HashMap<UniqueId, Cause>,
     ) -> Self {
         let (seen, gone) = Default::default();
         Self { statmount, index, cache, seen, removers, gone, thread_checked: false }
@@ -38,13 +38,13 @@ impl<'a> Sweep<'a> {
         self.index
     }
 
-    /// All that the table's owner has yet to be handed.
+    /// The updates that the watcher's owner has not taken yet.
     pub(super) fn updates(&self) -> &[Update] {
         &self.cache.updates
     }
 
-    /// Takes it on the kernel's word that these have left the namespace. No mount comes back.
-    pub(super) fn take_as_gone(&mut self, mounts: impl Iterator<Item = Unique>) {
+    /// Marks mounts that the kernel has reported as detached. A detached mount never comes back.
+    pub(super) fn take_as_gone(&mut self, mounts: impl Iterator<Item = UniqueId>) {
         self.gone.extend(mounts);
     }
 
@@ -65,7 +65,7 @@ impl<'a> Sweep<'a> {
 
     pub(super) fn visit(
         &mut self,
-        mounts: Vec<Unique>,
+        mounts: Vec<UniqueId>,
         cause: Option<&Cause>,
     ) -> Result<(), Error> {
         let mut queue = VecDeque::from(mounts);
@@ -80,7 +80,7 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 
-    fn stat(&mut self, unique: Unique) -> Result<Option<Stat>, Error> {
+    fn stat(&mut self, unique: UniqueId) -> Result<Option<Stat>, Error> {
         if self.gone.contains(&unique) {
             return Ok(None);
         }
@@ -93,10 +93,10 @@ impl<'a> Sweep<'a> {
 
     fn store(
         &mut self,
-        unique: Unique,
+        unique: UniqueId,
         stat: Stat,
         cause: Option<&Cause>,
-        queue: &mut VecDeque<Unique>,
+        queue: &mut VecDeque<UniqueId>,
     ) {
         let Stat { mount, parent, .. } = stat;
         if self.index.parent_of(unique) == Some(parent)
@@ -119,8 +119,8 @@ impl<'a> Sweep<'a> {
         self.report(change, cause.cloned());
     }
 
-    /// Its children went with it, or have another parent.
-    fn forget(&mut self, unique: Unique, queue: &mut VecDeque<Unique>) {
+    /// Removes a mount, and queues its children, which went with it or have another parent.
+    fn forget(&mut self, unique: UniqueId, queue: &mut VecDeque<UniqueId>) {
         let remover = self.removers.get(&unique).cloned();
         for child in self.index.children(unique) {
             queue.push_back(child);

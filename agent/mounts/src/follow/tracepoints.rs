@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::Progress;
-use super::blame::Lineup;
+use super::attribution::Attribution;
 use super::calls::{collect, hand_over};
 use super::index::Index;
 use super::sweep::Sweep;
-use crate::cache::Cache;
-use crate::probes::Probes;
+use crate::bpf::BpfPrograms;
+use crate::cache::{Cache, Progress};
 use crate::statmount::Statmount;
 use crate::{Change, Error, Update};
 
@@ -40,30 +39,31 @@ impl Scanner {
 }
 
 pub(super) fn catch_up(
-    probes: &mut Probes,
+    programs: &mut BpfPrograms,
     scanner: Option<&mut Scanner>,
     cache: &mut Cache,
 ) -> Result<Progress, Error> {
     let mut calls = std::mem::take(&mut cache.unscanned);
-    let mut more = collect(probes, cache, &mut calls)?;
+    let mut more = collect(programs, cache, &mut calls)?;
     let changes = match scanner {
         Some(scanner) => scanner.refresh(cache)?,
         None => cache.refresh()?,
     };
     if !changes.is_empty() {
         // A change shows before its call returns.
-        let (flights, scanned) = (probes.flights(), calls.len());
+        let (in_flight, scanned) = (programs.in_flight(), calls.len());
         let mut updates =
             Vec::from_iter(changes.into_iter().map(|change| Update { change, cause: None }));
         // A call that returns as its path is being read is in the second round.
         for _ in 0..2 {
-            more = collect(probes, cache, &mut calls)?;
-            Lineup::new(&calls, &flights, &mut cache.served).blame(&mut updates, &[]);
+            more = collect(programs, cache, &mut calls)?;
+            Attribution::new(&calls, &in_flight, &mut cache.attributed)
+                .attribute(&mut updates, &[]);
         }
         cache.updates.extend(updates);
         cache.unscanned = calls.split_off(scanned);
         more |= !cache.unscanned.is_empty();
     }
     hand_over(calls, cache);
-    Ok(if more || cache.doubt.is_some() { Progress::Behind } else { Progress::Settled })
+    Ok(if more || cache.resync_reason.is_some() { Progress::Behind } else { Progress::Settled })
 }

@@ -14,12 +14,12 @@ const NONE: Option<&str> = None;
 
 fn silenced(function: &str) -> Option<Watcher> {
     let mut watcher = Watcher::open(Options::default()).unwrap();
-    let Follower::Hooks(probes, _) = &mut watcher.follower else {
+    let Follower::Hooks(programs, _) = &mut watcher.follower else {
         assert!(std::env::var_os("MOUNTWARDEN_NEEDS_HOOKS").is_none(), "{watcher:?}");
         println!("left to the guest, since this kernel gives {}", watcher.source);
         return None;
     };
-    probes.silence(function);
+    programs.silence(function);
     Some(watcher)
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use flate2::bufread::GzDecoder;
 use tar::Archive;
 
-use super::{
+use super::format::{
     Bundle, CHECKPOINT, ENTRIES, FORMAT, HISTORY, Head, MANIFEST, MIB, MOUNTS, Manifest, Member,
     STATUS, VERSION,
 };

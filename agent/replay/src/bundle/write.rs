@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use tar::{Builder, Header};
 
-use super::{
+use super::format::{
     Bundle, CHECKPOINT, ENTRIES, FORMAT, HISTORY, Head, MANIFEST, MOUNTS, Member, STATUS, VERSION,
 };
 

@@ -1,4 +1,5 @@
-//! The recorder's files: JSON Lines, each file named after the `seq` of its first event.
+//! The recorder's files: JSON Lines, each named after the `seq` of its first event. Readers seek by
+//! that name, so a general log rotator would not do.
 
 use std::{
     collections::VecDeque,
@@ -17,7 +18,7 @@ use crate::Event;
 const SHARES: u64 = 8;
 const SUFFIX: &str = ".jsonl";
 
-/// The directory, locked for writing. After an error it must be opened anew.
+/// The trace's directory, locked for writing. After an error it must be opened again.
 pub(super) struct Archive {
     dir: PathBuf,
     lock: File,

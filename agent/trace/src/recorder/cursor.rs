@@ -4,10 +4,13 @@ use std::{
     collections::VecDeque, fs::File, io::BufReader, path::PathBuf, sync::Arc, time::Duration,
 };
 
-use super::{DISK_PATIENCE, archive, queue::Queue};
+use super::{
+    archive,
+    queue::{DISK_PATIENCE, Queue},
+};
 use crate::{Event, Kind, Reader, Timestamp};
 
-/// The way to a recorder's events. It is cheap to clone, and outlives the recorder.
+/// A handle for reading a recorder's events. It is cheap to clone, and outlives the recorder.
 #[derive(Clone, Debug)]
 pub struct History {
     pub(super) dir: PathBuf,
@@ -36,8 +39,8 @@ impl History {
     }
 }
 
-/// A place in the history. As an iterator it ends at the moment that it was made, and
-/// [`Self::follow`] goes on from there. Whatever it can't give is a gap.
+/// A position in the history. As an iterator it ends at the moment of its creation, and
+/// [`Self::follow`] continues from there. Events that are no longer kept appear as a gap.
 #[derive(Debug)]
 pub struct Cursor {
     history: History,
@@ -45,7 +48,7 @@ pub struct Cursor {
     seen: u64,
     end: u64,
     file: Option<Reader<BufReader<File>>>,
-    /// The newest file that has been read during this stay on disk.
+    /// The newest file that was read since the cursor last fell back to the disk.
     opened: Option<u64>,
     ready: VecDeque<Event>,
 }

@@ -1,7 +1,7 @@
 //! The flight recorder.
 //!
 //! Recording only puts an event in a bounded queue. One thread copies the queue to disk, and each
-//! reader has a [`Cursor`] of its own, so none of them can hold the recorder's owner up. Whoever
+//! reader has its own [`Cursor`], so none of them can block the recorder's owner. A reader that
 //! falls too far behind gets a gap.
 
 mod archive;
@@ -17,15 +17,16 @@ use std::{
 };
 
 pub use self::cursor::{Cursor, History};
-use self::{archive::Archive, queue::Queue};
+use self::{
+    archive::Archive,
+    queue::{DISK_PATIENCE, Queue},
+};
 use crate::Event;
 
-/// How long anyone waits for the disk to have the newest events.
-const DISK_PATIENCE: Duration = Duration::from_secs(2);
 /// How often a disk that failed is tried again, and the longest that a write stays unsynced.
 const PERIOD: Duration = Duration::from_secs(1);
 
-/// The rest after a write, so that the events of a burst share the next one, and its wake-up.
+/// The pause after a write, so that the events of a burst share the next write.
 const GATHER: Duration = Duration::from_millis(20);
 
 /// Keeps events in a directory, and in memory while that can't be written.
@@ -33,8 +34,8 @@ const GATHER: Duration = Duration::from_millis(20);
 pub struct Recorder(History);
 
 impl Recorder {
-    /// Goes on with the trace in `dir`, and keeps that within `limit` bytes. It does not wait for
-    /// the disk, and what goes wrong there is a [`Self::problem`].
+    /// Continues the trace in `dir`, and keeps it within `limit` bytes. It does not wait for the
+    /// disk, whose failures show as a [`Self::problem`].
     pub fn start(dir: PathBuf, limit: u64) -> Self {
         let history = History { dir: dir.clone(), queue: Arc::default() };
         let queue = history.queue.clone();

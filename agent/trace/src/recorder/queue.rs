@@ -8,11 +8,13 @@ use std::{
 
 use crate::Event;
 
+/// How long anyone waits for the disk to have the newest events.
+pub(super) const DISK_PATIENCE: Duration = Duration::from_secs(2);
 /// How many events may wait for the disk. Each mount that one changed counts as one more.
 const UNSAVED: usize = 16_384;
-/// How many are kept once they are on disk, which spares followers a read of it.
+/// How many events are kept after they are on disk, so that followers need not read the disk.
 const SAVED: usize = 256;
-/// How many are handed out at a time.
+/// How many events are handed out at a time.
 pub(super) const BATCH: usize = 256;
 
 #[derive(Debug, Default)]

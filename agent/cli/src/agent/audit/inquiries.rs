@@ -136,7 +136,7 @@ async fn reasons(source: Source, stuck: Vec<Finding>) -> (Vec<Observation>, Opti
             reasons.push(format!("VolumeAttachment {name} {state}"));
         }
         if let Some(pod) = pod.filter(|_| problem.is_none()) {
-            match source.read_complaint(&pod).await {
+            match source.read_volume_warning(&pod).await {
                 Ok(said) => reasons.extend(said.map(|it| format!("its Event says: {it}"))),
                 Err(error) => problem = Some(error),
             }

@@ -6,10 +6,10 @@ mod worker;
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
-use mountwarden_audit::{Auditor, MountedVolume, Sighting};
+use mountwarden_audit::{Auditor, MountedVolume, ScanResult};
 use mountwarden_core::{Account, Input, Mode, Observation, PodUid, Update, Weight};
 use mountwarden_disk::KubeletPath;
-use mountwarden_host::Blindness;
+use mountwarden_host::HiddenProcesses;
 use mountwarden_mounts as mounts;
 use tokio::select;
 
@@ -38,7 +38,7 @@ pub(crate) struct Health {
     first_round: bool,
     devices: Chore<Vec<Observation>>,
     lost_devices: bool,
-    outside: Chore<(Sighting, Duration)>,
+    outside: Chore<(ScanResult, Duration)>,
     allowance: Allowance,
     follow_up: FollowUp,
     /// The last look outside saw something, which may pass with no event.
@@ -46,7 +46,7 @@ pub(crate) struct Health {
     /// Volumes' mounts have changed since that look began. Holds their pods.
     overtaken: Option<BTreeSet<PodUid>>,
     looking: bool,
-    blindness: Option<Blindness>,
+    blindness: Option<HiddenProcesses>,
 }
 
 impl Health {
@@ -140,10 +140,11 @@ impl Health {
         }
         if self.outside.is_due() {
             let calls = scene.kernel.watcher().pending_calls();
-            let (brief, took) = timed(|| auditor.brief(scene.facts(), scene.clock.now(), calls));
+            let (brief, took) =
+                timed(|| auditor.scan_request(scene.facts(), scene.clock.now(), calls));
             self.allowance.spend(took);
             (self.overtaken, self.looking) = (None, true);
-            self.outside.start_blocking(move || timed(|| brief.look()));
+            self.outside.start_blocking(move || timed(|| brief.run()));
         }
         let account =
             |(field, observations): (&str, _)| Account { field: field.into(), observations };
@@ -154,10 +155,10 @@ impl Health {
         &mut self,
         scene: &Scene,
         auditor: &mut Auditor,
-        sighting: Sighting,
+        sighting: ScanResult,
     ) -> Vec<Observation> {
-        (self.blindness, self.looking) = (sighting.blindness, false);
-        let seen = auditor.conclude(scene.facts(), sighting);
+        (self.blindness, self.looking) = (sighting.hidden_processes, false);
+        let seen = auditor.apply_scan(scene.facts(), sighting);
         self.unsettled = !seen.is_empty();
         if let Some(delay) = self.follow_up.next().filter(|_| self.unsettled && scene.lasting) {
             self.outside.ask(delay);
@@ -201,11 +202,11 @@ impl Health {
 
 /// A stage gets a finding of its own only if no pod has the volume.
 fn lost_devices(volumes: &[MountedVolume]) -> Vec<Observation> {
-    let of_pods = volumes.iter().filter(|volume| volume.spot.pod().is_some());
+    let of_pods = volumes.iter().filter(|volume| volume.role.pod().is_some());
     let in_pods: BTreeSet<_> =
         of_pods.map(|volume| (volume.mount.device, &volume.mount.root)).collect();
     let told = |it: &&MountedVolume| {
-        it.spot.pod().is_some() || !in_pods.contains(&(it.mount.device, &it.mount.root))
+        it.role.pod().is_some() || !in_pods.contains(&(it.mount.device, &it.mount.root))
     };
     let mut sound = BTreeSet::new();
     let lost = |volume: &MountedVolume| {

@@ -191,7 +191,7 @@ async fn run(
 
 /// One probe for each directory of each remote filesystem that a pod has.
 fn due(scene: &Scene, auditor: &Auditor) -> impl Iterator<Item = Probe> + use<> {
-    let probe = |MountedVolume { spot, mount, .. }| {
+    let probe = |MountedVolume { role: spot, mount, .. }| {
         let pod = spot.pod().filter(|uid| may_probe(scene, uid))?.clone();
         Some((content(&mount), Probe { pod, content: content(&mount), path: mount.target }))
     };

@@ -75,7 +75,7 @@ impl Verdicts {
             let errno = self.dead.get(&content(&volume.mount))?;
             (FindingKind::DeadMount, format!("it is mounted, and a probe gets {errno}"))
         };
-        let weight = if volume.spot.pod().is_some() { Weight::Certain } else { Weight::Remark };
+        let weight = if volume.role.pod().is_some() { Weight::Certain } else { Weight::Remark };
         Some(Observation {
             server: server_of(&volume.mount),
             ..volume.observe(kind, weight, message)

@@ -3,8 +3,8 @@
 use std::{fs, path::Path};
 
 use mountwarden_core::PodUid;
-use mountwarden_disk::{Access, CensusError, Cgroups, Disk};
-use mountwarden_host::{Namespace, Survey};
+use mountwarden_disk::{Access, CgroupError, Cgroups, Disk};
+use mountwarden_host::{Namespace, ProcSnapshot};
 use mountwarden_mounts::{ActiveSource, EbpfError, Watcher};
 use nix::unistd::{AccessFlags, access};
 use rustix::{
@@ -86,7 +86,7 @@ pub(super) fn privileges(mode: Mode) -> Verdict {
 }
 
 pub(super) fn processes(node: &NodeArgs, mode: Mode) -> Verdict {
-    let Some(blindness) = Survey::take().blindness() else {
+    let Some(blindness) = ProcSnapshot::take().hidden_processes() else {
         return ok("the host's processes are in sight");
     };
     let holds_repairs = mode == Mode::Repair && node.cgroup_root.is_none();
@@ -96,9 +96,10 @@ pub(super) fn processes(node: &NodeArgs, mode: Mode) -> Verdict {
 }
 
 pub(super) fn cgroups(node: &NodeArgs, mode: Mode) -> Verdict {
-    let census = PodUid::new("none").map(|pod| Cgroups::new(node.cgroup_root.clone()).census(&pod));
+    let census =
+        PodUid::new("none").map(|pod| Cgroups::new(node.cgroup_root.clone()).check_empty(&pod));
     match census {
-        Ok(Err(CensusError::CannotLook { path, reason })) => {
+        Ok(Err(CgroupError::CannotLook { path, reason })) => {
             let (detail, remedy) =
                 reason.split_once("; ").unwrap_or((&reason, "check --cgroup-root"));
             unless_observing(mode)
@@ -137,7 +138,7 @@ pub(super) fn root(NodeArgs { root_dir: root, state_dir, .. }: &NodeArgs, mode: 
 
 pub(super) fn propagation(node: &NodeArgs, mode: Mode) -> Verdict {
     let root = nearest(&node.root_dir).canonicalize().unwrap_or_default();
-    let (survey, own) = (Survey::take(), Namespace::id_of(std::process::id()).ok());
+    let (survey, own) = (ProcSnapshot::take(), Namespace::id_of(std::process::id()).ok());
     let here = survey.namespaces().find(|namespace| Some(namespace.id()) == own);
     let Some(mount) = here.and_then(|namespace| namespace.mount_for(&root)) else {
         return Warning.because("the root's mount can't be found", "check that /proc is mounted");
@@ -155,7 +156,7 @@ pub(super) fn propagation(node: &NodeArgs, mode: Mode) -> Verdict {
             format!("the root is on {at:?}, from which no unmount reaches the host"),
             "give its volumeMount `mountPropagation: Bidirectional`",
         ),
-        _ if Namespace::id_of(1).ok() == own && survey.blindness().is_none() => Warning.because(
+        _ if Namespace::id_of(1).ok() == own && survey.hidden_processes().is_none() => Warning.because(
             format!("the root is on {at:?}, which is not shared, as a kubelet in this namespace would make it"),
             "if kubelet has a mount namespace of its own, name that with --mount-namespace",
         ),

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use mountwarden_audit::entries;
-use mountwarden_host::{Hold, Namespace, Process, Survey, container_namespaces, content, shows};
+use mountwarden_host::{
+    Hold, Namespace, ProcSnapshot, Process, container_namespaces, content, shows,
+};
 use mountwarden_proto::control::{Actor, ChainLink, MountHolder};
 
 use super::{Draft, state::End};
@@ -13,7 +15,7 @@ use crate::serve::findings::pod_name;
 const NAMED: usize = 20;
 
 pub(super) fn look(draft: &mut Draft) {
-    let survey = Survey::take();
+    let survey = ProcSnapshot::take();
     let watched = Namespace::id_of(std::process::id()).unwrap_or_default();
     for end in &draft.ends {
         let links = containers(draft, &survey, watched, end);
@@ -53,7 +55,7 @@ fn actor(draft: &Draft, Process { pid, comm, owner }: &Process) -> Actor {
     }
 }
 
-fn containers(draft: &Draft, survey: &Survey, watched: u64, end: &End) -> Vec<ChainLink> {
+fn containers(draft: &Draft, survey: &ProcSnapshot, watched: u64, end: &End) -> Vec<ChainLink> {
     let pod = end.spot.as_ref().and_then(|spot| Some((spot, draft.pods.get(spot.pod()?)?)));
     let (Some((spot, pod)), mut links) = (pod, Vec::new()) else { return Vec::new() };
     for container in &pod.details.containers {

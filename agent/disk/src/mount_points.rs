@@ -1,4 +1,4 @@
-//! The mount points of every volume plugin, as the disk has them. No mount is entered.
+//! Lists the mount points of every volume plugin from the disk, without entering a mount.
 
 use std::{
     collections::HashSet,
@@ -25,13 +25,13 @@ pub struct MountPoint {
     /// How many entries it has on the node's own disk. Those beneath a mount are counted only in a
     /// pod's directory, and only where the agent may clone a mount.
     pub entries: usize,
-    /// The names of the first few.
+    /// The names of the first few entries.
     pub names: Vec<OsString>,
 }
 
 impl Disk {
-    /// Each pod's volumes of any kind, and the global mount points that are not CSI's. What can't
-    /// be read is left out: [`scan`](Self::scan) tells of that.
+    /// Lists each pod's volumes of any plugin, and the global mount points that are not CSI's. An
+    /// unreadable entry is left out, and [`scan`](Self::scan) reports it.
     ///
     /// This holds each mount for an instant, in which an unmount fails. Beside a process that
     /// unmounts, use [`mount_points_given`](Self::mount_points_given).
@@ -44,22 +44,22 @@ impl Disk {
     pub fn mount_points_given(&self, mounted: &HashSet<PathBuf>) -> Vec<MountPoint> {
         let Ok(Some(root)) = self.root() else { return Vec::new() };
         let bare_pods = root.child(PODS).ok().flatten().and_then(|pods| pods.beneath_mounts().ok());
-        let mut survey = Survey { mounted, bare_pods, found: Vec::new() };
+        let mut listing = Listing { mounted, bare_pods, found: Vec::new() };
         for pattern in layout::volume_patterns() {
-            survey.visit(&root, Path::new(""), &pattern);
+            listing.visit(&root, Path::new(""), &pattern);
         }
-        survey.found
+        listing.found
     }
 }
 
-struct Survey<'a> {
+struct Listing<'a> {
     mounted: &'a HashSet<PathBuf>,
     /// The pods' directories with nothing mounted in them.
     bare_pods: Option<Dir>,
     found: Vec<MountPoint>,
 }
 
-impl Survey<'_> {
+impl Listing<'_> {
     fn visit(&mut self, dir: &Dir, path: &Path, pattern: &[&str]) {
         let Some((&first, rest)) = pattern.split_first() else { return };
         let names = if first == ANY { dir.names().unwrap_or_default() } else { vec![first.into()] };

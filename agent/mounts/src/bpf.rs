@@ -7,10 +7,9 @@ mod settings;
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::error::Error as StdError;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
-use std::{fs, io, iter, thread};
+use std::{fs, io, thread};
 
 use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
 use aya::{Ebpf, EbpfLoader};
@@ -20,16 +19,17 @@ use nix::mount::{MntFlags, umount2};
 use nix::poll::PollFlags;
 
 pub(crate) use self::btf::Btf;
-pub(crate) use self::record::{CallId, Record, Returned, cause, id};
+pub(crate) use self::record::{CallId, Record, ReturnedCall, cause, id};
+use crate::error::refused;
 use crate::sys::Pod;
 use crate::{CallProbes, EbpfError, Error, Options, procfs};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/mountwarden.bpf.o");
 
-const GREETINGS: usize = 20;
+const HANDSHAKE_ATTEMPTS: usize = 20;
 
 /// The programs, attached until this is dropped.
-pub(crate) struct Probes {
+pub(crate) struct BpfPrograms {
     _tracepoints: Vec<OwnedFd>,
     #[cfg_attr(not(test), expect(dead_code, reason = "it keeps the hooks attached"))]
     ebpf: Ebpf,
@@ -37,7 +37,7 @@ pub(crate) struct Probes {
     ring_bytes: usize,
     log: EbpfLogger<&'static dyn log::Log>,
     watched: Array<MapData, Pod<Watched>>,
-    flights: HashMap<MapData, u32, Pod<Flight>>,
+    in_flight: HashMap<MapData, u32, Pod<Flight>>,
     losses: PerCpuArray<MapData, Pod<Losses>>,
     lost: Losses,
     events: u64,
@@ -52,7 +52,7 @@ pub(crate) struct Batch {
     pub(crate) more: bool,
 }
 
-impl Probes {
+impl BpfPrograms {
     /// Attaches to the calls, for the calling thread's namespace, and to the hooks if they
     /// are wanted. The second result says how the latter went.
     pub(crate) fn attach(
@@ -82,28 +82,29 @@ impl Probes {
             }
         };
         let hooks = hooks.and_then(|()| attach::hooks(&mut ebpf, types()?));
-        let probes = Self {
+        let programs = Self {
             _tracepoints: tracepoints,
             ring: take_map(&mut ebpf, "EVENTS")?,
             ring_bytes: (ring_bytes as usize).max(1 << 16),
             log: EbpfLogger::init(&mut ebpf).map_err(refused("open the programs' log"))?,
             watched: take_map(&mut ebpf, "WATCHED")?,
-            flights: take_map(&mut ebpf, "FLIGHTS")?,
+            in_flight: take_map(&mut ebpf, "FLIGHTS")?,
             losses: take_map(&mut ebpf, "LOSSES")?,
             lost: Losses::default(),
             events: 0,
             ebpf,
         };
-        probes.greet()?;
-        Ok((probes, hooks))
+        programs.handshake()?;
+        Ok((programs, hooks))
     }
 
-    /// Shows the programs our namespace with a call that can only fail, and checks that they ran.
+    /// Identifies our namespace to the programs with a call that can only fail, and checks that
+    /// they ran.
     ///
     /// The kernel skips a program while the same CPU has another run of it, or a map operation,
     /// preempted. So one miss shows nothing.
-    fn greet(&self) -> Result<(), EbpfError> {
-        for _ in 0..GREETINGS {
+    fn handshake(&self) -> Result<(), EbpfError> {
+        for _ in 0..HANDSHAKE_ATTEMPTS {
             let _ = umount2("", MntFlags::from_bits_retain(GREETING.cast_signed()));
             if self.watched.get(&0, 0).map_err(refused("read a BPF map"))?.0.address != 0 {
                 return Ok(());
@@ -123,7 +124,7 @@ impl Probes {
     }
 
     /// How many mounts the namespace has, by the hooks' count.
-    pub(crate) fn census(&self) -> Result<u64, Error> {
+    pub(crate) fn mount_count(&self) -> Result<u64, Error> {
         Ok(self.watched.get(&0, 0).map_err(unreadable)?.0.mounts)
     }
 
@@ -169,16 +170,16 @@ impl Probes {
 
     /// The calls, in any namespace, that have not returned. One that does so meanwhile may be
     /// missed or repeated.
-    pub(crate) fn flights(&self) -> Vec<Flight> {
-        self.flights.iter().take(256).flatten().map(|(_, flight)| flight.0).collect()
+    pub(crate) fn in_flight(&self) -> Vec<Flight> {
+        self.in_flight.iter().take(256).flatten().map(|(_, flight)| flight.0).collect()
     }
 
     /// The calls in flight of these threads, as the watcher's PID namespace numbers them.
-    pub(crate) fn flights_of(&self, threads: impl Iterator<Item = u32>) -> Vec<Flight> {
+    pub(crate) fn in_flight_of(&self, threads: impl Iterator<Item = u32>) -> Vec<Flight> {
         // The map goes by the first PID namespace's numbers, which mostly are the watcher's too.
-        let find = |tid| self.flights.get(&tid, 0).ok().filter(|it| it.0.actor.tid == tid);
+        let find = |tid| self.in_flight.get(&tid, 0).ok().filter(|it| it.0.actor.tid == tid);
         let found = BTreeSet::from_iter(threads).into_iter().map(|tid| Some(find(tid)?.0));
-        found.collect::<Option<_>>().unwrap_or_else(|| self.flights())
+        found.collect::<Option<_>>().unwrap_or_else(|| self.in_flight())
     }
 
     pub(crate) fn lost(&self) -> Losses {
@@ -206,24 +207,4 @@ fn take_map<T: TryFrom<Map, Error = MapError>>(
 
 fn unreadable(error: MapError) -> Error {
     Error::io("read a BPF map")(io::Error::other(error))
-}
-
-/// Words a failed step on one line, by its deepest cause, and tells a lack of privilege apart.
-fn refused<E: StdError + 'static>(action: impl Into<String>) -> impl FnOnce(E) -> EbpfError {
-    /// The kernel's own code, for which libc has no words.
-    const ENOTSUPP: i32 = 524;
-    move |error| {
-        let outer: &(dyn StdError + 'static) = &error;
-        let deepest =
-            iter::successors(Some(outer), |&error| error.source()).last().unwrap_or(outer);
-        let errno = deepest.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error);
-        log::debug!("{error}");
-        let cause = match errno {
-            Some(nix::libc::EPERM) => return EbpfError::Denied(action.into()),
-            Some(nix::libc::E2BIG) => "too many programs are attached there".into(),
-            Some(ENOTSUPP) => "the kernel does not support it".into(),
-            _ => deepest.to_string(),
-        };
-        EbpfError::Refused { action: action.into(), cause }
-    }
 }

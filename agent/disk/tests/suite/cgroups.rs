@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use mountwarden_core::PodUid;
-use mountwarden_disk::{CensusError, Cgroups};
+use mountwarden_disk::{CgroupError, Cgroups};
 use mountwarden_test_rig::{Process, isolate, until};
 
 use crate::node::*;
@@ -22,19 +22,19 @@ fn a_pod_is_occupied_while_a_process_lives_in_its_cgroup() {
         fs::create_dir(&top).unwrap();
         run("mount", args, &top);
         let (cgroups, container) = (Cgroups::new(Some(top.clone())), top.join(&name).join("app"));
-        cgroups.census(&pod).unwrap();
+        cgroups.check_empty(&pod).unwrap();
         fs::create_dir_all(&container).unwrap();
         let process = Process::spawn(Command::new("sleep").arg("600"), &scratch.path().join("log"));
         write(container.join("cgroup.procs"), &process.pid().to_string());
         let (occupied, other) =
-            (cgroups.census(&pod), cgroups.census(&PodUid::new("test").unwrap()));
+            (cgroups.check_empty(&pod), cgroups.check_empty(&PodUid::new("test").unwrap()));
         drop(process);
         until("the pod is empty", || {
-            !matches!(cgroups.census(&pod), Err(CensusError::Occupied(_)))
+            !matches!(cgroups.check_empty(&pod), Err(CgroupError::Occupied(_)))
         });
         until("the cgroup goes", || fs::remove_dir(&container).is_ok());
         fs::remove_dir(top.join(name)).unwrap();
-        assert!(matches!(occupied, Err(CensusError::Occupied(_))) && other.is_ok(), "{occupied:?}");
+        assert!(matches!(occupied, Err(CgroupError::Occupied(_))) && other.is_ok(), "{occupied:?}");
     }
 }
 
@@ -43,7 +43,7 @@ fn being_unable_to_look_is_no_proof() {
     let Some(scratch) = isolate() else { return };
     tmpfs("/sys/fs/cgroup".as_ref());
     for root in [None, Some(scratch.path().join("absent"))] {
-        let census = Cgroups::new(root).census(&PodUid::new("a").unwrap());
-        assert!(matches!(census, Err(CensusError::CannotLook { .. })));
+        let census = Cgroups::new(root).check_empty(&PodUid::new("a").unwrap());
+        assert!(matches!(census, Err(CgroupError::CannotLook { .. })));
     }
 }

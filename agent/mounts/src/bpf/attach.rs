@@ -11,7 +11,7 @@ use aya_obj::btf::BtfKind;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
-use super::refused;
+use crate::error::refused;
 use crate::{EbpfError, Syscall, sys};
 
 const SYSCALLS: [Syscall; 6] = [

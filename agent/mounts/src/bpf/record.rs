@@ -13,13 +13,13 @@ use crate::{Call, Cause, PendingCall, Syscall};
 /// One record.
 #[derive(Debug)]
 pub(crate) enum Record {
-    Mark(wire::Mark),
-    Call(Returned),
+    Hook(wire::Mark),
+    Call(ReturnedCall),
 }
 
 /// A call that returned, with all that the programs know of it.
 #[derive(Debug)]
-pub(crate) struct Returned {
+pub(crate) struct ReturnedCall {
     pub(crate) wire: wire::Call,
     pub(crate) path: PathBuf,
 }
@@ -27,15 +27,15 @@ pub(crate) struct Returned {
 impl Record {
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         if u32::split_from(bytes)?.0 != kind::CALL {
-            return Some(Self::Mark(wire::Mark::split_from(bytes)?.0));
+            return Some(Self::Hook(wire::Mark::split_from(bytes)?.0));
         }
         let (wire, path) = wire::Call::split_from(bytes)?;
-        Some(Self::Call(Returned { wire, path: OsStr::from_bytes(path).into() }))
+        Some(Self::Call(ReturnedCall { wire, path: OsStr::from_bytes(path).into() }))
     }
 }
 
-impl From<Returned> for Call {
-    fn from(Returned { wire, path }: Returned) -> Self {
+impl From<ReturnedCall> for Call {
+    fn from(ReturnedCall { wire, path }: ReturnedCall) -> Self {
         Self {
             cause: cause(&wire.flight.actor),
             path,

@@ -1,4 +1,4 @@
-//! Becoming a root's only manager.
+//! Locks a root, so that this process is its only volume manager.
 
 use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::Path, thread, time::Duration};
 
@@ -10,12 +10,11 @@ use serde::Deserialize;
 
 use crate::{
     Error, Result,
-    dir::{DIR_MODE, Dir, Small},
+    dir::{DIR_MODE, Dir, SmallFile},
     error::Doing,
     kubelet,
-    layout::{CSI, PODS, REGISTRY},
+    layout::{CSI, LOST_AND_FOUND, PODS, REGISTRY},
     record::BYTE_ORDER_MARK,
-    scan::LOST_AND_FOUND,
 };
 
 const MARKER: &str = ".mountwarden";
@@ -30,8 +29,8 @@ struct Marker {
     version: u64,
 }
 
-/// Creates, checks and marks a root. It is this process's until the handle is closed.
-pub(crate) fn take(path: &Path, adopt: bool) -> Result<Dir> {
+/// Creates, locks, checks and marks a root. The lock lasts until the handle is closed.
+pub(crate) fn acquire(path: &Path, adopt: bool) -> Result<Dir> {
     let root = open_or_create(path)?;
     lock(&root)?;
     if let Some(kubelet) = kubelet::find(&root) {
@@ -46,7 +45,7 @@ pub(crate) fn take(path: &Path, adopt: bool) -> Result<Dir> {
         root.replace(MARKER, format!("{{\"version\":{VERSION}}}\n").as_bytes())?;
     }
     for dir in [PODS, REGISTRY, CSI] {
-        // The agent has work to do without them, and each step makes what it needs.
+        // The agent can start without these directories, since each step creates what it needs.
         if let Err(error) = root.create(dir, DIR_MODE) {
             tracing::warn!("{error}");
         }
@@ -92,12 +91,12 @@ pub fn parse_marker(bytes: &[u8]) -> Option<u64> {
 fn is_marked(root: &Dir) -> Result<bool> {
     let path = root.path().join(MARKER);
     match root.read(MARKER, MARKER_LIMIT)? {
-        Small::Absent => Ok(false),
-        Small::Content(bytes) => match parse_marker(&bytes) {
+        SmallFile::Absent => Ok(false),
+        SmallFile::Content(bytes) => match parse_marker(&bytes) {
             Some(version) if version > VERSION => Err(Error::NewerFormat { path, version }),
             _ => Ok(true),
         },
-        Small::NotAFile | Small::TooLarge => {
+        SmallFile::NotAFile | SmallFile::TooLarge => {
             Err(Error::refused("trust", &path, "it is not a marker; move it out of the way"))
         }
     }

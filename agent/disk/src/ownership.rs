@@ -1,4 +1,4 @@
-//! A pod's `fsGroup`: gives a volume's files to a group, with the modes that kubelet sets.
+//! Applies a pod's `fsGroup`: gives a volume's files to a group, with the modes that kubelet sets.
 
 use mountwarden_core::{OwnershipPolicy, Target, VolumeMode};
 use rustix::{
@@ -47,14 +47,14 @@ impl Disk {
 
     fn open_volume(&self, target: &Target, must_be_mounted: bool) -> Result<Dir> {
         let root = self.managed_root()?;
-        let place = VolumeEntry::target(target);
-        let refuse = |reason| Err(Error::refused(ACTION, &root.path().join(place.path()), reason));
+        let entry = VolumeEntry::target(target);
+        let refuse = |reason| Err(Error::refused(ACTION, &root.path().join(entry.path()), reason));
         if target.mode == VolumeMode::Block {
             return refuse("it is a block volume");
         }
-        let dir = root.descend(&place.dir)?.ok_or_else(|| root.missing(&place.dir))?;
-        let volume = dir.enter(place.name)?.ok_or_else(|| dir.missing(place.name))?;
-        // Asked of the handle, since a mount at the path may come or go at any time.
+        let dir = root.descend(&entry.dir)?.ok_or_else(|| root.missing(&entry.dir))?;
+        let volume = dir.enter(entry.name)?.ok_or_else(|| dir.missing(entry.name))?;
+        // The handle is checked, since a mount at the path may come or go at any time.
         if must_be_mounted && !volume.is_mount_root()? {
             return refuse("the volume is not mounted there");
         }
@@ -113,7 +113,7 @@ fn is_owned(inode: &Inode, gid: u32) -> bool {
     inode.stat.st_gid == gid && inode.stat.st_mode & bits == bits
 }
 
-/// Changes the very file that the handle names, whatever has taken its name since.
+/// Changes the file that the handle refers to, even if another file has taken its name.
 fn give(inode: &Inode, gid: u32) -> rustix::io::Result<()> {
     if is_owned(inode, gid) {
         return Ok(());

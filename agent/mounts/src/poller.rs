@@ -9,19 +9,19 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use crate::{Error, procfs};
 
-/// An epoll set that is readable from any source's wake-up until [`Doorbell::clear`].
+/// An epoll set that is readable from any source's wake-up until [`Poller::clear`].
 ///
 /// mountinfo signals a change with `POLLPRI`, and forgets it at the first poll, which may be that
 /// of an outer epoll checking on this one. But it is also always `POLLIN`. Asking for that, edge
 /// triggered, makes each wake-up last until it is collected here, whoever looks in between.
 #[derive(Debug)]
-pub(crate) struct Doorbell {
+pub(crate) struct Poller {
     epoll: Epoll,
     own: EventFd,
     _mountinfo: File,
 }
 
-impl Doorbell {
+impl Poller {
     pub(crate) fn new() -> Result<Self, Error> {
         let mountinfo = procfs::open_mountinfo()?;
         let create = || {
@@ -29,21 +29,21 @@ impl Doorbell {
             Ok::<_, Errno>((Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, own))
         };
         let (epoll, own) = create().map_err(Error::io("create an epoll set"))?;
-        let doorbell = Self { epoll, own, _mountinfo: mountinfo };
-        doorbell.listen(&doorbell.own)?;
-        doorbell.listen(&doorbell._mountinfo)?;
-        doorbell.clear()?;
-        Ok(doorbell)
+        let poller = Self { epoll, own, _mountinfo: mountinfo };
+        poller.listen(&poller.own)?;
+        poller.listen(&poller._mountinfo)?;
+        poller.clear()?;
+        Ok(poller)
     }
 
-    /// Rings at each wake-up of `source`.
+    /// Makes the set readable at each wake-up of `source`.
     pub(crate) fn listen(&self, source: impl AsFd) -> Result<(), Error> {
         let interest = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0);
         self.epoll.add(source, interest).map_err(Error::io("add to an epoll set"))
     }
 
-    /// Rings now, for work that is left over.
-    pub(crate) fn ring(&self) -> Result<(), Error> {
+    /// Makes the set readable now, for work that is left over.
+    pub(crate) fn wake(&self) -> Result<(), Error> {
         self.own.write(1).map(drop).map_err(Error::io("write to an eventfd"))
     }
 
@@ -55,7 +55,7 @@ impl Doorbell {
     }
 }
 
-impl AsFd for Doorbell {
+impl AsFd for Poller {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.epoll.0.as_fd()
     }

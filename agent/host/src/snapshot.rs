@@ -12,17 +12,17 @@ use crate::{
 
 /// The inode number that the kernel reserves for the first PID namespace.
 const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
-/// Where one of these is in sight, so are its pods, even if the node is itself a container.
+/// If one of these processes is visible, so are its pods, even if the node is itself a container.
 const KUBELETS: [&str; 5] = ["kubelet", "kubelite", "k3s", "k3s-agent", "k3s-server"];
 
 /// Why some of the host's processes can't be seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Blindness {
-    /// They are in another PID namespace.
-    #[error("the host's processes are out of sight; run in the host's PID namespace (hostPID)")]
+pub enum HiddenProcesses {
+    /// The host's processes are in another PID namespace.
+    #[error("the host's processes are not visible; run in the host's PID namespace (hostPID)")]
     OwnPidNamespace,
-    /// The kernel refuses to tell of them.
+    /// The kernel denies access to the host's processes.
     #[error(
         "the host's processes may not be inspected; that takes CAP_SYS_PTRACE and \
          CAP_DAC_READ_SEARCH, and no AppArmor or SELinux rule against it"
@@ -40,7 +40,7 @@ pub struct Namespace {
 }
 
 impl Namespace {
-    /// Its inode number, which the kernel reuses.
+    /// The namespace's inode number, which the kernel reuses.
     pub fn id(&self) -> u64 {
         self.id
     }
@@ -50,12 +50,12 @@ impl Namespace {
         inode(&entry(pid, "ns/mnt"))
     }
 
-    /// Its processes, by ascending pid.
+    /// The namespace's processes, by ascending pid.
     pub fn processes(&self) -> &[Process] {
         self.processes.get_or_init(|| self.pids.iter().copied().filter_map(Process::of).collect())
     }
 
-    /// Its mounts, or none if its processes have left since the walk.
+    /// The namespace's mounts, or none if its processes have left since the snapshot.
     pub fn mounts(&self) -> &[Mount] {
         self.mounts.get_or_init(|| {
             // A process in a chroot lists only the mounts below that, and by shorter paths.
@@ -76,7 +76,7 @@ impl Namespace {
         (Self::id_of(pid).ok()? == self.id).then_some(mounts)
     }
 
-    /// Its mounts that show `content`, or a part of it.
+    /// The mounts that show `content`, or a part of it.
     pub fn mounts_of<'a>(&'a self, content: &'a Content) -> impl Iterator<Item = &'a Mount> {
         self.mounts().iter().filter(|mount| shows(mount, content))
     }
@@ -106,13 +106,13 @@ impl Namespace {
 
 /// The host's mount namespaces at one moment.
 #[derive(Debug)]
-pub struct Survey {
+pub struct ProcSnapshot {
     namespaces: BTreeMap<u64, Namespace>,
-    blindness: Option<Blindness>,
+    hidden_processes: Option<HiddenProcesses>,
 }
 
-impl Survey {
-    /// Costs one `readlink` for each process.
+impl ProcSnapshot {
+    /// Walks `/proc`, at the cost of one `readlink` for each process.
     pub fn take() -> Self {
         let (mut pids, mut seen, mut denied) = (BTreeMap::<_, Vec<_>>::new(), 0, 0);
         for pid in numbered("/proc") {
@@ -129,23 +129,23 @@ impl Survey {
         let namespace = |(id, pids)| {
             (id, Namespace { id, pids, processes: OnceCell::new(), mounts: OnceCell::new() })
         };
-        let mut survey =
-            Self { namespaces: pids.into_iter().map(namespace).collect(), blindness: None };
+        let mut snapshot =
+            Self { namespaces: pids.into_iter().map(namespace).collect(), hidden_processes: None };
         let kubelet = |process: &Process| KUBELETS.contains(&process.comm.as_str());
         // A process that is just ending is refused too, so a few refusals show nothing.
         if denied > seen {
-            survey.blindness = Some(Blindness::Denied);
+            snapshot.hidden_processes = Some(HiddenProcesses::Denied);
         } else if inode("/proc/self/ns/pid".as_ref()).ok() != Some(HOST_PID_NAMESPACE)
-            && !survey.namespaces().flat_map(Namespace::processes).any(kubelet)
+            && !snapshot.namespaces().flat_map(Namespace::processes).any(kubelet)
         {
-            survey.blindness = Some(Blindness::OwnPidNamespace);
+            snapshot.hidden_processes = Some(HiddenProcesses::OwnPidNamespace);
         }
-        survey
+        snapshot
     }
 
-    /// Why it may be incomplete. What it does show is true even so.
-    pub fn blindness(&self) -> Option<Blindness> {
-        self.blindness
+    /// Why the snapshot may lack some processes. Those that it has are still correct.
+    pub fn hidden_processes(&self) -> Option<HiddenProcesses> {
+        self.hidden_processes
     }
 
     /// Every mount namespace that has a process.

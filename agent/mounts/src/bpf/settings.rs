@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use mountwarden_ebpf_events::{Layout, Settings};
 
 use super::btf::Btf;
-use super::refused;
 use crate::EbpfError;
+use crate::error::refused;
 
 /// The settings for the calling thread's namespaces. Fields that only the hooks read are looked up
 /// if `for_hooks`, since older kernels lack some.

@@ -13,18 +13,18 @@ use mountwarden_core::{
 use serde_json::Value;
 
 use super::{Ledger, Scrubber};
-use crate::{Credentials, lock};
+use crate::{Credentials, lock::lock};
 
-/// For one volume's secrets, and again for its tokens. The latest call's are kept at any size.
+/// The limit for one volume's secrets, and for its tokens. The latest call's are always kept.
 const VOLUME_BYTES: usize = 256 * 1024;
-/// For all volumes. Those that were set up longest ago are forgotten first.
+/// The limit for all volumes. Those that were set up longest ago are forgotten first.
 const TOTAL_BYTES: usize = 16 * 1024 * 1024;
 /// What keeping a value costs besides its text.
 const OVERHEAD: usize = 64;
 /// A shorter part of a secret is more likely a plain word than the secret in it.
 const PART_MIN: usize = 6;
 
-pub(crate) struct Memory {
+pub(crate) struct SentSecrets {
     volumes: Mutex<Volumes>,
     pub(crate) ledger: Ledger,
 }
@@ -47,13 +47,13 @@ struct Sent {
 #[derive(Default)]
 struct Recent(VecDeque<Arc<str>>);
 
-impl Memory {
+impl SentSecrets {
     pub(crate) fn new(state_dir: Option<&Path>) -> Self {
         Self { volumes: Mutex::default(), ledger: Ledger::open(state_dir) }
     }
 
-    /// Notes what a call is about to carry, and returns just that. The driver may keep it until
-    /// `path` is torn down.
+    /// Remembers the secrets that a call is about to carry, and returns a scrubber for them. The
+    /// driver may keep them until `path` is torn down.
     pub(crate) fn note(
         &self,
         method: &str,
@@ -64,9 +64,9 @@ impl Memory {
         let secrets = secrets_of(setup, credentials);
         let tokens =
             credentials.tokens.as_ref().map(|json| tokens_of(json.expose())).unwrap_or_default();
-        let confides = !(secrets.is_empty() && tokens.is_empty());
-        self.ledger.set_up(&setup.spec.id, method, path.filter(|_| confides));
-        if confides {
+        let has_secrets = !(secrets.is_empty() && tokens.is_empty());
+        self.ledger.set_up(&setup.spec.id, method, path.filter(|_| has_secrets));
+        if has_secrets {
             lock(&self.volumes).add(&setup.spec.id, &secrets, &tokens);
         }
         Scrubber::default().with(secrets).with(tokens)

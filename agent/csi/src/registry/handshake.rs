@@ -1,4 +1,4 @@
-//! The calls that ask a socket who is behind it, and that answer a registrar.
+//! The registration handshake: asks a socket for its driver, and tells a registrar the result.
 
 use std::{
     path::{Path, PathBuf},
@@ -29,51 +29,59 @@ pub(super) struct Offer {
 }
 
 /// Why a driver is not registered.
-pub(super) enum Setback {
-    /// Its socket does not answer, which may pass.
-    Away(String),
-    /// It answers, and can't be accepted. Its registrar is to be told.
+pub(super) enum RegistrationError {
+    /// The socket does not answer, which may be temporary.
+    Unreachable(String),
+    /// The driver answers and can't be accepted. Its registrar is to be told.
     Refused(String),
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for RegistrationError {
     fn from(Failure { effect, message, .. }: Failure) -> Self {
         match effect {
             Effect::Ended => Self::Refused(message),
-            Effect::None | Effect::Unknown => Self::Away(message),
+            Effect::None | Effect::Unknown => Self::Unreachable(message),
         }
     }
 }
 
-/// `None` if it registers something other than a CSI driver.
-pub(super) async fn ask_registrar(socket: &Path) -> Result<Option<Offer>, Setback> {
+/// Asks a registrar for its driver. Returns `None` for a plugin that is not a CSI driver.
+pub(super) async fn ask_registrar(socket: &Path) -> Result<Option<Offer>, RegistrationError> {
     let info = rpc::call!(RegistrationClient.get_info(InfoRequest {}), socket, REGISTRAR_DEADLINE)
         .await
-        .map_err(|error| Setback::Away(error.failure("GetInfo", &Scrubber::default()).message))?;
+        .map_err(|error| {
+            RegistrationError::Unreachable(error.failure("GetInfo", &Scrubber::default()).message)
+        })?;
     if info.r#type != CSI_PLUGIN {
         return Ok(None);
     }
-    offer(&info, socket).map(Some).map_err(|why| Setback::Refused(Scrubber::default().clean(&why)))
+    offer(&info, socket)
+        .map(Some)
+        .map_err(|why| RegistrationError::Refused(Scrubber::default().clean(&why)))
 }
 
-pub(super) async fn ask_driver(socket: &Path) -> Result<Offer, Setback> {
+pub(super) async fn ask_driver(socket: &Path) -> Result<Offer, RegistrationError> {
     let request = GetPluginInfoRequest {};
     let info = rpc::call!(IdentityClient.get_plugin_info(request), socket, DESCRIBE_DEADLINE)
         .await
         .map_err(|error| error.failure("GetPluginInfo", &Scrubber::default()))?;
-    let name = DriverName::new(&info.name).map_err(|why| Setback::Refused(why.to_string()))?;
+    let name =
+        DriverName::new(&info.name).map_err(|why| RegistrationError::Refused(why.to_string()))?;
     Ok(Offer { name, endpoint: socket.into(), version: [1, 0, 0] })
 }
 
 /// Tells a registrar that it is registered, or why not.
-pub(super) async fn tell_registrar(socket: &Path, refusal: Option<&str>) -> Result<(), Setback> {
+pub(super) async fn notify_registrar(
+    socket: &Path,
+    refusal: Option<&str>,
+) -> Result<(), RegistrationError> {
     let error = refusal.unwrap_or_default().into();
     let status = RegistrationStatus { plugin_registered: refusal.is_none(), error };
     rpc::call!(RegistrationClient.notify_registration_status(status), socket, REGISTRAR_DEADLINE)
         .await
         .map(drop)
         .map_err(|error| error.failure("NotifyRegistrationStatus", &Scrubber::default()))
-        .map_err(|failure| Setback::Away(failure.message))
+        .map_err(|failure| RegistrationError::Unreachable(failure.message))
 }
 
 fn offer(info: &PluginInfo, socket: &Path) -> Result<Offer, String> {

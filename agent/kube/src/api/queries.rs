@@ -1,5 +1,5 @@
-//! Single questions to the API server, for audits and for a repair's last checks. None of them goes
-//! by the populator's watch, which can be behind without knowing it.
+//! Direct requests to the API server, for audits and for a repair's last checks. None of them uses
+//! the populator's watch, which can be behind without knowing it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,51 +10,46 @@ use k8s_openapi::{
 use mountwarden_core::{ListedPod, PodInfo, PodUid, VolumeId, mask};
 use serde_json::{Value, json};
 
-use super::{Api, in_use::volume_id, path::Path};
-use crate::{ApiError, Error, Source, request::PodRequest, text::one_line};
+use super::{client::Client, in_use::volume_id, path::Path};
+use crate::{ApiError, request::PodRequest, text::one_line};
 
 const PAGE: usize = 250;
 /// The reasons that kubelet and the attach/detach controller give for a volume's trouble.
-const COMPLAINTS: [&str; 3] = ["FailedMount", "FailedAttachVolume", "FailedMapVolume"];
+const VOLUME_WARNINGS: [&str; 3] = ["FailedMount", "FailedAttachVolume", "FailedMapVolume"];
 
-/// What the Node says.
+/// The parts of a Node's status that repairs check.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct NodeFacts {
+pub struct NodeStatus {
     /// The boot id of the kernel that its kubelet runs on, if one has ever reported.
     pub boot_id: Option<String>,
     /// The CSI volumes in `volumesInUse`.
     pub in_use: BTreeSet<VolumeId>,
 }
 
-impl Source {
-    /// Whether pods come from an API server.
-    pub fn has_api(&self) -> bool {
-        self.api().is_some()
-    }
-
-    /// The Node, if it exists.
-    pub async fn read_node(&self) -> Result<Option<NodeFacts>, Error> {
-        let node: Option<Node> =
-            self.server()?.client.find(&Path::global::<Node>(self.node())).await?;
+impl Client {
+    pub(crate) async fn read_node(&self, name: &str) -> Result<Option<NodeStatus>, ApiError> {
+        let node: Option<Node> = self.find(&Path::global::<Node>(name)).await?;
         Ok(node.map(|node| {
             let status = node.status.unwrap_or_default();
             let names = status.volumes_in_use.unwrap_or_default();
-            NodeFacts {
+            NodeStatus {
                 boot_id: status.node_info.map(|info| info.boot_id).filter(|id| !id.is_empty()),
                 in_use: names.iter().filter_map(|name| volume_id(name)).collect(),
             }
         }))
     }
 
-    /// The node's pods at this very moment.
-    pub async fn read_pods(&self) -> Result<BTreeMap<PodUid, ListedPod>, Error> {
-        let selector = format!("spec.nodeName={}", self.node());
+    pub(crate) async fn read_pods(
+        &self,
+        node: &str,
+    ) -> Result<BTreeMap<PodUid, ListedPod>, ApiError> {
+        let selector = format!("spec.nodeName={node}");
         let first =
             Path::collection::<Pod>(None).with("fieldSelector", selector).with("limit", PAGE);
         let (mut path, mut pods) = (first.clone(), BTreeMap::new());
         loop {
-            let List::<Pod> { items, metadata } = self.server()?.client.get(&path).await?;
+            let List::<Pod> { items, metadata } = self.get(&path).await?;
             metadata
                 .resource_version
                 .ok_or_else(|| ApiError::new("read", &path, "it is no list"))?;
@@ -70,13 +65,15 @@ impl Source {
         }
     }
 
-    /// The newest of kubelet's Events about a pod's volumes, if there is one.
-    pub async fn read_complaint(&self, pod: &PodInfo) -> Result<Option<String>, Error> {
+    pub(crate) async fn read_volume_warning(
+        &self,
+        pod: &PodInfo,
+    ) -> Result<Option<String>, ApiError> {
         let path = Path::collection::<Event>(Some(&pod.name.namespace))
             .with("fieldSelector", format_args!("involvedObject.uid={},type=Warning", pod.uid));
-        let events: List<Event> = self.server()?.client.get(&path).await?;
+        let events: List<Event> = self.get(&path).await?;
         let theirs = events.items.into_iter().filter(|event| {
-            event.reason.as_deref().is_some_and(|reason| COMPLAINTS.contains(&reason))
+            event.reason.as_deref().is_some_and(|reason| VOLUME_WARNINGS.contains(&reason))
                 && event.reporting_component.as_deref() != Some("mountwarden")
         });
         let newest = theirs.max_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0));
@@ -89,8 +86,7 @@ impl Source {
         Ok(newest.and_then(|event| event.message).map(brief))
     }
 
-    /// Evicts this very pod, and no other of its name. A PodDisruptionBudget can refuse that.
-    pub async fn evict(&self, pod: &PodInfo) -> Result<(), Error> {
+    pub(crate) async fn evict(&self, pod: &PodInfo) -> Result<(), ApiError> {
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -98,10 +94,6 @@ impl Source {
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         });
         let path = Path::namespaced::<Pod>(&pod.name).subresource("eviction");
-        Ok(self.server()?.client.create::<Value>(&path, &eviction).await.map(drop)?)
-    }
-
-    fn server(&self) -> Result<&Api, Error> {
-        self.api().ok_or(Error::NoServer)
+        self.create::<Value>(&path, &eviction).await.map(drop)
     }
 }

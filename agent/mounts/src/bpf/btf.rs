@@ -1,7 +1,8 @@
 //! Finds where the running kernel keeps its structs' fields.
 //!
-//! Rust has no CO-RE relocations, and aya does not expose members. A general parser builds all of
-//! the kernel's 100,000 types; this only notes where each starts, which is far quicker.
+//! Rust has no CO-RE relocations, aya does not expose members, and the one crate that fits is under
+//! the LGPL. A general parser also builds all of the kernel's 100,000 types, while this only notes
+//! where each starts.
 
 const HEADER_SIZE: usize = 12;
 const MEMBER_SIZE: usize = 12;
