@@ -20,12 +20,10 @@ pub(crate) fn stack(view: AuditView<'_>, path: &Path) -> Option<Observation> {
     match (view.role(path), view.node.layout.locate(path)) {
         _ if depth == 1 => None,
         // The reconciler raises this finding itself, so only the depth is added.
-        (Some(role), Some((_, Position::At))) => Some(view.observe(
-            path,
-            &role,
-            what(Weight::Remark),
-            format!("the stack is {depth} deep"),
-        )),
+        (Some(role), Some((_, Position::At))) => {
+            let message = format!("the stack is {depth} deep");
+            Some(view.observe(path, &role, what(Weight::Remark), message))
+        }
         (Some(role), _) => Some(view.observe(path, &role, what(Weight::Certain), message)),
         (None, _) => (depth > TOLERATED_ELSEWHERE).then(|| {
             let place = Place::Path(view.shown(path));

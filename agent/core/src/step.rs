@@ -109,11 +109,7 @@ impl Step {
             Self::Census => "looking for the pod's processes",
             Self::Attach(_) => "waiting for the attachment",
             Self::Restore(_) | Self::Prepare { .. } | Self::Settle { .. } => "writing the record",
-            Self::Call(Call::Stage(_)) => "NodeStageVolume",
-            Self::Call(Call::Publish(..)) => "NodePublishVolume",
-            Self::Call(Call::Expand(..)) => "NodeExpandVolume",
-            Self::Call(Call::Unpublish(_)) => "NodeUnpublishVolume",
-            Self::Call(Call::Unstage(_)) => "NodeUnstageVolume",
+            Self::Call(call) => call.method(),
             Self::Measure(_) => "NodeGetVolumeStats",
             Self::Map => "mapping the device",
             Self::Unmap => "unmapping the device",
@@ -167,6 +163,17 @@ pub enum Call {
 }
 
 impl Call {
+    /// The name of the gRPC method.
+    pub fn method(&self) -> &'static str {
+        match self {
+            Self::Stage(_) => "NodeStageVolume",
+            Self::Publish(..) => "NodePublishVolume",
+            Self::Expand(..) => "NodeExpandVolume",
+            Self::Unpublish(_) => "NodeUnpublishVolume",
+            Self::Unstage(_) => "NodeUnstageVolume",
+        }
+    }
+
     /// The volume that it is about.
     pub fn volume(&self) -> &VolumeId {
         match self {

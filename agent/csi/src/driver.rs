@@ -51,23 +51,6 @@ pub struct NodeInfo {
     pub topology: BTreeMap<String, String>,
 }
 
-enum CallError {
-    RequestError(RequestError),
-    Rpc(RpcError),
-}
-
-impl From<RequestError> for CallError {
-    fn from(error: RequestError) -> Self {
-        Self::RequestError(error)
-    }
-}
-
-impl From<RpcError> for CallError {
-    fn from(error: RpcError) -> Self {
-        Self::Rpc(error)
-    }
-}
-
 impl Driver {
     /// The name that the driver registered under.
     pub fn name(&self) -> &DriverName {
@@ -104,17 +87,17 @@ impl Driver {
         let path = staging.or(paths.target.as_deref());
         let carried = match call {
             Call::Stage(setup) | Call::Publish(setup, _) | Call::Expand(setup, _) => {
-                self.0.sent_secrets.note(method(call), setup, credentials, path)
+                self.0.sent_secrets.note(call.method(), setup, credentials, path)
             }
             Call::Unpublish(_) | Call::Unstage(_) => Scrubber::default(),
         };
         let mut sent = self.send(call, paths, credentials, deadline).await;
         // A driver that has no such volume has nothing to undo, and would say so for ever.
-        if let Err(CallError::Rpc(RpcError::Answered(Code::NotFound, _))) = sent
+        if let Err(RpcError::Answered(Code::NotFound, _)) = sent
             && let Call::Unpublish(volume) | Call::Unstage(volume) = call
         {
             let volume = volume.to_string();
-            tracing::info!("{}: NotFound for {volume:?}, which counts as OK", method(call));
+            tracing::info!("{}: NotFound for {volume:?}, which counts as OK", call.method());
             sent = Ok(());
         }
         match (&sent, call, paths) {
@@ -124,7 +107,7 @@ impl Driver {
             }
             _ => {}
         }
-        sent.map_err(|error| self.failure(method(call), error, call.volume(), carried))
+        sent.map_err(|error| self.failure(call.method(), error, call.volume(), carried))
     }
 
     /// Asks for the usage of the volume that is published at `path`.
@@ -137,7 +120,7 @@ impl Driver {
         let ask = async {
             self.check_owns(volume)?;
             let (request, socket) = (request::stats(volume, path)?, self.endpoint());
-            Ok(rpc::call!(NodeClient.node_get_volume_stats(request), socket, deadline).await?)
+            rpc::call!(NodeClient.node_get_volume_stats(request), socket, deadline).await
         };
         let failure =
             |error| self.failure("NodeGetVolumeStats", error, volume, Scrubber::default());
@@ -150,7 +133,7 @@ impl Driver {
         paths: &Paths,
         credentials: &Credentials,
         deadline: Duration,
-    ) -> Result<(), CallError> {
+    ) -> Result<(), RpcError> {
         self.check_owns(call.volume())?;
         let (socket, can) = (self.endpoint(), self.capabilities());
         match call {
@@ -182,20 +165,11 @@ impl Driver {
         if volume.driver == self.0.name { Ok(()) } else { Err(RequestError::Foreign) }
     }
 
-    fn failure(&self, method: &str, error: CallError, id: &VolumeId, carried: Scrubber) -> Failure {
-        let scrubber = self.0.sent_secrets.recall(id, carried);
-        match error {
-            CallError::RequestError(why) => Failure::new(
-                Effect::None,
-                format!("{method}: {}", scrubber.clean(&why.to_string())),
-            ),
-            CallError::Rpc(error) => {
-                if matches!(error, RpcError::Unreachable(..)) {
-                    self.0.unreachable.notify_one();
-                }
-                error.failure(method, &scrubber)
-            }
+    fn failure(&self, method: &str, error: RpcError, id: &VolumeId, carried: Scrubber) -> Failure {
+        if matches!(error, RpcError::Unreachable(..)) {
+            self.0.unreachable.notify_one();
         }
+        error.failure(method, &self.0.sent_secrets.recall(id, carried))
     }
 
     /// Resolves when a call has been unable to connect.
@@ -223,16 +197,6 @@ impl Driver {
 impl fmt::Debug for Driver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Driver").field(&self.0.name).field(&self.0.endpoint).finish()
-    }
-}
-
-fn method(call: &Call) -> &'static str {
-    match call {
-        Call::Stage(_) => "NodeStageVolume",
-        Call::Publish(..) => "NodePublishVolume",
-        Call::Expand(..) => "NodeExpandVolume",
-        Call::Unpublish(_) => "NodeUnpublishVolume",
-        Call::Unstage(_) => "NodeUnstageVolume",
     }
 }
 

@@ -22,7 +22,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::secrecy::Scrubber;
+use crate::{request::RequestError, secrecy::Scrubber};
 
 /// The most bytes that a reply may have. A longer one is refused on its length, unread.
 pub const REPLY_LIMIT: usize = 256 * 1024;
@@ -45,7 +45,9 @@ const UNREADABLE: [&str; 6] = [
 
 /// Why a call failed. It can hold a secret, so the only way to show it is [`Self::failure`].
 pub(crate) enum RpcError {
-    /// Nothing was sent.
+    /// The request could not be built.
+    Invalid(RequestError),
+    /// The connection failed, so nothing was sent.
     Unreachable(PathBuf, io::Error),
     /// The deadline passed.
     Late(Duration),
@@ -56,9 +58,15 @@ pub(crate) enum RpcError {
 }
 
 impl RpcError {
+    fn lost(error: &(dyn Error + 'static)) -> Self {
+        let cause = iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+        Self::Broken(format!("the connection was lost: {cause}"))
+    }
+
     pub(crate) fn failure(self, method: &str, scrubber: &Scrubber) -> Failure {
         let code = matches!(self, Self::Late(_)).then_some(Code::DeadlineExceeded.into());
         let (effect, cause) = match self {
+            Self::Invalid(why) => (Effect::None, why.to_string()),
             Self::Unreachable(socket, error) => {
                 (Effect::None, format!("can't connect to {}: {error}", socket.display()))
             }
@@ -103,10 +111,9 @@ impl From<Status> for RpcError {
     }
 }
 
-impl RpcError {
-    fn lost(error: &(dyn Error + 'static)) -> Self {
-        let cause = iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-        Self::Broken(format!("the connection was lost: {cause}"))
+impl From<RequestError> for RpcError {
+    fn from(error: RequestError) -> Self {
+        Self::Invalid(error)
     }
 }
 

@@ -33,14 +33,8 @@ impl Disk {
     /// Lists each pod's volumes of any plugin, and the global mount points that are not CSI's. An
     /// unreadable entry is left out, and [`scan`](Self::scan) reports it.
     ///
-    /// This holds each mount for an instant, in which an unmount fails. Beside a process that
-    /// unmounts, use [`mount_points_given`](Self::mount_points_given).
-    pub fn mount_points(&self) -> Vec<MountPoint> {
-        self.mount_points_given(&HashSet::new())
-    }
-
-    /// As [`mount_points`](Self::mount_points), but it takes the paths in `mounted`, relative to the
-    /// root, to have mounts on them, and touches none of those.
+    /// The paths in `mounted`, relative to the root, are taken to have mounts and are not touched.
+    /// Any other mount is held for an instant, in which its unmount fails.
     pub fn mount_points_given(&self, mounted: &HashSet<PathBuf>) -> Vec<MountPoint> {
         let Ok(Some(root)) = self.root() else { return Vec::new() };
         let bare_pods = root.child(PODS).ok().flatten().and_then(|pods| pods.beneath_mounts().ok());

@@ -122,9 +122,7 @@ impl Source {
 
     /// Puts a Warning Event on `pod`, unless it repeats one or there are too many. It never blocks.
     pub fn event(&self, pod: &PodInfo, reason: &'static str, message: &str) {
-        if let Some(api) = self.api() {
-            api.events.warn(pod, reason, message);
-        }
+        self.note(Some(pod), true, reason, message);
     }
 
     /// Puts a Normal or Warning Event on `pod`, or else on the Node, within the same limits.

@@ -148,7 +148,7 @@ impl Display for Timeline {
             ("finding", "finding, gap or call in flight"),
             ("repair", "repair"),
             ("failed", "failure"),
-            ("other", "decision or other news"),
+            ("other", "decision or other event"),
         ];
         key.iter().try_for_each(|(class, name)| write!(f, r#"<i class="{class}"></i>{name} "#))?;
         writeln!(f, "</p>")?;

@@ -14,7 +14,7 @@ fn a_known_mount_is_left_untouched_and_an_unknown_one_is_still_found() {
     write(node.root.join(&bare).join("file"), "");
     let mounts = [&known, &unknown].map(|path| node.root.join(path));
     mounts.iter().for_each(|path| tmpfs(path));
-    let found_unaided = node.disk.mount_points();
+    let found_unaided = node.disk.mount_points_given(&HashSet::new());
 
     let tripwire = Tripwire::set(mounts);
     let found = node.disk.mount_points_given(&HashSet::from([known.clone()]));

@@ -47,10 +47,6 @@ impl Events {
         (Self(queue), Task::spawn(recorder.run(reports)))
     }
 
-    pub(crate) fn warn(&self, pod: &PodInfo, reason: &'static str, message: &str) {
-        self.record(Some(pod), true, reason, message);
-    }
-
     pub(crate) fn record(
         &self,
         pod: Option<&PodInfo>,

@@ -133,9 +133,13 @@ impl Populator {
         if matches!(pod.life, Life::Terminating | Life::Finished) {
             // A lookup that began on a terminating pod ends by itself, after a few tries.
             if entry.sent.as_ref().is_some_and(|sent| sent.life != pod.life) {
-                entry.volumes.values_mut().for_each(|volume| volume.lookup = None);
+                for volume in entry.volumes.values_mut() {
+                    volume.lookup = None;
+                }
             }
-            entry.volumes.values_mut().for_each(|volume| volume.check = None);
+            for volume in entry.volumes.values_mut() {
+                volume.check = None;
+            }
         }
         let may_read = match pod.life {
             Life::Active | Life::Static => true,

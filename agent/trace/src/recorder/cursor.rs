@@ -83,7 +83,7 @@ impl Cursor {
         let own = if event.kind == Kind::Gap { event.lost.unwrap_or(1) } else { 1 };
         let missed = (event.seq - self.seen).saturating_sub(own);
         if self.seen > 0 && missed > 0 {
-            let gap = Event::gap(Some(missed), "they are no longer on disk, or are damaged");
+            let gap = Event::gap(Some(missed), "the events are no longer on disk, or are damaged");
             self.ready.push_back(Event { seq: self.seen + missed, time: event.time, ..gap });
         }
         self.ready.push_back(event);

@@ -71,7 +71,8 @@ impl Queue {
         let next: Vec<_> = state.events.iter().skip(skipped).take(BATCH).cloned().collect();
         drop(state);
         let gap = next.first().filter(|_| gone > seq).map(|next| {
-            let gap = Event::gap(Some(gone - seq), "the flight recorder could not keep them");
+            let gap =
+                Event::gap(Some(gone - seq), "the flight recorder could not keep these events");
             Event { seq: gone, time: next.time, ..gap }
         });
         let numbered = next.iter().zip(seq.max(gone) + 1..);
