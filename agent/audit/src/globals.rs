@@ -1,6 +1,6 @@
 //! The audit of the global mounts that are not CSI's: FC's, iSCSI's, local volumes' and FlexVolume's.
 //!
-//! They have no record, so a pod's bind is matched with its global mount by the device.
+//! These mounts have no record, so a pod's bind is matched with its global mount by the device.
 
 use mountwarden_core::{FindingKind, Observation, Weight};
 use mountwarden_disk::{

@@ -88,7 +88,7 @@ pub enum Error {
     NewerFormat {
         /// The marker.
         path: PathBuf,
-        /// Its version.
+        /// The marker's version.
         version: u64,
     },
 }
@@ -97,7 +97,7 @@ pub enum Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Kubelet {
-    /// Its socket in the root takes connections. This also finds a kubelet that is embedded in
+    /// The kubelet's socket in the root takes connections. This also finds one that is embedded in
     /// another program, or in another PID namespace.
     Socket,
     /// The process with this id is a kubelet, and the root is its own.

@@ -2,7 +2,7 @@
 //!
 //! openat2 does that from Linux 5.6, without a word to the filesystem at a mount point. Where it is
 //! missing, each name is opened as a bare path, and its mount's id is compared with its directory's.
-//! That knows a bind from the same filesystem, which device numbers would not.
+//! Mount ids also reveal a bind from the same filesystem, which device numbers would not.
 
 use std::{
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},

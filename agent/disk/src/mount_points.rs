@@ -18,11 +18,11 @@ const NAMED: usize = 3;
 /// A directory that a volume is, or could be, mounted on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MountPoint {
-    /// Its path, relative to the root.
+    /// The directory's path, relative to the root.
     pub path: PathBuf,
-    /// Whether something was mounted on it.
+    /// Whether something was mounted on the directory.
     pub mounted: bool,
-    /// How many entries it has on the node's own disk. Those beneath a mount are counted only in a
+    /// The number of entries on the node's own disk. Those beneath a mount are counted only in a
     /// pod's directory, and only where the agent may clone a mount.
     pub entries: usize,
     /// The names of the first few entries.

@@ -7,11 +7,11 @@ use crate::Owner;
 /// A process of the host.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Process {
-    /// Its id, in the reader's PID namespace.
+    /// The process id, in the reader's PID namespace.
     pub pid: u32,
-    /// Its command's name, which it chooses itself.
+    /// The command's name, which the process chooses itself.
     pub comm: String,
-    /// Its pod and container.
+    /// The process's pod and container.
     pub owner: Owner,
 }
 

@@ -24,7 +24,7 @@ pub(crate) struct Claim {
     /// The PersistentVolume that it names.
     pub(crate) volume: Option<String>,
     pub(crate) bound: bool,
-    /// It is being deleted, and nothing protects it any more.
+    /// The claim is being deleted, and nothing protects it any more.
     pub(crate) deleting: bool,
     pub(crate) controller: Option<OwnerReference>,
     pub(crate) mode: VolumeMode,

@@ -60,9 +60,9 @@ pub struct Cause {
     pub comm: OsString,
     /// `None` if it was in no traced call, as when it removed a mount point or exited.
     pub syscall: Option<Syscall>,
-    /// Its parent, numbered as `pid` is.
+    /// The parent process, numbered as `pid` is.
     pub parent: Option<u32>,
-    /// Its real user id on the host.
+    /// The process's real user id on the host.
     pub uid: u32,
     /// The inode number of its cgroup in the unified hierarchy.
     pub cgroup: u64,

@@ -64,7 +64,7 @@ impl Fanotify {
         while events.more && events.list.len() < MAX_EVENTS {
             let length = match nix::unistd::read(&self.group, &mut self.buffer) {
                 Err(Errno::EAGAIN) => 0,
-                read => read.map_err(Error::io("read fanotify's notices"))?,
+                read => read.map_err(Error::io("read fanotify's events"))?,
             };
             let mut rest = &self.buffer[..length];
             while let Some((bytes, after)) = split(rest) {

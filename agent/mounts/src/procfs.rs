@@ -1,4 +1,4 @@
-//! The watched namespace's mountinfo file: its content, and its notice of a change.
+//! The watched namespace's mountinfo file: its content, and its signal of a change.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -37,7 +37,7 @@ pub(crate) fn is_ready(fd: BorrowedFd<'_>, event: PollFlags) -> io::Result<bool>
 #[derive(Debug)]
 pub(crate) struct Mountinfo {
     file: File,
-    /// A notice that was taken from the kernel, and not yet handed on.
+    /// A change signal that was taken from the kernel, and not yet handed on.
     changed: bool,
     reads: u64,
 }
@@ -58,7 +58,7 @@ impl Mountinfo {
     }
 
     /// Reads a table that shows every operation that finished before the call, and drops none of
-    /// `known` on the word of one torn read. A change during the read leaves its notice.
+    /// `known` after only one torn read. A change during the read stays signalled.
     pub(crate) fn snapshot(&mut self, known: &Table) -> Result<Table, Error> {
         self.take_change_signal()?;
         settle(known, || self.read())

@@ -16,9 +16,9 @@ pub enum Change {
     Removed(Mount),
     /// A mount was moved, remounted or given another parent or propagation.
     Changed {
-        /// Its state before.
+        /// The mount's state before.
         old: Mount,
-        /// Its state now, with the same id.
+        /// The mount's state now, with the same id.
         new: Mount,
     },
 }

@@ -1,4 +1,4 @@
-//! The replay log of the reconciler's inputs and decisions, the bundle that carries it, and its rerun.
+//! The replay log of the reconciler's inputs and decisions, its bundle, and its rerun.
 //!
 //! A [`Recorder`] keeps the log beside the main loop. [`bundle`] packs a snapshot of the log with
 //! the node's state and history, and [`ReplayLog::rerun`] runs it through this build's reconciler.

@@ -1,4 +1,4 @@
-//! What a replay log holds. It is in MessagePack, since the core's maps have keys that JSON's can't.
+//! The content of a replay log. It is MessagePack, since the core has map keys that JSON lacks.
 //!
 //! A rerun needs the reconciler's exact state, so the log is in the core's own types. The names of
 //! their fields and variants are therefore a stored format, which `tests/stored-names.txt` lists.

@@ -120,24 +120,24 @@ pub struct Process {
     /// The process, not the thread. One outside the agent's PID namespace has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
-    /// Its command's name, which it chooses itself.
+    /// The command's name, which the process chooses itself.
     pub comm: String,
     /// The bytes of `comm`, if they are not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comm_hex: Option<String>,
-    /// Its real user id on the host.
+    /// The process's real user id on the host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<u32>,
     /// That user's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
-    /// Its parent's pid.
+    /// The parent's pid.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_pid: Option<u32>,
-    /// Its parent's command.
+    /// The parent's command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_comm: Option<String>,
-    /// The end of its cgroup's path, which on the host names its service or login session.
+    /// The end of the cgroup's path, which on the host names its service or login session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<String>,
     /// The runtime's id for its container.
@@ -157,9 +157,9 @@ pub struct Process {
 /// A pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pod {
-    /// Its UID.
+    /// The pod's UID.
     pub uid: String,
-    /// Its namespace, if the agent has seen the pod.
+    /// The pod's namespace, if the agent has seen the pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// The pod's name, if the agent has seen the pod.
@@ -174,10 +174,10 @@ pub struct Volume {
     /// The directory's name: the PersistentVolume's, or an inline volume's name in the pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// Its name in the pod's spec.
+    /// The volume's name in the pod's spec.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spec_name: Option<String>,
-    /// Its CSI driver, or else its plugin, such as `kubernetes.io/nfs`.
+    /// The volume's CSI driver, or else its plugin, such as `kubernetes.io/nfs`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub driver: Option<String>,
     /// The CSI driver's name for it.
@@ -191,29 +191,29 @@ pub struct Volume {
 pub struct Change {
     /// What happened to the mount.
     pub effect: Effect,
-    /// Its id in mountinfo.
+    /// The mount's id in mountinfo.
     pub id: u64,
-    /// Its mount point.
+    /// The mount point.
     pub target: String,
     /// The bytes of `target`, if they are not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_hex: Option<String>,
-    /// Its mount point before a move.
+    /// The mount point before a move.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
     /// The bytes of `from`, if they are not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from_hex: Option<String>,
-    /// Its own options, then those of its filesystem.
+    /// The mount's own options, then those of its filesystem.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub options: Option<String>,
     /// The pod whose directory it is in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<Pod>,
-    /// Its claim, as `namespace/name`.
+    /// The mount's claim, as `namespace/name`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim: Option<String>,
-    /// Its volume.
+    /// The mount's volume.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume: Option<Volume>,
 }
@@ -236,10 +236,10 @@ pub enum Effect {
 /// Names a finding.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
-    /// Its id, as `status` shows it.
+    /// The finding's id, as `status` shows it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// Its kind, such as `missing-mount`.
+    /// The finding's kind, such as `missing-mount`.
     pub kind: String,
     /// `notice`, `warning` or `critical`.
     #[serde(skip_serializing_if = "Option::is_none")]

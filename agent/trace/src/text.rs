@@ -98,9 +98,11 @@ impl Event {
         }
         parts.extend(self.process.as_ref().map(|process| format!("by {process}")));
         match self.duration() {
-            Some(span) if self.kind == Kind::InFlight => parts.push(format!("for {}", brief(span))),
+            Some(span) if self.kind == Kind::InFlight => {
+                parts.push(format!("for {}", short_duration(span)))
+            }
             Some(span) if !of_kernel || span.as_secs() > 0 => {
-                parts.push(format!("in {}", brief(span)))
+                parts.push(format!("in {}", short_duration(span)))
             }
             _ => {}
         }
@@ -144,16 +146,16 @@ impl Display for Volume {
 /// As in `umount (pid 7, user root, container tools of pod ops/debug)`. It is not escaped.
 impl Display for Process {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut facts = Vec::from_iter(self.pid.map(|pid| format!("pid {pid}")));
+        let mut details = Vec::from_iter(self.pid.map(|pid| format!("pid {pid}")));
         let user = self.user.clone().or(self.uid.map(|uid| uid.to_string()));
-        facts.extend(user.map(|user| format!("user {user}")));
-        facts.extend(self.parent_comm.as_ref().map(|parent| format!("child of {parent}")));
+        details.extend(user.map(|user| format!("user {user}")));
+        details.extend(self.parent_comm.as_ref().map(|parent| format!("child of {parent}")));
         let id = self.container.as_ref().map(|id| id.get(..SHORT_ID).unwrap_or(id));
         let container = match (&self.container_name, id) {
             (Some(name), Some(id)) => Some(format!("container {name} [{id}]")),
             (name, id) => name.as_deref().or(id).map(|known| format!("container {known}")),
         };
-        facts.extend(match (container, &self.pod) {
+        details.extend(match (container, &self.pod) {
             (Some(container), Some(pod)) => Some(format!("{container} of pod {pod}")),
             (None, Some(pod)) => Some(format!("pod {pod}")),
             (Some(container), None) => Some(container),
@@ -161,13 +163,13 @@ impl Display for Process {
                 .filter(|unit| !unit.is_empty())
                 .map(|unit| format!("in {unit}")),
         });
-        facts.extend(self.other_namespace.then(|| "outside the watched namespace".into()));
+        details.extend(self.other_namespace.then(|| "outside the watched namespace".into()));
         f.write_str(&self.comm)?;
-        if facts.is_empty() { Ok(()) } else { write!(f, " ({})", facts.join(", ")) }
+        if details.is_empty() { Ok(()) } else { write!(f, " ({})", details.join(", ")) }
     }
 }
 
-fn brief(span: Duration) -> String {
+fn short_duration(span: Duration) -> String {
     match span.as_secs() {
         0 => format!("{:.1}ms", span.as_secs_f64() * 1e3),
         1..60 => format!("{:.1}s", span.as_secs_f64()),

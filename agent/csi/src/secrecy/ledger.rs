@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 
 use crate::lock::lock;
 
-/// Its empty files are named `<volume digest>.<method>.<path digest>`.
+/// The directory's empty files are named `<volume digest>.<method>.<path digest>`.
 const DIRECTORY: &str = "confided-v1";
 const METHODS: [&str; 3] = ["NodeStageVolume", "NodePublishVolume", "NodeExpandVolume"];
 

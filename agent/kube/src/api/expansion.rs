@@ -1,4 +1,4 @@
-//! Notices that a volume has grown, and records in its claim that the node has followed suit.
+//! Detects that a volume has grown, and records in its claim that the node has expanded it.
 
 use std::{sync::Arc, time::Duration};
 

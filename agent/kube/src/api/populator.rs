@@ -49,7 +49,7 @@ struct Entry {
     sent: Option<Pod>,
 }
 
-/// It fails only once nobody reads the updates.
+/// Sending fails only once nobody reads the updates.
 type SendResult = Result<(), SendError<Update>>;
 
 impl Populator {
@@ -99,7 +99,7 @@ impl Populator {
                 }
             }
             // A manager set up every pod that is on disk, so for it a stale list is still whole,
-            // and teardown goes on. Beside kubelet, pods may be starting that it has not heard of.
+            // and teardown goes on. Beside kubelet, pods may be starting that it has not seen.
             Message::PodWatchFailed(error) if self.complete && !self.manager => {
                 self.complete = false;
                 self.updates.send(Update::Incomplete(error.to_string())).await?;

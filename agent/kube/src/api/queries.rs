@@ -78,12 +78,12 @@ impl Client {
         });
         let newest = theirs.max_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0));
         // After this line, a failed mount's message quotes its whole command, options and all.
-        let brief = |message: String| {
+        let without_command = |message: String| {
             let (head, tail) = message.split_once("Mounting command:").unwrap_or((&message, ""));
             let output = tail.rsplit_once("\nOutput:").map_or("", |(_, output)| output);
             one_line(&mask::text(&format!("{}{output}", head.trim_end())), 512)
         };
-        Ok(newest.and_then(|event| event.message).map(brief))
+        Ok(newest.and_then(|event| event.message).map(without_command))
     }
 
     pub(crate) async fn evict(&self, pod: &PodInfo) -> Result<(), ApiError> {

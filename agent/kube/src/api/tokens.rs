@@ -22,7 +22,7 @@ pub(crate) struct Tokens {
     cache: Arc<Mutex<BTreeMap<(PodUid, TokenRequest), Token>>>,
 }
 
-/// Its age is measured on the monotonic clock, so the server's time of day does not matter.
+/// A token's age is measured on the monotonic clock, so the server's time of day does not matter.
 #[derive(Clone)]
 struct Token {
     json: Value,

@@ -47,7 +47,7 @@ struct Manifest {
     good: Option<Parsed>,
     /// Why `good` is not what the file holds now.
     error: Option<ParseError>,
-    /// It is a directory, a FIFO or the like, and so hides no pods.
+    /// The entry is a directory, a FIFO or the like, and so hides no pods.
     special: bool,
     /// What the file was when it was last read. `None` to read it again.
     version: Option<FileVersion>,

@@ -225,7 +225,7 @@ fn name(node: &Node, metadata: &ObjectMeta) -> Result<ObjectRef, ParseError> {
     Ok(name)
 }
 
-/// It names the pod's directory, so it must never change between releases.
+/// The UID names the pod's directory, so it must never change between releases.
 fn stable_uid(name: &ObjectRef) -> String {
     let hash = hex::encode(Sha256::digest(name.to_string()));
     [0..8, 8..12, 12..16, 16..20, 20..32].map(|range| &hash[range]).join("-")

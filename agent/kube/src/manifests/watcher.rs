@@ -19,7 +19,7 @@ const CONTENT: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE).union
 /// What happened to one of the folder's files.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum FileEvent {
-    /// It was written to, and has not been closed since.
+    /// The file was written to, and has not been closed since.
     Writing,
     Changed,
 }
@@ -37,11 +37,11 @@ pub(super) struct Activity {
 /// Why one inode is watched.
 #[derive(Default)]
 struct WatchTarget {
-    /// It is the folder.
+    /// The watch is on the folder.
     manifests: bool,
-    /// It is a directory, and a path goes through these entries.
+    /// The watch is on a directory, and a path goes through these entries.
     steps: BTreeSet<OsString>,
-    /// It is the content of these files of the folder.
+    /// The watch is on the content of these files of the folder.
     files: BTreeSet<OsString>,
 }
 
