@@ -7,7 +7,7 @@ use std::{
 };
 
 use mountwarden_core::{Content, Input, OtherMount, Owner, Position, Propagation};
-use mountwarden_disk::{KubeletPath, Layout};
+use mountwarden_disk::{KubeletPath, Layout, layout::is_in_csi_dir};
 use mountwarden_mounts::{Change, Mount, Table, Update};
 
 use super::{Scene, journal};
@@ -28,7 +28,7 @@ impl Locator {
 
     /// Takes a new look at the whole table, and returns an input for each mount.
     pub(super) fn survey(&mut self, table: &Table) -> Vec<Input> {
-        let covers = table.iter().filter(|mount| self.may_cover(mount));
+        let covers = table.iter().filter(|mount| self.layout.may_hide_sites(&mount.target));
         self.covers = covers.map(|m| (m.id, (m.parent_id, m.target.clone()))).collect();
         let mut known = Hidden::new();
         table.iter().map(|mount| self.input(table, mount, &mut known)).collect()
@@ -52,7 +52,8 @@ impl Locator {
             {
                 journal::mount(verb, &located, cause.as_ref(), &scene.reconciler);
             }
-            covers_changed |= old.into_iter().chain(new).any(|mount| self.may_cover(mount));
+            covers_changed |=
+                old.into_iter().chain(new).any(|mount| self.layout.may_hide_sites(&mount.target));
             let gone = Input::Unmounted(change.mount().id);
             inputs.push(new.map_or(gone, |new| self.input(table, new, &mut known)));
         }
@@ -60,20 +61,6 @@ impl Locator {
             inputs.extend(self.survey(table));
         }
         inputs
-    }
-
-    /// Whether a mount could hide sites, so that its coming or going takes a survey.
-    fn may_cover(&self, mount: &Mount) -> bool {
-        let (root, path) = (self.layout.resolved_root(), &mount.target);
-        let other_plugin = |name: &std::ffi::OsStr| {
-            name.as_encoded_bytes().starts_with(b"kubernetes.io~") && name != "kubernetes.io~csi"
-        };
-        match path.strip_prefix(root) {
-            // A lookup starts at the process's own root, whatever is mounted on that.
-            _ if path == Path::new("/") => false,
-            Ok(inside) => self.layout.locate(path).is_none() && !inside.iter().any(other_plugin),
-            Err(_) => root.starts_with(path),
-        }
     }
 
     /// What to tell the reconciler of a mount that is new or has changed.
@@ -86,7 +73,7 @@ impl Locator {
                 Input::Mounted(located)
             }
             // Where the root is a bind of another directory, propagation mirrors each stage there.
-            None if is_in_staging_tree(&mount.target) => Input::Unmounted(mount.id),
+            None if is_in_csi_dir(&mount.target) => Input::Unmounted(mount.id),
             None => Input::MountedElsewhere(OtherMount {
                 id: mount.id,
                 path: mount.target.clone(),
@@ -151,8 +138,4 @@ fn content(mount: &Mount) -> Content {
 
 fn propagation(mount: &Mount) -> Propagation {
     Propagation { shared: mount.propagation.shared, master: mount.propagation.master }
-}
-
-fn is_in_staging_tree(path: &Path) -> bool {
-    path.iter().zip(path.iter().skip(1)).any(|(dir, name)| dir == "kubernetes.io" && name == "csi")
 }

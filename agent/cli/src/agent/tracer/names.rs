@@ -49,23 +49,15 @@ impl Names<'_> {
     }
 
     pub(super) fn of_path(self, path: &str) -> Affected {
-        let mut roots = [self.layout.resolved_root(), self.layout.root()].into_iter();
-        let Some(inside) = roots.find_map(|root| Path::new(path).strip_prefix(root).ok()) else {
-            return (None, None, None);
-        };
-        let site = self.layout.locate(&self.layout.resolved_root().join(inside));
-        match (site, inside.ancestors().find_map(KubeletPath::of)) {
+        let (layout, path) = (self.layout, Path::new(path));
+        match (layout.locate(&layout.resolve(path)), layout.volume_of(path)) {
             (Some((site, _)), _) => self.of_site(&site),
             (None, Some(KubeletPath::Volume(uid, plugin, name))) => {
                 let volume =
                     Volume { name: Some(name), driver: Some(plugin.name()), ..Volume::default() };
                 (Some(self.pod(&uid)), None, Some(volume))
             }
-            (None, _) => {
-                let uid =
-                    inside.strip_prefix("pods").ok().and_then(|rest| rest.iter().next()?.to_str());
-                (uid.and_then(|uid| PodUid::new(uid).ok()).map(|uid| self.pod(&uid)), None, None)
-            }
+            (None, _) => (layout.pod_of(path).map(|uid| self.pod(&uid)), None, None),
         }
     }
 

@@ -8,7 +8,6 @@ use std::{
 };
 
 use mountwarden_core::{Pod, PodUid, Reconciler, Site, VolumeId};
-use mountwarden_disk::KubeletPath;
 use mountwarden_trace::Filter;
 
 use crate::agent::Agent;
@@ -85,20 +84,8 @@ impl Subject {
         let (layout, path) = (&agent.scene.layout, agent.scene.layout.resolve(given));
         let title = format!("path {}", given.display());
         let filters = vec![Filter { paths: vec![given.into(), path.clone()], ..Filter::default() }];
-        // A volume's directory and its record stand for it too.
-        let dirs =
-            [&*path, path.parent().filter(|_| path.ends_with("vol_data.json")).unwrap_or(&path)];
-        let beside = dirs.into_iter().flat_map(|dir| [dir.join("mount"), dir.join("globalmount")]);
-        let site = [path.clone()].into_iter().chain(beside).find_map(|path| layout.locate(&path));
-        let inside = path.strip_prefix(layout.resolved_root()).ok();
-        let spot = inside.and_then(|inside| inside.ancestors().find_map(KubeletPath::of));
-        let pod = inside.and_then(|inside| {
-            PodUid::new(inside.strip_prefix("pods").ok()?.iter().next()?.to_str()?).ok()
-        });
-        match (site, spot, pod) {
-            (Some((site, _)), ..) => {
-                Self { title, sites: [site].into(), filters, ..Self::default() }
-            }
+        match (layout.site_of(&path), layout.volume_of(&path), layout.pod_of(&path)) {
+            (Some(site), ..) => Self { title, sites: [site].into(), filters, ..Self::default() },
             (None, None, Some(uid)) => Self::of_pods(&agent.scene.reconciler, title, [uid].into()),
             _ => Self { title, path: Some(path), filters, ..Self::default() },
         }

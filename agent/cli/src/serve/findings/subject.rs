@@ -1,8 +1,9 @@
 //! What a finding is about and who caused it, by the names that people know them by.
 
-use std::{fmt::Write, path::Path};
+use std::fmt::Write;
 
 use mountwarden_core::{Finding, FindingKind, Place, PodInfo, PodUid, Site};
+use mountwarden_disk::layout::volume_name_in;
 use mountwarden_proto::control::{FindingCause, PodName};
 
 /// As many digits of a container's id as `crictl ps` shows.
@@ -33,7 +34,7 @@ pub(super) fn of(finding: &Finding) -> Option<String> {
     let dir = match &finding.place {
         Place::Site(Site::Target(target)) => Some(target.dir.to_string()),
         Place::Site(_) => None,
-        Place::Path(path) => volume_in(path),
+        Place::Path(path) => volume_name_in(path),
     };
     let name = dir.or_else(|| Some(volume?.handle.to_string()));
     let pod = finding.pod.as_ref().map(|pod| pod.name.to_string());
@@ -47,17 +48,6 @@ pub(super) fn of(finding: &Finding) -> Option<String> {
         (None, None, _) => "a volume".into(),
     };
     Some(if details.is_empty() { subject } else { format!("{subject} ({details})") })
-}
-
-/// The name of the volume that a path in a pod's directory belongs to.
-fn volume_in(path: &Path) -> Option<String> {
-    let names = Vec::from_iter(path.iter().map(|name| name.to_string_lossy()));
-    let names = Vec::from_iter(names.iter().map(AsRef::as_ref));
-    (0..names.len()).find_map(|at| match names[at..] {
-        ["pods", _, "volumes" | "volumeDevices", _, name, ..]
-        | ["pods", _, "volume-subpaths", name, ..] => Some(name.to_owned()),
-        _ => None,
-    })
 }
 
 /// As in `unmounted by "umount" (pid 7, container sh of pod ops/tool) at 2026-01-01T00:00:00.000Z`.
@@ -83,14 +73,6 @@ pub(super) fn cause(cause: &FindingCause) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_path_in_a_pods_directory_names_its_volume() {
-        let name = |path: &str| volume_in(path.as_ref());
-        assert_eq!(name("/k/pods/u/volumes/kubernetes.io~nfs/share").unwrap(), "share");
-        assert_eq!(name("/pods/k/pods/u/volume-subpaths/config/main/0").unwrap(), "config");
-        assert_eq!(name("/k/pods/u/volumes"), None);
-    }
 
     #[test]
     fn a_cause_names_as_much_as_is_known() {
