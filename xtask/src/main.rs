@@ -58,7 +58,7 @@ enum Task {
         #[arg(last = true)]
         args: Vec<OsString>,
     },
-    /// Put each of kubelet's five failures into the core, and see the simulator catch it
+    /// Put each known fault into the core, and see the simulator catch it
     Mutants,
     /// Fuzz the parsers with libFuzzer
     Fuzz {
