@@ -1,4 +1,5 @@
-//! `Debug` for the messages that can hold a secret. It leaves out secrets, contexts and mount flags.
+//! `Debug` for the messages that can hold a secret. It leaves out secrets, contexts and mount
+//! flags.
 
 use std::fmt;
 

@@ -1,4 +1,5 @@
-//! `cargo xtask bench`: builds the agent and its peers for release, and hands over to `tests/bench`.
+//! `cargo xtask bench`: builds the agent and its peers for release, and hands over to
+//! `tests/bench`.
 
 use std::ffi::OsString;
 

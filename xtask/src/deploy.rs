@@ -1,4 +1,5 @@
-//! `cargo xtask deploy`: renders a plain manifest from the chart for each profile, and checks `deploy/`.
+//! `cargo xtask deploy`: renders a plain manifest from the chart for each profile, and checks
+//! `deploy/`.
 
 use std::{
     fs,

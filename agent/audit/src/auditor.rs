@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mountwarden_core::{Account, Observation, PodUid};
+use mountwarden_core::{AuditReport, Observation, PodUid};
 use mountwarden_disk::{KubeletPath, MountPoint, Plugin, layout::PODS};
 use mountwarden_mounts::{Change, Mount, Update};
 
@@ -157,7 +157,7 @@ impl Auditor {
     }
 
     /// Audits the changed scopes, and returns the accounts that differ from the last ones.
-    pub fn audit(&mut self, node: NodeView<'_>) -> Vec<Account> {
+    pub fn audit(&mut self, node: NodeView<'_>) -> Vec<AuditReport> {
         let mut accounts = Vec::new();
         for scope in mem::take(&mut self.dirty) {
             let view = self.view(node);
@@ -170,8 +170,8 @@ impl Auditor {
                 }
             };
             if self.reported.remove(&scope).unwrap_or_default() != observations {
-                accounts.push(Account {
-                    field: format!("{scope:?}"),
+                accounts.push(AuditReport {
+                    scope: format!("{scope:?}"),
                     observations: observations.clone(),
                 });
             }

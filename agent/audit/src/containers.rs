@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use mountwarden_core::{FindingKind, Observation, Pod, Weight};
+use mountwarden_core::{Certainty, FindingKind, Observation, Pod};
 use mountwarden_host::{Namespace, Process, container_namespaces, content};
 
 use crate::{MountedVolume, view::entries};
@@ -44,5 +44,5 @@ pub(crate) fn stale(
         Vec::from_iter(stale.iter().map(String::as_str)).join(", ")
     );
     (!stale.is_empty())
-        .then(|| volume.observe(FindingKind::StaleContainer, Weight::Certain, message))
+        .then(|| volume.observe(FindingKind::StaleContainer, Certainty::Certain, message))
 }

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use mountwarden_core::{FindingKind, Observation, Weight};
+use mountwarden_core::{Certainty, FindingKind, Observation};
 use mountwarden_disk::KubeletPath;
 use mountwarden_host::{BlockDevice, Hold, Holder, Namespace, ProcSnapshot, content};
 use mountwarden_mounts::Mount;
@@ -92,7 +92,7 @@ impl UsedDevice {
             0 => "no process has a file open there, so look for a working directory, or a namespace with no process".into(),
             count => some_of(holders.iter().map(holder_name), count),
         };
-        Some(self.volume.observe(kind, Weight::Passing, format!("{state}: {by}")))
+        Some(self.volume.observe(kind, Certainty::Passing, format!("{state}: {by}")))
     }
 }
 
@@ -113,6 +113,6 @@ impl MountedVolume {
             Some(device) => format!("its device {} {}", device.name(), device.loss()?),
         };
         let message = format!("the volume is mounted, and {state}");
-        Some(self.observe(FindingKind::DeviceGone, Weight::Certain, message))
+        Some(self.observe(FindingKind::DeviceGone, Certainty::Certain, message))
     }
 }

@@ -1,8 +1,9 @@
-//! The audit of the global mounts that are not CSI's: FC's, iSCSI's, local volumes' and FlexVolume's.
+//! The audit of the global mounts that are not CSI's: FC's, iSCSI's, local volumes' and
+//! FlexVolume's.
 //!
 //! These mounts have no record, so a pod's bind is matched with its global mount by the device.
 
-use mountwarden_core::{FindingKind, Observation, Weight};
+use mountwarden_core::{Certainty, FindingKind, Observation};
 use mountwarden_disk::{
     GlobalPath, KubeletPath, Plugin,
     layout::{self, PODS},
@@ -29,16 +30,16 @@ pub(crate) fn audit(view: AuditView<'_>) -> Vec<Observation> {
             let users: Vec<_> =
                 related.filter(|bind| !is_backed(bind) && is_used(view, bind)).collect();
             let mut pods = users.iter().filter_map(|bind| bind.role.pod());
-            let passing = pods.all(|uid| view.weight_of_loss(uid) == Weight::Passing);
+            let passing = pods.all(|uid| view.weight_of_loss(uid) == Certainty::Passing);
             let what = (
                 FindingKind::MissingStage,
-                if passing { Weight::Passing } else { Weight::Certain },
+                if passing { Certainty::Passing } else { Certainty::Certain },
             );
             let seen = observe(what, "a volume in use has lost its global mount");
             return match users[..] {
                 [] => None,
                 [only] => Some(Observation {
-                    place: seen.place,
+                    location: seen.location,
                     ..view.observe(only.path, &only.role, what, seen.message)
                 }),
                 _ => Some(seen),
@@ -50,7 +51,7 @@ pub(crate) fn audit(view: AuditView<'_>) -> Vec<Observation> {
                 bind.role.pod().and_then(|uid| view.pod(uid)).is_some_and(|pod| pod.needs_volumes())
             }
         };
-        let what = (FindingKind::OrphanStage, Weight::Passing);
+        let what = (FindingKind::OrphanStage, Certainty::Passing);
         (view.node.reconciler.knows_all_pods() && !related.any(needs)).then(|| {
             observe(what, "the volume has a global mount, and no pod on this node uses it")
         })

@@ -3,7 +3,7 @@
 use std::{os::unix::ffi::OsStrExt, path::Path};
 
 use mountwarden_core::{
-    AccessMode, FindingKind::*, Life, Observation, Place, Pod, PodUid, Resolution, Weight::*,
+    AccessMode, Certainty::*, FindingKind::*, Life, Location, Observation, Pod, PodUid, Resolution,
 };
 use mountwarden_disk::{
     GlobalPath, KubeletPath, Plugin,
@@ -87,7 +87,7 @@ fn must_mount(view: AuditView<'_>, VolumePath { role, .. }: &VolumePath<'_>) -> 
         return false;
     };
     if plugin.is_csi() {
-        let volume = role.site().and_then(|site| reconciler.volume_at(&site));
+        let volume = role.volume_dir().and_then(|volume_dir| reconciler.volume_at(&volume_dir));
         !volume.is_some_and(|volume| reconciler.mounts_nothing(volume))
     } else if let Some(driver) = plugin.flex_driver() {
         reconciler.no_mount_drivers().all(|exempt| exempt.as_str() != driver)
@@ -151,7 +151,7 @@ fn leftover(
     let (uid, reconciler) = (role.pod()?, view.node.reconciler);
     let unmountable = match role {
         KubeletPath::SubPath(..) => {
-            reconciler.volume_at(&role.site()?).is_none().then_some(true)?
+            reconciler.volume_at(&role.volume_dir()?).is_none().then_some(true)?
         }
         _ => other_plugin(point)?.1.only_mounts(),
     };
@@ -166,7 +166,7 @@ fn leftover(
     Some(Observation { unmountable, ..view.observe(path, role, (kind, Passing), message.into()) })
 }
 
-/// The volumes that a pod waits for, and that have no site in the reconciler.
+/// The volumes that a pod waits for, and that have no directory in the reconciler.
 fn awaited(view: AuditView<'_>, pod: &Pod, points: &[VolumePath<'_>]) -> Vec<Observation> {
     if pod.life != Life::Active || pod.running || pod.details.exited || view.runs(&pod.info.uid) {
         return Vec::new();
@@ -189,7 +189,7 @@ fn awaited(view: AuditView<'_>, pod: &Pod, points: &[VolumePath<'_>]) -> Vec<Obs
         };
         let message = format!("the pod has long waited for volume {}: {why}", volume.name);
         let seen =
-            Observation::new(StuckVolume, Place::Path(dir.join(&volume.name)), Passing, message);
+            Observation::new(StuckVolume, Location::Path(dir.join(&volume.name)), Passing, message);
         Some(Observation { pod: Some(pod.info.uid.clone()), claim: pod.claim_of(volume), ..seen })
     };
     pod.volumes.iter().filter_map(observe).collect()

@@ -6,7 +6,7 @@ use std::{
 };
 
 use mountwarden_core::{
-    Content, Finding, FindingKind, Observation, Place, Pod, PodUid, Time, Weight,
+    Certainty, Content, Finding, FindingKind, Location, Observation, Pod, PodUid, Time,
 };
 use mountwarden_disk::KubeletPath;
 use mountwarden_host::{HiddenProcesses, Hold, Namespace, ProcSnapshot, Process, content};
@@ -56,13 +56,14 @@ impl Auditor {
         let shown: BTreeSet<_> = node.table.iter().map(content).collect();
         let mounted: BTreeSet<_> = shown.iter().map(|content| content.device).collect();
         let released = self.devices.0.iter().filter(|(number, _)| !mounted.contains(number));
-        let by_place: BTreeMap<&Place, _> =
-            volumes.iter().map(|it| (&it.template.place, it)).collect();
-        let stuck =
-            reconciler.findings(now).into_iter().filter_map(|Finding { kind, place, .. }| {
+        let by_place: BTreeMap<&Location, _> =
+            volumes.iter().map(|it| (&it.template.location, it)).collect();
+        let stuck = reconciler.findings(now).into_iter().filter_map(
+            |Finding { kind, location, .. }| {
                 let held = matches!(kind, FindingKind::StuckTeardown | FindingKind::OrphanMount);
-                Some((kind, (*by_place.get(&place).filter(|_| held)?).clone()))
-            });
+                Some((kind, (*by_place.get(&location).filter(|_| held)?).clone()))
+            },
+        );
         let stuck = stuck.take(SEARCHES).collect();
         let pods = reconciler.listed_pods().filter(|pod| pod.needs_volumes());
         calls.retain(|call| call.cause.syscall == Some(Syscall::Umount));
@@ -98,7 +99,7 @@ impl Auditor {
             let by = some_of(&by, by.len());
             let message =
                 format!("the host has unmounted the volume, and another namespace has not: {by}");
-            let what = (FindingKind::PinnedMount, Weight::Passing);
+            let what = (FindingKind::PinnedMount, Certainty::Passing);
             observations.extend(
                 KubeletPath::of(&path)
                     .map(|role| view.observe(&view.root().join(&path), &role, what, message)),
@@ -136,7 +137,7 @@ impl ScanRequest {
             let unreturned = self.unreturned(volume).map(|remark| (remark, true));
             let (remark, holds_mount) =
                 unreturned.or_else(|| holders(&snapshot, volume, watched))?;
-            Some(Observation { holds_mount, ..volume.observe(*kind, Weight::Remark, remark) })
+            Some(Observation { holds_mount, ..volume.observe(*kind, Certainty::Remark, remark) })
         });
         let held =
             self.released.iter().map(|(number, used)| (*number, used.holding(&snapshot, watched)));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use mountwarden_core::{FindingKind, Observation, Place, Position, Weight};
+use mountwarden_core::{Certainty, FindingKind, Location, Observation, Position};
 
 use crate::view::AuditView;
 
@@ -16,18 +16,18 @@ pub(crate) fn stack(view: AuditView<'_>, path: &Path) -> Option<Observation> {
     let upper = view.mounts_at(path).filter(|it| it.parent_id != it.id && on_another(it.parent_id));
     let depth = upper.count() + 1;
     let message = format!("{depth} mounts are stacked on one path");
-    let what = |weight| (FindingKind::StackedMount, weight);
+    let what = |certainty| (FindingKind::StackedMount, certainty);
     match (view.role(path), view.node.layout.locate(path)) {
         _ if depth == 1 => None,
         // The reconciler raises this finding itself, so only the depth is added.
         (Some(role), Some((_, Position::At))) => {
             let message = format!("the stack is {depth} deep");
-            Some(view.observe(path, &role, what(Weight::Remark), message))
+            Some(view.observe(path, &role, what(Certainty::Remark), message))
         }
-        (Some(role), _) => Some(view.observe(path, &role, what(Weight::Certain), message)),
+        (Some(role), _) => Some(view.observe(path, &role, what(Certainty::Certain), message)),
         (None, _) => (depth > TOLERATED_ELSEWHERE).then(|| {
-            let place = Place::Path(view.shown(path));
-            Observation::new(FindingKind::StackedMount, place, Weight::Certain, message)
+            let location = Location::Path(view.shown(path));
+            Observation::new(FindingKind::StackedMount, location, Certainty::Certain, message)
         }),
     }
 }
@@ -42,6 +42,6 @@ pub(crate) fn limit(view: AuditView<'_>, most: usize) -> Option<Observation> {
     if ids.len() > TOLERATED_ELSEWHERE {
         message += &format!("; {} of them are on {}", ids.len(), path.display());
     }
-    let place = Place::Path("/proc/sys/fs/mount-max".into());
-    Some(Observation::new(FindingKind::MountLimit, place, Weight::Certain, message))
+    let location = Location::Path("/proc/sys/fs/mount-max".into());
+    Some(Observation::new(FindingKind::MountLimit, location, Certainty::Certain, message))
 }

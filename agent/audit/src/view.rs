@@ -6,7 +6,7 @@ use std::{
 };
 
 use mountwarden_core::{
-    FindingKind, Observation, Place, Pod, PodUid, PodVolume, Reconciler, Resolution, Weight,
+    Certainty, FindingKind, Location, Observation, Pod, PodUid, PodVolume, Reconciler, Resolution,
 };
 use mountwarden_disk::{KubeletPath, Layout, MountPoint, Plugin};
 use mountwarden_mounts::{Mount, Table};
@@ -59,8 +59,8 @@ pub struct MountedVolume {
 
 impl MountedVolume {
     /// Makes an observation about this volume.
-    pub fn observe(&self, kind: FindingKind, weight: Weight, message: String) -> Observation {
-        Observation { kind, weight, message, ..self.template.clone() }
+    pub fn observe(&self, kind: FindingKind, certainty: Certainty, message: String) -> Observation {
+        Observation { kind, certainty, message, ..self.template.clone() }
     }
 }
 
@@ -112,11 +112,11 @@ impl<'a> AuditView<'a> {
     }
 
     /// The weight of the observation that a running pod lacks a mount.
-    pub(crate) fn weight_of_loss(self, uid: &PodUid) -> Weight {
+    pub(crate) fn weight_of_loss(self, uid: &PodUid) -> Certainty {
         if self.pod(uid).is_some_and(Pod::may_end_unseen) {
-            Weight::Passing
+            Certainty::Passing
         } else {
-            Weight::Certain
+            Certainty::Certain
         }
     }
 
@@ -131,12 +131,14 @@ impl<'a> AuditView<'a> {
         self,
         path: &Path,
         role: &KubeletPath,
-        (kind, weight): (FindingKind, Weight),
+        (kind, certainty): (FindingKind, Certainty),
         message: String,
     ) -> Observation {
         let is_csi = role.plugin().is_some_and(Plugin::is_csi);
-        let site = self.node.layout.locate(path).filter(|_| is_csi).map(|(site, _)| site);
-        let volume = site.as_ref().and_then(|site| self.node.reconciler.volume_at(site));
+        let volume_dir =
+            self.node.layout.locate(path).filter(|_| is_csi).map(|(volume_dir, _)| volume_dir);
+        let volume =
+            volume_dir.as_ref().and_then(|volume_dir| self.node.reconciler.volume_at(volume_dir));
         let pod = role.pod().and_then(|uid| self.node.reconciler.known_pod(uid));
         let claim = pod.and_then(|pod| pod.claim_of(entries(pod, role).next()?));
         Observation {
@@ -147,15 +149,15 @@ impl<'a> AuditView<'a> {
             plugin: role.plugin().filter(|_| !is_csi).map(Plugin::name),
             ..Observation::new(
                 kind,
-                site.map_or_else(|| Place::Path(self.shown(path)), Place::Site),
-                weight,
+                volume_dir.map_or_else(|| Location::Path(self.shown(path)), Location::VolumeDir),
+                certainty,
                 message,
             )
         }
     }
 
     pub(crate) fn volume(self, role: KubeletPath, mount: &Mount) -> MountedVolume {
-        let any = (FindingKind::DeadMount, Weight::Remark);
+        let any = (FindingKind::DeadMount, Certainty::Remark);
         let template = self.observe(&mount.target, &role, any, String::new());
         MountedVolume { role, mount: mount.clone(), template }
     }

@@ -36,7 +36,8 @@ pub(crate) enum Command {
     Mounts(ShowArgs),
     /// Audit the node once, with no agent running. Exits 1 if a finding is above `notice`.
     Check(Box<check::CheckArgs>),
-    /// Say whether this machine has what the agent needs, and what to do if not. Exits 1 if it does not.
+    /// Say whether this machine has what the agent needs, and what to do if not. Exits 1 if it does
+    /// not.
     Doctor(Box<doctor::DoctorArgs>),
     /// Run the repair of one finding. Exits 1 if it is refused or fails.
     Repair(repair::RepairArgs),
@@ -61,14 +62,16 @@ pub(crate) struct RunArgs {
     pub(crate) mode: Mode,
     #[command(flatten)]
     pub(crate) node: NodeArgs,
-    /// How often to probe FUSE and network mounts, and look for what no event tells. 0 turns it off.
+    /// How often to probe FUSE and network mounts, and look for what no event tells. 0 turns it
+    /// off.
     #[arg(long, env = "MOUNTWARDEN_PROBE_INTERVAL", value_name = "DURATION")]
     #[arg(default_value = "30s", value_parser = duration)]
     pub(crate) probe_interval: Duration,
     /// Let `manage` take over pods that another manager left in the root.
     #[arg(long, env = "MOUNTWARDEN_ADOPT", value_parser = BoolishValueParser::new())]
     pub(crate) adopt: bool,
-    /// How long a state that may be passing lasts before it is reported, or a fault before it is repaired.
+    /// How long a state that may be passing lasts before it is reported, or a fault before it is
+    /// repaired.
     #[arg(long, env = "MOUNTWARDEN_GRACE", value_name = "DURATION")]
     #[arg(default_value = "5m", value_parser = duration)]
     pub(crate) grace: Duration,
@@ -80,7 +83,8 @@ pub(crate) struct RunArgs {
     #[arg(long, env = "MOUNTWARDEN_REPUBLISH_INTERVAL", value_name = "DURATION")]
     #[arg(default_value = "1m", value_parser = period)]
     pub(crate) republish_interval: Duration,
-    /// About how often to ask the API server whether a volume in use has grown. At most 150 are asked about in this time.
+    /// About how often to ask the API server whether a volume in use has grown. At most 150 are
+    /// asked about in this time.
     #[arg(long, env = "MOUNTWARDEN_RESIZE_INTERVAL", value_name = "DURATION")]
     #[arg(default_value = "5m", value_parser = period)]
     pub(crate) resize_interval: Duration,

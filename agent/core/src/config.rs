@@ -6,28 +6,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DriverName, RepairPolicy, Step};
 
-/// Which of the planned steps may run. The plans themselves are the same in every mode.
+/// What the agent may change. Beside kubelet it also rereads the disk, and adopts kubelet's mounts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Mode {
-    /// Only those that change nothing.
+    /// It changes nothing, unless a person asks for a repair.
     Observe,
-    /// Those, and the steps of repairs that can't fight kubelet.
+    /// It runs the repairs that can't conflict with kubelet.
     Repair,
-    /// All of them.
+    /// It sets volumes up and tears them down, in place of kubelet.
     Manage,
 }
 
 impl Mode {
     /// Whether a step may run outside a repair.
     pub(crate) fn permits(self, step: &Step) -> bool {
-        self == Self::Manage || matches!(step, Step::Inspect | Step::Census)
+        self == Self::Manage || matches!(step, Step::Inspect | Step::CheckCgroupEmpty)
     }
 }
 
 /// The reconciler's settings.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Config {
-    /// Which steps may run.
+    /// What the agent may change.
     pub mode: Mode,
     /// The node that the pod list is for. That list proves nothing of a pod whose record names
     /// another node. `None` takes it to cover the whole root.

@@ -1,13 +1,13 @@
-//! One site as each of the three stores has it.
+//! Describes one directory as it is desired, recorded and mounted.
 
 use std::collections::BTreeSet;
 
 use crate::{
-    Mount, Pod, PodUid, Position, Reconciler, RecordFault, Site, VolumeId,
-    store::{Entry, Phase, Progress, Standing},
+    Mount, Pod, PodUid, Position, Reconciler, RecordFault, VolumeDir, VolumeId,
+    store::{Entry, Phase, Progress, Readiness},
 };
 
-/// How a site stands, for a person to compare.
+/// How a directory stands, for a person to compare.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Description {
     /// Whether a pod needs it.
@@ -35,67 +35,67 @@ impl Reconciler {
         self.node.desired.known(uid)
     }
 
-    /// The sites that a volume has or is to have.
-    pub fn sites_of_volume(&self, volume: &VolumeId) -> BTreeSet<Site> {
+    /// The directories that a volume has or is to have.
+    pub fn dirs_of_volume(&self, volume: &VolumeId) -> BTreeSet<VolumeDir> {
         let (node, recorded) = (&self.node, &self.node.recorded);
-        let mut sites: BTreeSet<_> =
+        let mut dirs: BTreeSet<_> =
             recorded.stages_of(volume).chain(recorded.targets_of(volume)).cloned().collect();
         for want in node.desired.wants_of(volume) {
-            sites.insert(want.spec.target(&want.pod.info.uid).into());
-            sites.extend(node.missing_stage(want.spec).map(Site::from));
+            dirs.insert(want.spec.target(&want.pod.info.uid).into());
+            dirs.extend(node.missing_stage(want.spec).map(VolumeDir::from));
         }
-        sites
+        dirs
     }
 
-    /// The sites under a pod's directory, and those that its spec names.
-    pub fn sites_of_pod(&self, uid: &PodUid) -> BTreeSet<Site> {
+    /// The directories under a pod's directory, and those that its spec names.
+    pub fn dirs_of_pod(&self, uid: &PodUid) -> BTreeSet<VolumeDir> {
         let specs = self.known_pod(uid).into_iter().flat_map(Pod::specs);
         let named = specs.map(|spec| spec.target(uid).into());
         self.node.recorded.of_pod(uid).cloned().chain(named).collect()
     }
 
-    /// Any site can be described, even one of which nothing is known.
-    pub fn describe(&self, site: &Site) -> Description {
+    /// Any directory can be described, even one of which nothing is known.
+    pub fn describe(&self, dir: &VolumeDir) -> Description {
         use Position::*;
-        let (node, want) = (&self.node, self.node.want_at(site));
-        let desired = match (want, node.recorded.get(site)) {
-            (Some(want), _) if want.spec.read_only && site.pod().is_some() => {
+        let (node, want) = (&self.node, self.node.want_at(dir));
+        let desired = match (want, node.recorded.get(dir)) {
+            (Some(want), _) if want.spec.read_only && dir.pod().is_some() => {
                 "yes, read-only".into()
             }
             (Some(_), _) => "yes".into(),
             (None, None) => "no".into(),
-            (None, Some(_)) => format!("no: {}", self.motive(site)),
+            (None, Some(_)) => format!("no: {}", self.motive(dir)),
         };
-        let lacking = want.is_some_and(|want| match site {
-            Site::Stage(_) => {
-                node.missing_stage(want.spec).is_some() && !node.mounted.holds_volume(site)
+        let lacking = want.is_some_and(|want| match dir {
+            VolumeDir::Stage(_) => {
+                node.missing_stage(want.spec).is_some() && !node.mounted.holds_volume(dir)
             }
-            _ => !node.shows(site, want.spec) && node.bare_bind(site).is_none(),
+            _ => !node.shows(dir, want.spec) && node.bare_bind(dir).is_none(),
         });
-        let mounts = [At, Below, DeviceMap, Hidden, SubPath].map(|at| node.mounted.at(site, at));
+        let mounts = [At, Below, DeviceMap, Hidden, SubPath].map(|at| node.mounted.at(dir, at));
         Description {
             wanted: want.is_some(),
             desired,
-            recorded: node.recorded.get(site).map_or("no".into(), |entry| recorded(site, entry)),
+            recorded: node.recorded.get(dir).map_or("no".into(), |entry| recorded(dir, entry)),
             mounts: mounts.into_iter().flatten().cloned().collect(),
             lacking,
-            obstacle: self.obstacle(site),
+            obstacle: self.obstacle(dir),
         }
     }
 }
 
-fn recorded(site: &Site, entry: &Entry) -> String {
-    let state = match (entry.phase, entry.standing) {
+fn recorded(dir: &VolumeDir, entry: &Entry) -> String {
+    let state = match (entry.phase, entry.readiness) {
         (Phase::Up(Progress::Settled(_)), _) => "set up",
         (Phase::Up(_), _) => "being set up",
-        (_, Standing::Missing) => "mount lost",
+        (_, Readiness::Missing) => "mount lost",
         (Phase::Unasked, _) => "driver not called yet",
         (Phase::Inherited, _) => "found on disk",
         (Phase::Uncertain, _) => "outcome uncertain",
         (Phase::Down, _) => "torn down",
     };
-    match (&entry.fault, site) {
-        (_, Site::Pod(_)) => "a directory".into(),
+    match (&entry.fault, dir) {
+        (_, VolumeDir::Pod(_)) => "a directory".into(),
         (None, _) => format!("yes, {state}"),
         (Some(RecordFault::Missing), _) => "a directory with no record".into(),
         (Some(fault), _) => format!("a bad record: {fault}"),

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::{
-    Effect, FindingKind, ObjectRef, Observation, Place, PodInfo, PodUid, ProposedRepair,
-    Reconciler, Site, Step, Time, VolumeId, Weight,
+    Certainty, Effect, FindingKind, Location, ObjectRef, Observation, PodInfo, PodUid,
+    ProposedRepair, Reconciler, Step, Time, VolumeDir, VolumeId,
     plan::Wait,
     reconciler::Task,
-    store::{Key, Want},
+    store::{DesiredVolume, Key},
     symptom::owed_by_kubelet,
 };
 
@@ -19,8 +19,8 @@ const MANAGER_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Finding {
     /// What is wrong.
     pub kind: FindingKind,
-    /// Where. A missing driver has the first of the sites that wait for it.
-    pub place: Place,
+    /// Where. A missing driver has the first of the directories that wait for it.
+    pub location: Location,
     /// When this run first saw it.
     pub since: Time,
     /// Set-up or teardown passes through this state, so only its lasting makes it a finding.
@@ -47,29 +47,34 @@ impl Reconciler {
     /// Every finding. A state that set-up or teardown passes through is none until it has lasted.
     pub fn findings(&self, now: Time) -> Vec<Finding> {
         let mut drivers = BTreeMap::new();
-        for (site, task) in &self.tasks {
+        for (dir, task) in &self.tasks {
             if let (Some(Wait::Driver(name)), Some(&since)) =
                 (&task.waiting, task.symptoms.values().min())
                 && now.since(since) >= self.patience()
             {
-                drivers.entry(name).or_insert((site, since));
+                drivers.entry(name).or_insert((dir, since));
             }
         }
-        let missing = drivers.into_values().map(|(site, since)| Finding {
+        let missing = drivers.into_values().map(|(dir, since)| Finding {
             uid: None,
             pod: None,
             claim: None,
-            ..self.finding(now, &(FindingKind::DriverMissing, Place::Site(site.clone())), since)
+            ..self.finding(
+                now,
+                &(FindingKind::DriverMissing, Location::VolumeDir(dir.clone())),
+                since,
+            )
         });
         self.raised(now).map(|(key, since)| self.finding(now, &key, since)).chain(missing).collect()
     }
 
     /// What has lasted long enough, and since when.
     fn raised(&self, now: Time) -> impl Iterator<Item = (Key, Time)> {
-        let own = self.tasks.iter().flat_map(move |(site, task)| {
+        let own = self.tasks.iter().flat_map(move |(dir, task)| {
             task.symptoms.iter().filter_map(move |(&kind, &since)| {
-                let (kind, after) = self.diagnose(kind, site, task);
-                (now.since(since) >= after).then(|| ((kind, Place::Site(site.clone())), since))
+                let (kind, after) = self.diagnose(kind, dir, task);
+                (now.since(since) >= after)
+                    .then(|| ((kind, Location::VolumeDir(dir.clone())), since))
             })
         });
         let lasted =
@@ -77,16 +82,16 @@ impl Reconciler {
         own.chain(lasted.map(|(key, since, _)| (key.clone(), since)))
     }
 
-    /// All that is amiss, whether or not it has lasted, and since when.
+    /// Every fault, whether or not it has outlasted the grace, and when each began.
     pub(crate) fn faults(&self) -> impl Iterator<Item = (Key, Time)> {
         self.raised(Time(Duration::MAX))
     }
 
     /// When the next state that is only being watched becomes a finding, if nothing changes.
     pub fn next_finding(&self, now: Time) -> Option<Time> {
-        let own = self.tasks.iter().flat_map(|(site, task)| {
+        let own = self.tasks.iter().flat_map(|(dir, task)| {
             task.symptoms.iter().flat_map(move |(&kind, &since)| {
-                [since + self.diagnose(kind, site, task).1, since + self.patience()]
+                [since + self.diagnose(kind, dir, task).1, since + self.patience()]
             })
         });
         let observed = self.observations().map(|(_, since, after)| since + after);
@@ -98,15 +103,15 @@ impl Reconciler {
         let observed = &self.node.observed;
         observed.keys().filter(|key| self.symptom_since(key).is_none()).filter_map(|key| {
             let (seen, since) = observed.get(key)?;
-            let passing = seen.weight == Weight::Passing;
+            let passing = seen.certainty == Certainty::Passing;
             let after = if passing { self.node.config.grace } else { Duration::ZERO };
             Some((key, *since, after.saturating_sub(self.repairs.head_start(|| key.clone()))))
         })
     }
 
-    pub(crate) fn symptom_since(&self, (kind, place): &Key) -> Option<Time> {
-        let Place::Site(site) = place else { return None };
-        self.tasks.get(site)?.symptoms.get(kind).copied()
+    pub(crate) fn symptom_since(&self, (kind, location): &Key) -> Option<Time> {
+        let Location::VolumeDir(dir) = location else { return None };
+        self.tasks.get(dir)?.symptoms.get(kind).copied()
     }
 
     fn patience(&self) -> Duration {
@@ -115,57 +120,64 @@ impl Reconciler {
     }
 
     /// What a symptom amounts to, and how long it must last for that.
-    fn diagnose(&self, kind: FindingKind, site: &Site, task: &Task) -> (FindingKind, Duration) {
+    fn diagnose(&self, kind: FindingKind, dir: &VolumeDir, task: &Task) -> (FindingKind, Duration) {
         use FindingKind::*;
         // A pod whose processes live is not gone, whatever the API server says.
         let lives = task.failure().is_some_and(|(step, failure)| {
-            *step == Step::Census && (failure.effect != Effect::None || self.node.manages())
+            *step == Step::CheckCgroupEmpty
+                && (failure.effect != Effect::None || self.node.manages())
         });
         let kind =
             if lives && matches!(kind, OrphanMount | OrphanRecord) { StuckTeardown } else { kind };
         let stalled =
             task.retry.is_some() || task.waiting.as_ref().is_some_and(|w| *w != Wait::Busy);
         let after = match kind {
-            _ if !self.is_passing(kind, site) => Duration::ZERO,
+            _ if !self.is_passing(kind, dir) => Duration::ZERO,
             OrphanMount | OrphanRecord | OrphanStage | BadRecord if stalled => self.patience(),
             _ => self.node.config.grace,
         };
-        (kind, after.saturating_sub(self.repairs.head_start(|| (kind, Place::Site(site.clone())))))
+        (
+            kind,
+            after.saturating_sub(
+                self.repairs.head_start(|| (kind, Location::VolumeDir(dir.clone()))),
+            ),
+        )
     }
 
     /// Whether set-up or teardown passes through a symptom.
-    fn is_passing(&self, kind: FindingKind, site: &Site) -> bool {
+    fn is_passing(&self, kind: FindingKind, dir: &VolumeDir) -> bool {
         let node = &self.node;
-        let ending = |want: Want<'_>| node.may_be_ending(want.pod);
+        let ending = |want: DesiredVolume<'_>| node.may_be_ending(want.pod);
         match kind {
-            FindingKind::MissingMount => !node.manages() && node.want_at(site).is_some_and(ending),
+            FindingKind::MissingMount => !node.manages() && node.want_at(dir).is_some_and(ending),
             FindingKind::MissingStage => {
-                let in_use = |want: Want<'_>| node.runs(want.pod) && !want.pod.may_end_unseen();
+                let in_use =
+                    |want: DesiredVolume<'_>| node.runs(want.pod) && !want.pod.may_end_unseen();
                 let unused = |id| !node.desired.wants_of(id).any(in_use);
-                !node.manages() && node.volume_at(site).is_some_and(unused)
+                !node.manages() && node.volume_at(dir).is_some_and(unused)
             }
             kind => !matches!(kind, FindingKind::WrongDevice | FindingKind::StackedMount),
         }
     }
 
     fn finding(&self, now: Time, key: &Key, since: Time) -> Finding {
-        let (node, (kind, place)) = (&self.node, key.clone());
+        let (node, (kind, location)) = (&self.node, key.clone());
         let seen = node.observed.get(key).map(|(seen, _)| seen);
-        let (site, (uid, volume)) = (key.1.site(), node.subjects(key));
+        let (dir, (uid, volume)) = (key.1.dir(), node.subjects(key));
         let claim = volume.and_then(|id| self.claim_of(id)).or_else(|| seen?.claim.as_ref());
-        let obstacle = site.filter(|_| seen.is_none()).and_then(|site| match kind {
-            FindingKind::BadRecord => Some(node.recorded.get(site)?.fault.as_ref()?.to_string()),
-            FindingKind::StuckVolume if !node.manages() => Some(owed_by_kubelet(node, site).into()),
+        let obstacle = dir.filter(|_| seen.is_none()).and_then(|dir| match kind {
+            FindingKind::BadRecord => Some(node.recorded.get(dir)?.fault.as_ref()?.to_string()),
+            FindingKind::StuckVolume if !node.manages() => Some(owed_by_kubelet(node, dir).into()),
             // An observer's own next step holds nothing up.
-            _ if !node.manages() => self.tasks.get(site)?.impediment(),
-            _ => self.obstacle(site),
+            _ if !node.manages() => self.tasks.get(dir)?.impediment(),
+            _ => self.obstacle(dir),
         });
-        let own = || site.is_some_and(|site| self.is_passing(kind, site));
+        let own = || dir.is_some_and(|dir| self.is_passing(kind, dir));
         Finding {
             kind,
-            place,
+            location,
             since,
-            passing: seen.map_or_else(own, |seen| seen.weight == Weight::Passing),
+            passing: seen.map_or_else(own, |seen| seen.certainty == Certainty::Passing),
             uid: uid.cloned(),
             pod: uid.and_then(|uid| node.desired.known(uid)).map(|pod| pod.info.clone()),
             claim: claim.cloned(),
@@ -179,10 +191,10 @@ impl Reconciler {
 }
 
 impl Task {
-    /// What keeps a site as it is, apart from the agent's being an observer.
+    /// What keeps a directory as it is, apart from the agent's being an observer.
     fn impediment(&self) -> Option<String> {
         match (self.failure(), &self.waiting) {
-            (Some((Step::Census, failure)), _) => Some(failure.to_string()),
+            (Some((Step::CheckCgroupEmpty, failure)), _) => Some(failure.to_string()),
             (_, None | Some(Wait::Busy | Wait::Observing | Wait::Stage(_))) => None,
             (_, Some(wait)) => Some(wait.to_string()),
         }

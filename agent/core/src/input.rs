@@ -5,20 +5,20 @@ use std::{collections::BTreeSet, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Account, DriverName, FindingKind, Lifecycle, Outcome, Place, Pod, PodUid, Position,
-    RepairHistory, Site, Stage, VolumeId,
+    AuditReport, DriverName, FindingKind, Lifecycle, Location, Outcome, Pod, PodUid, Position,
+    RepairHistory, Stage, VolumeDir, VolumeId,
 };
 
-/// One piece of news.
+/// One event that the reconciler handles.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Input {
     /// From the populator.
     Desired(Update),
-    /// From reconstruction: something is on disk at this site.
-    Found(Site, Found),
+    /// From reconstruction: something is on disk at this directory.
+    Found(VolumeDir, Found),
     /// From the kernel: a mount under the root is new or has changed.
     Mounted(Mount),
-    /// From the kernel: a mount that is at no site is new or has changed.
+    /// From the kernel: a mount that is at no directory is new or has changed.
     MountedElsewhere(OtherMount),
     /// From the kernel: the mount with this id is no longer where it was.
     Unmounted(u64),
@@ -26,26 +26,26 @@ pub enum Input {
     DriverUp(DriverName, Capabilities),
     /// A driver has gone.
     DriverDown(DriverName),
-    /// The step in flight at this site has ended. All changes to the mount table from before its
-    /// end must have been delivered first.
-    Finished(Site, Outcome),
+    /// The step in flight at this directory has ended. All changes to the mount table from before
+    /// its end must have been delivered first.
+    Finished(VolumeDir, Outcome),
     /// From an auditor.
-    Observed(Account),
-    /// Somebody else may have changed the disk at this site, so it is to be read again.
-    Suspect(Site),
+    Observed(AuditReport),
+    /// Somebody else may have changed the disk at this directory, so it is to be read again.
+    Suspect(VolumeDir),
     /// From an earlier run: this stage was seen to hold a mount, so it is expected to.
     StageMounted(Stage),
     /// From a pod's cgroup: whether any of its processes lives. Its status lags behind that.
     Processes(PodUid, bool),
     /// A person asks for the repair of this finding, with no grace and no pace.
-    Repair(FindingKind, Place),
+    Repair(FindingKind, Location),
     /// Beside kubelet: the CSI volumes that the Node's `volumesInUse` has just been read to list.
     VolumesInUse(BTreeSet<VolumeId>),
     /// From an earlier run: what [`Reconciler::history`](crate::Reconciler::history) gave.
     History(RepairHistory),
 }
 
-/// News of the desired state.
+/// A change in the desired state.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Update {
     /// A pod is new or has changed.
@@ -64,10 +64,11 @@ pub enum Update {
         attached: BTreeSet<VolumeId>,
     },
     /// A Secret or VolumeAttachment has changed, so a step that lacked one may now succeed.
-    Supplies,
+    #[serde(rename = "Supplies")]
+    DependencyChanged,
 }
 
-/// The content of a `vol_data.json`, less what the site and the node's name imply.
+/// The content of a `vol_data.json`, less what the directory and the node's name imply.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Record {
     /// The volume.
@@ -78,18 +79,18 @@ pub struct Record {
     pub selinux_label: Option<String>,
 }
 
-/// What the disk holds for a site.
+/// What the disk holds for a directory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Found {
     /// Its record, or why there is none to go by.
     pub record: Result<Record, RecordFault>,
     /// The node that the record names, if it names one.
     pub node: Option<String>,
-    /// What the agent noted about its calls for this site.
+    /// What the agent noted about its calls for this directory.
     pub note: Option<Note>,
 }
 
-/// Why a site has no usable record.
+/// Why a directory has no usable record.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
 pub enum RecordFault {
     /// There is no such file.
@@ -106,22 +107,23 @@ pub enum RecordFault {
 /// What the agent keeps in its own directory about a call whose end it did not see.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Note {
-    /// A call was about to be made, and the site has not been settled since.
+    /// A call was about to be made, and the directory has not been settled since.
     Pending(Record),
-    /// The site was settled or removed, but an earlier call may yet land on it.
+    /// The directory was settled or removed, but an earlier call may yet land on it.
     Late(Record),
 }
 
-/// A mount at one of the sites.
+/// A mount at one of the directories.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Mount {
     /// Its id in the mount table.
     pub id: u64,
     /// Its parent's id.
     pub parent: u64,
-    /// The site that it belongs to.
-    pub site: Site,
-    /// Where it lies in that site.
+    /// The directory that it belongs to.
+    #[serde(rename = "site")]
+    pub dir: VolumeDir,
+    /// Where it lies in that directory.
     pub position: Position,
     /// Its mount point.
     #[serde(with = "crate::path_bytes")]

@@ -1,10 +1,12 @@
 //! Masks passwords and keys in text that the agent did not write.
 //!
-//! This is the only definition of what a secret looks like. Call it where the text enters the agent,
-//! and before the text is cut short, so that no log, Event, file or reply has to do so again.
+//! This is the only definition of what a secret looks like. Call it where the text enters the
+//! agent, and before the text is cut short, so that no log, Event, file or reply has to do so
+//! again.
 //!
 //! A secret is known by its place: the value of a key such as `password` or `secret`, what follows
-//! `%` in a CIFS user name, the credentials of a URL, and a JSON web token. In doubt, more is masked.
+//! `%` in a CIFS user name, the credentials of a URL, and a JSON web token. In doubt, more is
+//! masked.
 
 use std::{
     ffi::{OsStr, OsString},

@@ -1,39 +1,40 @@
-//! What auditors see that the three stores don't show. The core times it, names it and repairs it
-//! as it does its own findings.
+//! What auditors see that pods, records and the mount table don't show. The core times it, names it
+//! and repairs it as it does its own findings.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FindingKind, ObjectRef, PodUid, Site, VolumeId};
+use crate::{FindingKind, ObjectRef, PodUid, VolumeDir, VolumeId};
 
 /// What a finding is about. Together with its kind, this is its identity.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Place {
-    /// One of the reconciler's sites, which gives the pod, claim and volume.
-    Site(Site),
+pub enum Location {
+    /// One of the reconciler's directories, which gives the pod, claim and volume.
+    #[serde(rename = "Site")]
+    VolumeDir(VolumeDir),
     /// Any other mount point, file or directory.
     Path(#[serde(with = "crate::path_bytes")] PathBuf),
 }
 
-impl Place {
-    /// The site, if it is one.
-    pub fn site(&self) -> Option<&Site> {
+impl Location {
+    /// The directory, if it is one.
+    pub fn dir(&self) -> Option<&VolumeDir> {
         match self {
-            Self::Site(site) => Some(site),
+            Self::VolumeDir(dir) => Some(dir),
             Self::Path(_) => None,
         }
     }
 }
 
-/// How much one look shows.
+/// Whether one observation is enough for a finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Weight {
+pub enum Certainty {
     /// A healthy node is never in this state, so it is a finding at once.
     Certain,
     /// Set-up or teardown passes through this state, so it is a finding once it outlasts the grace.
     Passing,
-    /// No finding in itself. It adds its message to the finding of the same kind and place.
+    /// No finding in itself. It adds its message to the finding of the same kind and location.
     Remark,
 }
 
@@ -43,16 +44,18 @@ pub struct Observation {
     /// What is wrong.
     pub kind: FindingKind,
     /// Where.
-    pub place: Place,
-    /// How much it shows.
-    pub weight: Weight,
+    #[serde(rename = "place")]
+    pub location: Location,
+    /// Whether it is enough for a finding.
+    #[serde(rename = "weight")]
+    pub certainty: Certainty,
     /// A whole sentence, with no full stop. It holds no secret.
     pub message: String,
-    /// The pod, where the place does not give it.
+    /// The pod, where the location does not give it.
     pub pod: Option<PodUid>,
-    /// The claim, where the place does not give it.
+    /// The claim, where the location does not give it.
     pub claim: Option<ObjectRef>,
-    /// The CSI volume, where the place does not give it.
+    /// The CSI volume, where the location does not give it.
     pub volume: Option<VolumeId>,
     /// The plugin of a volume that is not CSI's, such as `kubernetes.io/nfs`.
     pub plugin: Option<String>,
@@ -61,7 +64,7 @@ pub struct Observation {
     /// For an orphan's mount with no driver to ask: one plain unmount releases it, and loses no
     /// file.
     pub unmountable: bool,
-    /// The id of the top mount at its place, if there is one.
+    /// The id of the top mount at its location, if there is one.
     #[serde(default)]
     pub mount: Option<u64>,
     /// It names something that makes an unmount there fail.
@@ -70,12 +73,17 @@ pub struct Observation {
 }
 
 impl Observation {
-    /// One that names nothing but its place.
-    pub fn new(kind: FindingKind, place: Place, weight: Weight, message: String) -> Self {
+    /// One that names nothing but its location.
+    pub fn new(
+        kind: FindingKind,
+        location: Location,
+        certainty: Certainty,
+        message: String,
+    ) -> Self {
         Self {
             kind,
-            place,
-            weight,
+            location,
+            certainty,
             message,
             pod: None,
             claim: None,
@@ -89,11 +97,12 @@ impl Observation {
     }
 }
 
-/// All that an auditor now sees in one field of view. It replaces the last account of that field.
+/// All that an auditor now sees in one scope. It replaces the last report for that scope.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Account {
-    /// The auditor's name for the field, such as `probes` or `plugins/<pod>`.
-    pub field: String,
+pub struct AuditReport {
+    /// The auditor's name for the scope, such as `probes` or `plugins/<pod>`.
+    #[serde(rename = "field")]
+    pub scope: String,
     /// Empty if all is well there.
     pub observations: Vec<Observation>,
 }

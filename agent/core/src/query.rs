@@ -1,7 +1,7 @@
 //! Plain looks at the stores, for those who audit and trace beside the reconciler.
 
 use crate::{
-    DriverName, Found, Mount, ObjectRef, Observation, Pod, PodUid, Position, Reconciler, Site,
+    DriverName, Found, Mount, ObjectRef, Observation, Pod, PodUid, Position, Reconciler, VolumeDir,
     VolumeId, plan::Unwanted,
 };
 
@@ -42,14 +42,14 @@ impl Reconciler {
         observed.keys().filter_map(|key| observed.get(key)).map(|(seen, _)| seen)
     }
 
-    /// Every site that is on disk, as far as the reconciler knows.
-    pub fn sites(&self) -> impl Iterator<Item = &Site> {
-        self.node.recorded.sites()
+    /// Every directory that is on disk, as far as the reconciler knows.
+    pub fn dirs(&self) -> impl Iterator<Item = &VolumeDir> {
+        self.node.recorded.dirs()
     }
 
-    /// The kernel's mounts at one position of a site.
-    pub fn mounts_at(&self, site: &Site, position: Position) -> impl Iterator<Item = &Mount> {
-        self.node.mounted.at(site, position)
+    /// The kernel's mounts at one position of a directory.
+    pub fn mounts_at(&self, dir: &VolumeDir, position: Position) -> impl Iterator<Item = &Mount> {
+        self.node.mounted.at(dir, position)
     }
 
     /// Whether a volume's driver is declared to publish with no mount on the host.
@@ -64,21 +64,21 @@ impl Reconciler {
 
     /// Whether a look at the disk shows what the reconciler holds. If not, tell it
     /// [`Input::Suspect`](crate::Input::Suspect).
-    pub fn agrees(&self, site: &Site, found: &Found) -> bool {
-        self.node.recorded.get(site).is_some_and(|entry| match &found.record {
+    pub fn agrees(&self, dir: &VolumeDir, found: &Found) -> bool {
+        self.node.recorded.get(dir).is_some_and(|entry| match &found.record {
             Ok(record) => entry.fault.is_none() && entry.identity() == Some(record),
             Err(fault) => entry.fault.as_ref() == Some(fault),
         })
     }
 
-    /// Why the reconciler works on a site, in a few words.
-    pub fn motive(&self, site: &Site) -> String {
+    /// Why the reconciler works on a directory, in a few words.
+    pub fn motive(&self, dir: &VolumeDir) -> String {
         let node = &self.node;
-        let pod = site.pod().map(|uid| node.desired.pod(uid));
-        match (node.want_at(site), node.recorded.get(site), pod) {
+        let pod = dir.pod().map(|uid| node.desired.pod(uid));
+        match (node.want_at(dir), node.recorded.get(dir), pod) {
             (Some(want), ..) => format!("pod {} needs it", want.pod.info.name),
             (None, None, _) => "it is not known yet".into(),
-            (None, Some(entry), pod) => match (Unwanted::prove(node, site, entry), pod) {
+            (None, Some(entry), pod) => match (Unwanted::prove(node, dir, entry), pod) {
                 (Err(wait), _) => wait.to_string(),
                 (Ok(_), Some(Some(_))) => "its pod no longer needs it".into(),
                 (Ok(_), Some(None)) => "its pod is gone".into(),

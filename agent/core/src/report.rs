@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    ObjectRef, Pod, PodInfo, PodUid, PodVolume, Position, Reconciler, Resolution, Site, Target,
-    VolumeId, VolumeMode, VolumeSpec,
+    ObjectRef, Pod, PodInfo, PodUid, PodVolume, Position, Reconciler, Resolution, Target,
+    VolumeDir, VolumeId, VolumeMode, VolumeSpec,
     plan::Wait,
-    store::{Listing, Standing},
+    store::{Listing, Readiness},
 };
 
 /// How a pod stands.
@@ -27,8 +27,8 @@ pub struct VolumeReport {
     pub name: String,
     /// Its state.
     pub state: VolumeState,
-    /// Its place and identity, once resolved.
-    pub place: Option<(Target, VolumeId)>,
+    /// Its target and identity, once it is resolved.
+    pub location: Option<(Target, VolumeId)>,
     /// Why the pod can't use it, or why it has not gone. `None` when nothing is owed.
     pub reason: Option<String>,
 }
@@ -79,8 +79,8 @@ impl Reconciler {
             .keys()
             .filter(|id| node.desired.is_wanted(id) || node.recorded.has_volume(id));
         ids.map(|id| {
-            let staged = node.recorded.stages_of(id).any(|site| match site {
-                Site::Stage(stage) => node.is_staged(stage) || node.mounted.holds_volume(site),
+            let staged = node.recorded.stages_of(id).any(|dir| match dir {
+                VolumeDir::Stage(stage) => node.is_staged(stage) || node.mounted.holds_volume(dir),
                 _ => false,
             });
             (id, staged)
@@ -99,16 +99,16 @@ impl Reconciler {
     }
 
     /// The claim that a target is for.
-    pub fn claim_at(&self, site: &Site) -> Option<ObjectRef> {
-        let Site::Target(target) = site else { return None };
+    pub fn claim_at(&self, dir: &VolumeDir) -> Option<ObjectRef> {
+        let VolumeDir::Target(target) = dir else { return None };
         let pod = self.node.desired.known(&target.pod)?;
         let here = |volume: &&PodVolume| volume.spec().is_some_and(|spec| spec.dir == target.dir);
         pod.volumes.iter().filter(here).find_map(|volume| pod.claim_of(volume))
     }
 
-    /// The volume that a site is recorded or wanted for.
-    pub fn volume_at(&self, site: &Site) -> Option<&VolumeId> {
-        self.node.volume_at(site)
+    /// The volume that a directory is recorded or wanted for.
+    pub fn volume_at(&self, dir: &VolumeDir) -> Option<&VolumeId> {
+        self.node.volume_at(dir)
     }
 
     /// Whether any pod wants this volume.
@@ -144,11 +144,12 @@ impl Reconciler {
             if needed && pod.volumes.iter().any(managed) {
                 return Err("the pod still needs its volumes".into());
             }
-            let left =
-                |site: &&Site| matches!(site, Site::Target(_)) || !needed && self.node.manages();
-            if let Some(site) = recorded.of_pod(&pod.info.uid).find(left) {
-                let obstacle = self.obstacle(site).unwrap_or_else(|| "it is still there".into());
-                return Err(format!("{site}: {obstacle}"));
+            let left = |dir: &&VolumeDir| {
+                matches!(dir, VolumeDir::Target(_)) || !needed && self.node.manages()
+            };
+            if let Some(dir) = recorded.of_pod(&pod.info.uid).find(left) {
+                let obstacle = self.obstacle(dir).unwrap_or_else(|| "it is still there".into());
+                return Err(format!("{dir}: {obstacle}"));
             }
         }
         Ok(())
@@ -159,7 +160,7 @@ impl Reconciler {
     }
 
     fn has_targets(&self, pod: &Pod) -> bool {
-        self.node.recorded.of_pod(&pod.info.uid).any(|site| matches!(site, Site::Target(_)))
+        self.node.recorded.of_pod(&pod.info.uid).any(|dir| matches!(dir, VolumeDir::Target(_)))
     }
 
     fn report(&self, pod: &Pod) -> PodReport {
@@ -170,7 +171,7 @@ impl Reconciler {
     }
 
     fn volume(&self, pod: &Pod, volume: &PodVolume, needed: bool) -> VolumeReport {
-        let place = volume.spec().map(|spec| (spec.target(&pod.info.uid), spec.id.clone()));
+        let location = volume.spec().map(|spec| (spec.target(&pod.info.uid), spec.id.clone()));
         let (state, reason) = match &volume.resolution {
             Resolution::Unmanaged(_) => (VolumeState::Unmanaged, None),
             // The claims of a pod that was first seen finished are never read.
@@ -182,28 +183,35 @@ impl Reconciler {
             }
             Resolution::Csi(spec) => self.state(&spec.target(&pod.info.uid).into(), spec, needed),
         };
-        VolumeReport { name: volume.name.clone(), state, place, reason }
+        VolumeReport { name: volume.name.clone(), state, location, reason }
     }
 
-    fn state(&self, site: &Site, spec: &VolumeSpec, needed: bool) -> (VolumeState, Option<String>) {
+    fn state(
+        &self,
+        dir: &VolumeDir,
+        spec: &VolumeSpec,
+        needed: bool,
+    ) -> (VolumeState, Option<String>) {
         let node = &self.node;
-        let ours = node.volume_at(site).is_none_or(|id| *id == spec.id);
-        let entry = node.recorded.get(site).filter(|_| ours);
+        let ours = node.volume_at(dir).is_none_or(|id| *id == spec.id);
+        let entry = node.recorded.get(dir).filter(|_| ours);
         let by_word = spec.mode == VolumeMode::Filesystem
             && node.mounts_nothing(&spec.id)
-            && !node.mounted.has(site, Position::At);
+            && !node.mounted.has(dir, Position::At);
         let state = match entry {
-            Some(entry) if by_word && entry.standing == Standing::Serving => VolumeState::Published,
-            _ if ours && !by_word && node.shows(site, spec) => VolumeState::Mounted,
+            Some(entry) if by_word && entry.readiness == Readiness::Serving => {
+                VolumeState::Published
+            }
+            _ if ours && !by_word && node.shows(dir, spec) => VolumeState::Mounted,
             _ if needed => VolumeState::Pending,
             Some(_) => VolumeState::Releasing,
             None => return (VolumeState::Released, None),
         };
-        if needed && node.is_ready(site, spec) {
+        if needed && node.is_ready(dir, spec) {
             return (state, None);
         }
         let stage = node.missing_stage(spec).filter(|_| needed);
-        let reason = match self.obstacle(site).or_else(|| self.obstacle(&stage?.into())) {
+        let reason = match self.obstacle(dir).or_else(|| self.obstacle(&stage?.into())) {
             _ if !ours => "another volume has its directory".into(),
             Some(obstacle) => obstacle,
             None => "it is not set up".into(),
@@ -211,9 +219,9 @@ impl Reconciler {
         (state, Some(reason))
     }
 
-    /// What a site is waiting for or failing at, in words.
-    pub(crate) fn obstacle(&self, site: &Site) -> Option<String> {
-        let task = self.tasks.get(site)?;
+    /// What a directory is waiting for or failing at, in words.
+    pub(crate) fn obstacle(&self, dir: &VolumeDir) -> Option<String> {
+        let task = self.tasks.get(dir)?;
         let failure = task.failure();
         match (&task.waiting, failure, task.step()) {
             (Some(wait @ Wait::Stage(stage)), ..) => {

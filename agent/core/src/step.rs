@@ -5,8 +5,8 @@ use std::{path::PathBuf, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Found, OwnershipPolicy, PodInfo, PodUid, Precondition, Record, RepairNews, SecretMap, Site,
-    Stage, Target, VolumeId, VolumeSpec,
+    Found, OwnershipPolicy, PodInfo, PodUid, Precondition, Record, RepairEvent, SecretMap, Stage,
+    Target, VolumeDir, VolumeId, VolumeSpec,
 };
 
 /// What a VolumeAttachment passes on to the driver's node service.
@@ -15,24 +15,27 @@ pub type PublishContext = SecretMap;
 /// One request of the reconciler's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Action {
-    /// Do this step for this site, and answer with [`Input::Finished`](crate::Input::Finished).
-    Start(Site, Step),
+    /// Do this step for this directory, and answer with
+    /// [`Input::Finished`](crate::Input::Finished).
+    Start(VolumeDir, Step),
     /// Keep this volume in the Node's `volumesInUse`, or out of it. It takes no answer.
     InUse(VolumeId, bool),
-    /// Tell people of this. It takes no answer.
-    Setback(Setback),
-    /// Work at this site has begun to wait, for this reason. It takes no answer.
-    Wait(Site, String),
+    /// Report this failure. It takes no answer.
+    #[serde(rename = "Setback")]
+    OperationFailed(OperationFailed),
+    /// Work at this directory has begun to wait, for this reason. It takes no answer.
+    Wait(VolumeDir, String),
     /// A repair has begun or ended. It takes no answer.
-    Repair(RepairNews),
+    Repair(RepairEvent),
 }
 
 /// A step has failed, or work has met an obstacle that may need a person.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Setback {
+pub struct OperationFailed {
     /// Where.
-    pub site: Site,
-    /// The site's volume, where it is known.
+    #[serde(rename = "site")]
+    pub dir: VolumeDir,
+    /// The directory's volume, where it is known.
     pub volume: Option<VolumeId>,
     /// Whether it holds up set-up, as against teardown.
     pub wanted: bool,
@@ -40,22 +43,23 @@ pub struct Setback {
     pub pods: Vec<Arc<PodInfo>>,
     /// What happened.
     pub message: String,
-    /// False if the same has been told before, so that a log need not repeat it.
+    /// False if the same was reported before, so that a log need not repeat it.
     pub new: bool,
 }
 
-/// A unit of work at one site. Each is safe to repeat.
+/// A unit of work at one directory. Each is safe to repeat.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Step {
     /// Read what the disk holds. Ends in [`Outcome::Inspected`].
     Inspect,
-    /// Succeed only if none of the processes of the site's pod lives. Where that can't be told, it
+    /// Succeed only if the directory's pod has no processes. Where that can't be told, it
     /// fails with [`Effect::None`].
-    Census,
+    #[serde(rename = "Census")]
+    CheckCgroupEmpty,
     /// Wait until the Node lists the volume as in use, then read its VolumeAttachment. Ends in
     /// [`Outcome::Attached`].
     Attach(VolumeId),
-    /// Make the site's directories and record durable.
+    /// Make the directory's directories and record durable.
     Restore(Record),
     /// Get ready for a call: restore the record, and note that a call is pending.
     Prepare {
@@ -69,7 +73,8 @@ pub enum Step {
     Call(Call),
     /// Ask the driver for the volume's usage. It is a step so that it overlaps no other call.
     Measure(VolumeId),
-    /// Bind a block target's device to its map, hold it with a loop device, and link it for the pod.
+    /// Bind a block target's device to its map, hold it with a loop device, and link it for the
+    /// pod.
     Map,
     /// Undo `Map`, however far it got.
     Unmap,
@@ -87,7 +92,7 @@ pub enum Step {
         /// Set if an earlier call may yet land, so that its identity is to be kept.
         late: Option<Record>,
     },
-    /// Remove a site at which nothing is mounted.
+    /// Remove a directory at which nothing is mounted.
     Remove(Removal),
     /// Succeed only if the API server, asked now, confirms a repair's precondition.
     Verify(Precondition),
@@ -106,7 +111,7 @@ impl Step {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Inspect => "reading the record",
-            Self::Census => "looking for the pod's processes",
+            Self::CheckCgroupEmpty => "looking for the pod's processes",
             Self::Attach(_) => "waiting for the attachment",
             Self::Restore(_) | Self::Prepare { .. } | Self::Settle { .. } => "writing the record",
             Self::Call(call) => call.method(),
@@ -135,7 +140,7 @@ pub struct AtRisk {
     pub bare_binds: Vec<PathBuf>,
 }
 
-/// How much of a site may go.
+/// How much of a directory may go.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Removal {
     /// Its identity is unknown: empty directories, and no file.
@@ -147,7 +152,7 @@ pub enum Removal {
     },
 }
 
-/// A CSI call that changes something. Its path is the site's.
+/// A CSI call that changes something. Its path is the directory's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Call {
     /// NodeStageVolume.
@@ -199,7 +204,8 @@ pub struct Setup {
 pub enum Outcome {
     /// It succeeded, by the word of whoever did it.
     Done,
-    /// What [`Step::Inspect`] saw: `None` if the site is not on disk and nothing is noted of it.
+    /// What [`Step::Inspect`] saw: `None` if the directory is not on disk and nothing is noted of
+    /// it.
     Inspected(Option<Found>),
     /// The volume is attached.
     Attached(PublishContext),

@@ -5,7 +5,7 @@ use std::{ops::Add, time::Duration};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Removal, Site, Step};
+use crate::{Removal, Step, VolumeDir};
 
 /// A moment, as the time since the reconciler was made.
 #[derive(
@@ -33,18 +33,19 @@ pub(crate) const LONGEST_BACKOFF: Duration = Duration::from_secs(122);
 
 /// How long to wait after `step` has failed for the `attempts`th time in a row.
 ///
-/// With a seed, up to a fifth is taken off, so that nodes which failed together don't retry together.
-pub(crate) fn backoff(step: &Step, attempts: u32, site: &Site, seed: Option<u64>) -> Duration {
+/// With a seed, up to a fifth is taken off, so that nodes which failed together don't retry
+/// together.
+pub(crate) fn backoff(step: &Step, attempts: u32, dir: &VolumeDir, seed: Option<u64>) -> Duration {
     let longest = match step {
         // No event tells of a process's exit, or of an attachment, so these two are polls.
-        Step::Census => Duration::from_secs(2),
+        Step::CheckCgroupEmpty => Duration::from_secs(2),
         Step::Attach(_) => Duration::from_secs(5),
         Step::Call(_) | Step::Inspect | Step::Remove(Removal::EmptyDirectories) => LONGEST_BACKOFF,
         _ => Duration::from_secs(15),
     };
     let delay = FIRST.saturating_mul(1 << attempts.saturating_sub(1).min(16)).min(longest);
     let Some(seed) = seed else { return delay };
-    let noise = Sha256::digest(format!("{seed} {attempts} {site}"))[0];
+    let noise = Sha256::digest(format!("{seed} {attempts} {dir}"))[0];
     delay - delay / 5 * u32::from(noise) / 255
 }
 
@@ -54,7 +55,7 @@ mod tests {
     use crate::PodUid;
 
     fn delay(attempts: u32, seed: Option<u64>) -> Duration {
-        backoff(&Step::Inspect, attempts, &Site::Pod(PodUid::new("p").unwrap()), seed)
+        backoff(&Step::Inspect, attempts, &VolumeDir::Pod(PodUid::new("p").unwrap()), seed)
     }
 
     #[test]

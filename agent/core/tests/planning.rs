@@ -10,7 +10,7 @@ use mountwarden_core::*;
 struct Node {
     core: Reconciler,
     now: Time,
-    mounts: Vec<Site>,
+    mounts: Vec<VolumeDir>,
     calls: Vec<String>,
     withdrawn: Vec<VolumeId>,
     /// The names of steps that are to fail, once for each mention.
@@ -88,8 +88,8 @@ impl Node {
     }
 
     fn perform(&mut self, action: &Action) {
-        let (site, step) = match action {
-            Action::Start(site, step) => (site, step),
+        let (dir, step) = match action {
+            Action::Start(dir, step) => (dir, step),
             Action::InUse(volume, false) => return self.withdrawn.push(volume.clone()),
             _ => return,
         };
@@ -97,43 +97,43 @@ impl Node {
             let failure = Failure::new(Effect::Ended, self.failing.remove(index));
             return self
                 .core
-                .handle(self.now, Input::Finished(site.clone(), Outcome::Failed(failure)));
+                .handle(self.now, Input::Finished(dir.clone(), Outcome::Failed(failure)));
         }
         if let Step::Call(call) = step {
-            let pod = site.pod().map(|pod| format!(" {pod}")).unwrap_or_default();
+            let pod = dir.pod().map(|pod| format!(" {pod}")).unwrap_or_default();
             self.calls.push(format!("{}{pod}", step.name()));
             match call {
-                Call::Stage(_) | Call::Publish(..) => self.mount(site),
-                _ => self.core.handle(self.now, Input::Unmounted(self.mount_id(site))),
+                Call::Stage(_) | Call::Publish(..) => self.mount(dir),
+                _ => self.core.handle(self.now, Input::Unmounted(self.mount_id(dir))),
             }
         }
         let outcome = match step {
             Step::Map => {
-                self.mount_at(site, Position::DeviceMap);
+                self.mount_at(dir, Position::DeviceMap);
                 Outcome::Done
             }
             Step::Inspect => Outcome::Inspected(None),
             _ => Outcome::Done,
         };
-        self.core.handle(self.now, Input::Finished(site.clone(), outcome));
+        self.core.handle(self.now, Input::Finished(dir.clone(), outcome));
     }
 
-    fn mount_id(&self, site: &Site) -> u64 {
-        self.mounts.iter().rposition(|mounted| mounted == site).unwrap() as u64 + 1
+    fn mount_id(&self, dir: &VolumeDir) -> u64 {
+        self.mounts.iter().rposition(|mounted| mounted == dir).unwrap() as u64 + 1
     }
 
-    fn mount(&mut self, site: &Site) {
-        self.mount_at(site, Position::At);
+    fn mount(&mut self, dir: &VolumeDir) {
+        self.mount_at(dir, Position::At);
     }
 
-    fn mount_at(&mut self, site: &Site, position: Position) {
-        self.mounts.push(site.clone());
+    fn mount_at(&mut self, dir: &VolumeDir, position: Position) {
+        self.mounts.push(dir.clone());
         let mount = Mount {
-            id: self.mount_id(site),
+            id: self.mount_id(dir),
             parent: 0,
-            site: site.clone(),
+            dir: dir.clone(),
             position,
-            path: site.to_string().into(),
+            path: dir.to_string().into(),
             content: content(),
             bare_stage: None,
             propagation: Default::default(),
@@ -190,22 +190,22 @@ fn a_claim_that_stops_resolving_keeps_its_volume_and_its_pod_ready() {
 #[test]
 fn one_nodes_pod_list_proves_nothing_of_another_nodes_records() {
     let mut node = Node::new(Config { node: Some("here".into()), ..Config::new(Mode::Manage) });
-    let site = Site::from(spec("pv").target(&uid("a")));
+    let dir = VolumeDir::from(spec("pv").target(&uid("a")));
     let record = Ok(Record::from(&spec("pv")));
-    node.mount(&site);
+    node.mount(&dir);
     let found = Found { record, node: Some("there".into()), note: None };
-    assert!(node.tell(Input::Found(site, found)).is_empty());
+    assert!(node.tell(Input::Found(dir, found)).is_empty());
 }
 
 #[test]
 fn an_unnamed_mount_keeps_the_nodes_unexplained_volumes_in_use() {
     let mut node = Node::managed();
-    let site = Site::from(spec("lost").target(&uid("a")));
-    node.mount(&site);
+    let dir = VolumeDir::from(spec("lost").target(&uid("a")));
+    node.mount(&dir);
     let in_use = BTreeSet::from([spec("lost").id]);
     node.desire(Update::Node { attached: in_use.clone(), in_use });
     assert_eq!(node.withdrawn, []);
-    node.tell(Input::Unmounted(node.mount_id(&site)));
+    node.tell(Input::Unmounted(node.mount_id(&dir)));
     assert_eq!(node.withdrawn, [spec("lost").id]);
 }
 
@@ -277,7 +277,7 @@ fn a_volume_becomes_a_raw_device_only_once_its_filesystem_is_unstaged() {
 fn a_long_wait_for_processes_does_not_slow_the_retry_of_the_call_after_it() {
     let mut node = Node::managed();
     node.desire(Update::Pod(pod("a", &[&spec("pv")])));
-    node.failing = [vec![Step::Census.name(); 10], vec!["NodeUnpublishVolume"]].concat();
+    node.failing = [vec![Step::CheckCgroupEmpty.name(); 10], vec!["NodeUnpublishVolume"]].concat();
     node.desire(Update::PodGone(uid("a")));
     while !node.failing.is_empty() {
         node.now = node.core.next_deadline().unwrap();
@@ -291,9 +291,9 @@ fn a_leftover_with_no_record_is_looked_at_as_soon_as_the_list_is_complete() {
     let mut node = Node::managed();
     node.desire(Update::Incomplete("the folder is gone".into()));
     node.mount(&spec("lost").target(&uid("a")).into());
-    node.desire(Update::Supplies);
+    node.desire(Update::DependencyChanged);
     assert!(node.core.next_deadline().is_some(), "it should be backing off");
-    node.failing = vec![Step::Census.name()];
+    node.failing = vec![Step::CheckCgroupEmpty.name()];
     node.desire(Update::Complete);
     assert!(node.failing.is_empty(), "no census was taken");
 }

@@ -2,7 +2,7 @@
 
 use std::{fs::File, os::unix::ffi::OsStrExt, path::Path};
 
-use mountwarden_core::{Site, Target, VolumeMode};
+use mountwarden_core::{Target, VolumeDir, VolumeMode};
 use rustix::{
     fs::{self, FileType, Mode, OFlags},
     mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree},
@@ -48,9 +48,9 @@ impl Disk {
         retry_on_removal(|| link(&root, &VolumeEntry::link(target), &resolved))
     }
 
-    /// Fails if a loop device still holds a map of this site's block volume.
-    pub fn refuse_loops(&self, site: &Site) -> Result<()> {
-        let Some(volume) = layout::block_volume(site) else { return Ok(()) };
+    /// Fails if a loop device still holds a map of this directory's block volume.
+    pub fn refuse_loops(&self, volume_dir: &VolumeDir) -> Result<()> {
+        let Some(volume) = layout::block_volume(volume_dir) else { return Ok(()) };
         let maps = self.layout.resolved_root().join(layout::block_dir(volume));
         match loopdev::any_below(&maps)? {
             true => Err(Error::refused("unstage", &maps, "a loop device still holds its device")),
@@ -59,7 +59,7 @@ impl Disk {
     }
 
     /// Undoes [`map`](Self::map), however far it got, and whether kubelet or the agent did it. The
-    /// empty map file stays until the site is removed.
+    /// empty map file stays until the directory is removed.
     pub fn unmap(&self, target: &Target) -> Result<()> {
         let root = self.block_root(target)?;
         let (map, link) = (VolumeEntry::map(target), VolumeEntry::link(target));

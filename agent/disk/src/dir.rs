@@ -1,8 +1,9 @@
 //! A directory handle from which no lookup follows a symlink or enters a mount.
 //!
-//! That is enforced in each [`lookup`], so no race can get around it, and a hung volume hangs nothing
-//! here. But the kernel holds a mount for an instant before it refuses to enter it, and an unmount
-//! at that instant fails. So code that only watches looks up no name that may be a mount point.
+//! That is enforced in each [`lookup`], so no race can get around it, and a hung volume hangs
+//! nothing here. But the kernel holds a mount for an instant before it refuses to enter it, and an
+//! unmount at that instant fails. So code that only watches looks up no name that may be a mount
+//! point.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -29,7 +30,7 @@ const FILE_MODE: Mode = Mode::from_raw_mode(0o644);
 const LIST: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 const NO_SYMLINKS: ResolveFlags = ResolveFlags::BENEATH.union(ResolveFlags::NO_SYMLINKS);
 const CONFINED: ResolveFlags = NO_SYMLINKS.union(ResolveFlags::NO_XDEV);
-/// How often a step starts over because another site's removal took a parent that they share.
+/// How often a step starts over because another directory's removal took a parent that they share.
 const ATTEMPTS: usize = 1000;
 
 /// A file's device and inode numbers.

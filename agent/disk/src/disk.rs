@@ -7,7 +7,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use mountwarden_core::{DirName, Site};
+use mountwarden_core::{DirName, VolumeDir};
 
 use crate::{
     Error, Kubelet, Layout, Result,
@@ -56,7 +56,7 @@ pub struct Disk {
     block_locks: [Mutex<()>; BLOCK_LOCKS],
     hasher: RandomState,
     /// The records that this run has synced, with their parent directories.
-    durable: Mutex<HashMap<Site, RecordVersion>>,
+    durable: Mutex<HashMap<VolumeDir, RecordVersion>>,
 }
 
 impl Disk {
@@ -109,7 +109,7 @@ impl Disk {
         Dir::top(self.layout.resolved_root())
     }
 
-    pub(crate) fn durable(&self) -> MutexGuard<'_, HashMap<Site, RecordVersion>> {
+    pub(crate) fn durable(&self) -> MutexGuard<'_, HashMap<VolumeDir, RecordVersion>> {
         self.durable.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -131,9 +131,9 @@ impl Disk {
         }
     }
 
-    /// Locks the record and the directories that all sites of a block volume share.
-    pub(crate) fn lock_shared(&self, site: &Site) -> Result<Option<MutexGuard<'_, ()>>> {
-        let Some(volume) = layout::block_volume(site) else { return Ok(None) };
+    /// Locks the record and the directories that all directories of a block volume share.
+    pub(crate) fn lock_shared(&self, volume_dir: &VolumeDir) -> Result<Option<MutexGuard<'_, ()>>> {
+        let Some(volume) = layout::block_volume(volume_dir) else { return Ok(None) };
         self.refuse_reserved(volume)?;
         let lock = &self.block_locks[self.hasher.hash_one(volume) as usize % BLOCK_LOCKS];
         Ok(Some(lock.lock().unwrap_or_else(PoisonError::into_inner)))

@@ -4,8 +4,8 @@
 //! volume's mount, except where [`Disk::own`] and [`Disk::map`] must. Nothing is deleted but
 //! records, placeholders and empty directories: any other file is moved to `<root>/rescued`.
 //!
-//! Calls block, and may run in parallel for different sites. Each step may be repeated, and may be
-//! killed at any point.
+//! Calls block, and may run in parallel for different directories. Each step may be repeated, and
+//! may be killed at any point.
 
 mod block;
 mod cgroups;

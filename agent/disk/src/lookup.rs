@@ -1,8 +1,9 @@
 //! Lookups that follow no symlink and cross no mount, on any kernel.
 //!
 //! openat2 does that from Linux 5.6, without a word to the filesystem at a mount point. Where it is
-//! missing, each name is opened as a bare path, and its mount's id is compared with its directory's.
-//! Mount ids also reveal a bind from the same filesystem, which device numbers would not.
+//! missing, each name is opened as a bare path, and its mount's id is compared with its
+//! directory's. Mount ids also reveal a bind from the same filesystem, which device numbers would
+//! not.
 
 use std::{
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},

@@ -34,7 +34,8 @@ impl Disk {
         own_tree(&self.open_volume(target, true)?, gid, policy, progress)
     }
 
-    /// As [`own`](Self::own), for a driver that mounts nothing: the target may be a plain directory.
+    /// As [`own`](Self::own), for a driver that mounts nothing: the target may be a plain
+    /// directory.
     pub fn own_unmounted(
         &self,
         target: &Target,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mountwarden_core::{
-    DriverName, Lifecycle, Record, RecordFault, Site, Stage, Target, VolumeHandle, VolumeId,
+    DriverName, Lifecycle, Record, RecordFault, Stage, Target, VolumeDir, VolumeHandle, VolumeId,
     VolumeMode,
 };
 use serde::Deserialize;
@@ -31,10 +31,10 @@ struct Keys {
     se_linux_mount_context: Option<String>,
 }
 
-/// Reads the record of `site` from its directory.
-pub(crate) fn read(dir: &Dir, site: &Site) -> RecordResult {
+/// Reads the record of `directory` from its directory.
+pub(crate) fn read(dir: &Dir, volume_dir: &VolumeDir) -> RecordResult {
     match dir.read(RECORD, RECORD_LIMIT) {
-        Ok(SmallFile::Content(bytes)) => parse_record(site, &bytes),
+        Ok(SmallFile::Content(bytes)) => parse_record(volume_dir, &bytes),
         Ok(SmallFile::Absent) => Err(RecordFault::Missing),
         Ok(SmallFile::NotAFile) => Err(corrupt("it is not a regular file")),
         Ok(SmallFile::TooLarge) => Err(too_large()),
@@ -42,8 +42,11 @@ pub(crate) fn read(dir: &Dir, site: &Site) -> RecordResult {
     }
 }
 
-/// Parses the record of `site`, giving also the node that it names.
-pub fn parse_record(site: &Site, bytes: &[u8]) -> Result<(Record, Option<String>), RecordFault> {
+/// Parses the record of `directory`, giving also the node that it names.
+pub fn parse_record(
+    volume_dir: &VolumeDir,
+    bytes: &[u8],
+) -> Result<(Record, Option<String>), RecordFault> {
     if bytes.len() > RECORD_LIMIT {
         return Err(too_large());
     }
@@ -62,7 +65,7 @@ pub fn parse_record(site: &Site, bytes: &[u8]) -> Result<(Record, Option<String>
         Some(_) => return Err(corrupt("its volumeLifecycleMode is not Persistent or Ephemeral")),
     };
     let volume = VolumeId { driver: keys.driver_name, handle: keys.volume_handle };
-    if !belongs(site, &volume) {
+    if !belongs(volume_dir, &volume) {
         return Err(corrupt("it names another volume than its directory does"));
     }
     let selinux_label = keys.se_linux_mount_context.filter(|label| !label.is_empty());
@@ -72,8 +75,8 @@ pub fn parse_record(site: &Site, bytes: &[u8]) -> Result<(Record, Option<String>
     ))
 }
 
-/// The file that kubelet would write for `site` on `node`.
-pub fn render_record(site: &Site, record: &Record, node: &str) -> Vec<u8> {
+/// The file that kubelet would write for `directory` on `node`.
+pub fn render_record(volume_dir: &VolumeDir, record: &Record, node: &str) -> Vec<u8> {
     let Record { volume, lifecycle, selinux_label } = record;
     let attachment = volume.attachment_name(node);
     let name;
@@ -81,7 +84,8 @@ pub fn render_record(site: &Site, record: &Record, node: &str) -> Vec<u8> {
         ("driverName", volume.driver.as_str()),
         ("volumeHandle", volume.handle.as_str()),
     ]);
-    if let Site::Target(Target { dir, .. }) | Site::Stage(Stage::Block(dir)) = site {
+    if let VolumeDir::Target(Target { dir, .. }) | VolumeDir::Stage(Stage::Block(dir)) = volume_dir
+    {
         // A migrated inline volume's name may hold slashes, which its directory has as tildes.
         name = match lifecycle {
             Lifecycle::Persistent => dir.as_str().replace('~', "/"),
@@ -93,23 +97,23 @@ pub fn render_record(site: &Site, record: &Record, node: &str) -> Vec<u8> {
             ("attachmentID", &attachment),
         ]);
     }
-    if let Site::Target(Target { mode: VolumeMode::Filesystem, .. }) = site {
+    if let VolumeDir::Target(Target { mode: VolumeMode::Filesystem, .. }) = volume_dir {
         let mode = match lifecycle {
             Lifecycle::Persistent => "Persistent",
             Lifecycle::Ephemeral => "Ephemeral",
         };
         keys.insert("volumeLifecycleMode", mode);
     }
-    if let (Some(label), None) = (selinux_label, crate::layout::block_volume(site)) {
+    if let (Some(label), None) = (selinux_label, crate::layout::block_volume(volume_dir)) {
         keys.insert("seLinuxMountContext", label);
     }
     format!("{}\n", serde_json::json!(keys)).into_bytes()
 }
 
-/// Whether `volume` can be at `site`. Only a hashed stage's name says anything about that.
-fn belongs(site: &Site, volume: &VolumeId) -> bool {
-    match site {
-        Site::Stage(stage @ Stage::Hashed(..)) => *stage == Stage::hashed(volume),
+/// Whether `volume` can be at `directory`. Only a hashed stage's name says anything about that.
+fn belongs(volume_dir: &VolumeDir, volume: &VolumeId) -> bool {
+    match volume_dir {
+        VolumeDir::Stage(stage @ Stage::Hashed(..)) => *stage == Stage::hashed(volume),
         _ => true,
     }
 }

@@ -1,11 +1,11 @@
-//! Removes a site from the disk, by rmdir and by unlinking files that hold no data.
+//! Removes a directory from the disk, by rmdir and by unlinking files that hold no data.
 
 use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
 };
 
-use mountwarden_core::{DirName, PodUid, Removal, Site, Target, VolumeMode};
+use mountwarden_core::{DirName, PodUid, Removal, Target, VolumeDir, VolumeMode};
 
 use crate::{
     Disk, Error, RECORD_LIMIT, Result,
@@ -19,40 +19,40 @@ use crate::{
 };
 
 impl Disk {
-    /// Removes a site at which nothing is mounted, and then each parent that this leaves empty. It
-    /// succeeds if the site is already gone.
+    /// Removes a directory at which nothing is mounted, and then each parent that this leaves
+    /// empty. It succeeds if the directory is already gone.
     ///
     /// [`Removal::Everything`] first moves any files to a new directory, which is returned.
     /// [`Removal::EmptyDirectories`] fails with [`Error::Remains`] if it meets one, and so does a
     /// repair.
-    pub fn remove(&self, site: &Site, removal: &Removal) -> Result<Option<PathBuf>> {
+    pub fn remove(&self, volume_dir: &VolumeDir, removal: &Removal) -> Result<Option<PathBuf>> {
         let root = self.managed_root()?;
-        let _shared = self.lock_shared(site)?;
-        self.durable().remove(site);
-        let mut remover = Remover { root: &root, site, known: false, rescue: None };
+        let _shared = self.lock_shared(volume_dir)?;
+        self.durable().remove(volume_dir);
+        let mut remover = Remover { root: &root, volume_dir, known: false, rescue: None };
         if let Removal::Everything { late } = removal {
             remover.known = true;
             if !self.repairs() {
                 if let Some(record) = late {
-                    self.notes.note_late(site, record);
+                    self.notes.note_late(volume_dir, record);
                 }
-                remover.rescue = Some(Rescue::new(&root, site));
+                remover.rescue = Some(Rescue::new(&root, volume_dir));
             }
         }
-        remover.site()?;
-        match site {
+        remover.volume_dir()?;
+        match volume_dir {
             // kubelet made this pod's directory, so it may have directories of any kind of volume.
-            Site::Pod(pod) if self.repairs() => {
+            VolumeDir::Pod(pod) if self.repairs() => {
                 root.descend(PODS)?
                     .map_or(Ok(()), |dir| remove_empty_tree(&dir, pod.as_str().as_ref()))?;
             }
-            _ => self.notes.drop_pending(site),
+            _ => self.notes.drop_pending(volume_dir),
         }
         Ok(remover.rescue.and_then(|rescue| rescue.destination(&self.layout)))
     }
 
-    /// Clears what a crash can leave and no site owns: empty directories of drivers, and old notes.
-    /// Call it at boot. A failure is a warning.
+    /// Clears what a crash can leave and no directory owns: empty directories of drivers, and old
+    /// notes. Call it at boot. A failure is a warning.
     pub fn tidy(&self) {
         let tidied = self.managed_root().and_then(|root| {
             self.notes.prune();
@@ -68,40 +68,40 @@ impl Disk {
 
 struct Remover<'a> {
     root: &'a Dir,
-    site: &'a Site,
-    /// The site's volume is known, so its record and placeholders may be removed.
+    volume_dir: &'a VolumeDir,
+    /// The directory's volume is known, so its record and placeholders may be removed.
     known: bool,
     /// Where other files are moved to. Without it, no other file is touched.
     rescue: Option<Rescue<'a>>,
 }
 
 impl Remover<'_> {
-    fn site(&mut self) -> Result<()> {
-        let entry = VolumeEntry::of(self.site);
-        match self.site {
-            Site::Pod(_) => {}
-            Site::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
+    fn volume_dir(&mut self) -> Result<()> {
+        let entry = VolumeEntry::of(self.volume_dir);
+        match self.volume_dir {
+            VolumeDir::Pod(_) => {}
+            VolumeDir::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
                 // The map file shows that the pod has the volume, so it is removed last.
                 self.entries(&[VolumeEntry::link(target), entry, VolumeEntry::map(target)])?;
             }
-            Site::Target(target) => {
+            VolumeDir::Target(target) => {
                 self.refuse_mounts(&entry)?;
                 let binds = VolumeEntry::subpaths(target);
                 self.subpaths(&binds)?;
                 self.root.prune(&binds.dir, layout::pod_dir(&target.pod).join(SUBPATHS))?;
                 self.record_dir(&entry.dir, Some(entry.name))?;
             }
-            Site::Stage(_) if layout::block_volume(self.site).is_some() => {
+            VolumeDir::Stage(_) if layout::block_volume(self.volume_dir).is_some() => {
                 self.entries(&[entry])?
             }
-            Site::Stage(_) => {
+            VolumeDir::Stage(_) => {
                 self.record_dir(&entry.dir, Some(entry.name))?;
                 self.root.prune(&entry.dir, CSI)?;
             }
         }
         // The pod's directory goes before a shared record, which would not lead back to it.
-        self.site.pod().map_or(Ok(()), |pod| prune_pod(self.root, pod))?;
-        layout::block_volume(self.site).map_or(Ok(()), |volume| self.shared(volume))
+        self.volume_dir.pod().map_or(Ok(()), |pod| prune_pod(self.root, pod))?;
+        layout::block_volume(self.volume_dir).map_or(Ok(()), |volume| self.shared(volume))
     }
 
     fn refuse_mounts(&self, entry: &VolumeEntry) -> Result<()> {
@@ -123,7 +123,7 @@ impl Remover<'_> {
     /// Removes something that was made to be mounted on.
     fn mount_point(&mut self, dir: &Dir, name: &OsStr) -> Result<()> {
         match dir.kind(name)? {
-            Some(kind) if self.known && is_placeholder(self.site, kind) => dir.unlink(name),
+            Some(kind) if self.known && is_placeholder(self.volume_dir, kind) => dir.unlink(name),
             Some(_) => self.stray(dir, name),
             None => Ok(()),
         }
@@ -187,8 +187,8 @@ impl Remover<'_> {
         }
     }
 
-    /// Removes what the sites of a block volume share, if this was the last of them. Until then
-    /// even its empty directories stay: a driver may be about to publish into one.
+    /// Removes what the directories of a block volume share, if this was the last of them. Until
+    /// then even its empty directories stay: a driver may be about to publish into one.
     fn shared(&mut self, volume: &DirName) -> Result<()> {
         if !block_users(self.root, volume)?.is_empty() {
             return Ok(());

@@ -1,7 +1,7 @@
-//! Moves stray files out of a driver's way, to `<root>/rescued/<site>/<time>`.
+//! Moves stray files out of a driver's way, to `<root>/rescued/<directory>/<time>`.
 //!
-//! Files move by rename alone, within a clone of the root's mount that has nothing mounted in it. So
-//! a rescue reaches what lies beneath a volume, and can't reach the volume.
+//! Files move by rename alone, within a clone of the root's mount that has nothing mounted in it.
+//! So a rescue reaches what lies beneath a volume, and can't reach the volume.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -9,7 +9,7 @@ use std::{
     time::SystemTime,
 };
 
-use mountwarden_core::{Site, Target, VolumeMode};
+use mountwarden_core::{Target, VolumeDir, VolumeMode};
 use rustix::{
     fs::{Mode, RenameFlags, renameat_with},
     io::Errno,
@@ -30,20 +30,20 @@ const ROUNDS: usize = 8;
 /// One step's rescue. It makes its directory when the first file needs it.
 pub(crate) struct Rescue<'a> {
     root: &'a Dir,
-    site: &'a Site,
+    volume_dir: &'a VolumeDir,
     /// Relative to the root.
     destination: Option<PathBuf>,
 }
 
 /// Whether something of this kind, at a path that a driver is given, is only a placeholder.
-pub(crate) fn is_placeholder(site: &Site, kind: Kind) -> bool {
-    let is_device = matches!(site, Site::Target(Target { mode: VolumeMode::Block, .. }));
+pub(crate) fn is_placeholder(volume_dir: &VolumeDir, kind: Kind) -> bool {
+    let is_device = matches!(volume_dir, VolumeDir::Target(Target { mode: VolumeMode::Block, .. }));
     kind == Kind::EmptyFile || (is_device && matches!(kind, Kind::Device | Kind::Symlink))
 }
 
 impl<'a> Rescue<'a> {
-    pub(crate) fn new(root: &'a Dir, site: &'a Site) -> Self {
-        Self { root, site, destination: None }
+    pub(crate) fn new(root: &'a Dir, volume_dir: &'a VolumeDir) -> Self {
+        Self { root, volume_dir, destination: None }
     }
 
     /// Where the files went, if there were any.
@@ -51,12 +51,12 @@ impl<'a> Rescue<'a> {
         self.destination.map(|path| layout.root().join(path))
     }
 
-    /// Moves all files at the site's path, or beneath the mount there.
-    pub(crate) fn clear_site(&mut self, disk: &Disk) -> Result<()> {
-        let Some((dir, name)) = disk.bare_place(self.root, self.site)? else { return Ok(()) };
+    /// Moves all files at the directory's path, or beneath the mount there.
+    pub(crate) fn clear_dir(&mut self, disk: &Disk) -> Result<()> {
+        let Some((dir, name)) = disk.bare_place(self.root, self.volume_dir)? else { return Ok(()) };
         match dir.kind(name)? {
             Some(Kind::Directory) => dir.child(name)?.map_or(Ok(()), |dir| self.empty(&dir, name)),
-            Some(kind) if !is_placeholder(self.site, kind) => self.take(&dir, name.as_ref()),
+            Some(kind) if !is_placeholder(self.volume_dir, kind) => self.take(&dir, name.as_ref()),
             _ => Ok(()),
         }
     }
@@ -102,7 +102,7 @@ impl<'a> Rescue<'a> {
     }
 
     fn create_destination(&self, view: &Dir) -> Result<PathBuf> {
-        let path = Path::new(RESCUED).join(self.site.to_string());
+        let path = Path::new(RESCUED).join(self.volume_dir.to_string());
         let parent = view.create(&path, PRIVATE)?;
         let mut time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         while !parent.make_dir(time.to_string(), PRIVATE)? {
@@ -113,13 +113,13 @@ impl<'a> Rescue<'a> {
 }
 
 impl Disk {
-    /// The parent directory and name of a site's path, as seen beneath any mount on it.
+    /// The parent directory and name of a directory's path, as seen beneath any mount on it.
     pub(crate) fn bare_place<'a>(
         &self,
         root: &Dir,
-        site: &'a Site,
+        volume_dir: &'a VolumeDir,
     ) -> Result<Option<(Dir, &'a str)>> {
-        let VolumeEntry { dir, name } = VolumeEntry::of(site);
+        let VolumeEntry { dir, name } = VolumeEntry::of(volume_dir);
         let Some(dir) = root.descend(dir)? else { return Ok(None) };
         if dir.kind(name)? != Some(Kind::Mount) {
             return Ok(Some((dir, name)));

@@ -1,4 +1,4 @@
-//! Reconstructs the sites from the disk, with no help from drivers or the API server.
+//! Reconstructs the directories from the disk, with no help from drivers or the API server.
 
 use std::{
     collections::BTreeSet,
@@ -7,7 +7,7 @@ use std::{
 };
 
 use mountwarden_core::{
-    DirName, Found, Note, PodUid, RecordFault, Site, Stage, Target, VolumeMode,
+    DirName, Found, Note, PodUid, RecordFault, Stage, Target, VolumeDir, VolumeMode,
 };
 use rustix::fs::FileType;
 
@@ -20,18 +20,18 @@ use crate::{
     record::{self, RecordResult},
 };
 
-/// The sites in a root.
+/// The directories in a root.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Scan {
-    /// Each site that is on disk or has a call pending, once and in order.
-    pub sites: Vec<(Site, Found)>,
+    /// Each directory that is on disk or has a call pending, once and in order.
+    pub volume_dirs: Vec<(VolumeDir, Found)>,
     /// The entries that could not be read or understood. None of them hides another.
     pub problems: Vec<Error>,
 }
 
 impl Disk {
-    /// Finds every site.
+    /// Finds every directory.
     pub fn scan(&self) -> Scan {
         let mut search = Search::default();
         let root = search.note(self.root()).flatten();
@@ -39,42 +39,43 @@ impl Disk {
             search.root(root);
         }
         match self.notes.pending() {
-            Ok(pending) => search.sites.extend(pending),
+            Ok(pending) => search.volume_dirs.extend(pending),
             Err(error) => search.problems.push(error),
         }
-        let (sites, problems) = search.finish();
+        let (volume_dirs, problems) = search.finish();
         let notes =
             self.notes.open().filter(|dir| !dir.names().is_ok_and(|names| names.is_empty()));
-        let found = |site| {
-            let reading = root
-                .as_ref()
-                .map_or_else(|| self.read_anew(&site), |root| self.read_site(root, &site));
-            found(reading, notes.as_ref().and_then(|dir| self.notes.of(dir, &site)))
-                .map(|found| (site, found))
+        let found = |volume_dir| {
+            let reading = root.as_ref().map_or_else(
+                || self.read_anew(&volume_dir),
+                |root| self.read_record(root, &volume_dir),
+            );
+            found(reading, notes.as_ref().and_then(|dir| self.notes.of(dir, &volume_dir)))
+                .map(|found| (volume_dir, found))
         };
-        Scan { sites: sites.into_iter().filter_map(found).collect(), problems }
+        Scan { volume_dirs: volume_dirs.into_iter().filter_map(found).collect(), problems }
     }
 
-    /// What the disk holds for one site: `None` if it is not there and nothing is noted of it.
-    pub fn inspect(&self, site: &Site) -> Option<Found> {
-        let reading = self.read_anew(site);
-        found(reading, self.notes.open().and_then(|dir| self.notes.of(&dir, site)))
+    /// What the disk holds for one directory: `None` if it is not there and nothing is noted of it.
+    pub fn inspect(&self, volume_dir: &VolumeDir) -> Option<Found> {
+        let reading = self.read_anew(volume_dir);
+        found(reading, self.notes.open().and_then(|dir| self.notes.of(&dir, volume_dir)))
     }
 
-    fn read_anew(&self, site: &Site) -> Result<Option<RecordResult>> {
-        self.root()?.map_or(Ok(None), |root| self.read_site(&root, site))
+    fn read_anew(&self, volume_dir: &VolumeDir) -> Result<Option<RecordResult>> {
+        self.root()?.map_or(Ok(None), |root| self.read_record(&root, volume_dir))
     }
 
-    fn read_site(&self, root: &Dir, site: &Site) -> Result<Option<RecordResult>> {
-        let _shared = self.lock_shared(site)?;
-        // A filesystem's site is on disk exactly if its record's directory is.
-        let by_dir = site.mode() == Some(VolumeMode::Filesystem);
-        if !by_dir && !is_on_disk(root, site)? {
+    fn read_record(&self, root: &Dir, volume_dir: &VolumeDir) -> Result<Option<RecordResult>> {
+        let _shared = self.lock_shared(volume_dir)?;
+        // A filesystem's directory is on disk exactly if its record's directory is.
+        let by_dir = volume_dir.mode() == Some(VolumeMode::Filesystem);
+        if !by_dir && !is_on_disk(root, volume_dir)? {
             return Ok(None);
         }
-        let dir = layout::record_dir(site).map_or(Ok(None), |dir| root.descend(dir))?;
+        let dir = layout::record_dir(volume_dir).map_or(Ok(None), |dir| root.descend(dir))?;
         Ok(dir
-            .map(|dir| record::read(&dir, site))
+            .map(|dir| record::read(&dir, volume_dir))
             .or((!by_dir).then_some(Err(RecordFault::Missing))))
     }
 }
@@ -88,36 +89,36 @@ fn found(reading: Result<Option<RecordResult>>, note: Option<Note>) -> Option<Fo
     })
 }
 
-fn is_on_disk(root: &Dir, site: &Site) -> Result<bool> {
+fn is_on_disk(root: &Dir, volume_dir: &VolumeDir) -> Result<bool> {
     let has = |entry: VolumeEntry| entry.exists(root);
-    Ok(match site {
+    Ok(match volume_dir {
         // A pod's directory is no mount point, and listing all pods for each would be slow.
-        Site::Pod(pod) => {
+        VolumeDir::Pod(pod) => {
             root.descend(PODS)?.map_or(Ok(None), |pods| pods.kind(pod.as_str()))?.is_some()
         }
-        Site::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
+        VolumeDir::Target(target @ Target { mode: VolumeMode::Block, .. }) => {
             has(VolumeEntry::map(target))?
                 || has(VolumeEntry::target(target))?
                 || has(VolumeEntry::link(target))?
         }
         // Once a block volume has no target, its shared files count as its stage.
-        Site::Stage(Stage::Block(volume)) => {
+        VolumeDir::Stage(Stage::Block(volume)) => {
             let mut shared = [layout::block_dir(volume), layout::publish_dir(volume)].into_iter();
             let any = shared
                 .try_fold(false, |any, dir| root.descend(dir).map(|dir| any || dir.is_some()));
-            has(VolumeEntry::of(site))? || (any? && block_users(root, volume)?.is_empty())
+            has(VolumeEntry::of(volume_dir))? || (any? && block_users(root, volume)?.is_empty())
         }
-        _ => root.descend(VolumeEntry::of(site).dir)?.is_some(),
+        _ => root.descend(VolumeEntry::of(volume_dir).dir)?.is_some(),
     })
 }
 
-/// The sites of a block volume that have files of their own in the CSI plugin's directory.
-pub(crate) fn block_users(root: &Dir, volume: &DirName) -> Result<BTreeSet<Site>> {
+/// The directories of a block volume that have files of their own in the CSI plugin's directory.
+pub(crate) fn block_users(root: &Dir, volume: &DirName) -> Result<BTreeSet<VolumeDir>> {
     let mut users = BTreeSet::new();
     for dir in [layout::block_dir(volume).join(MAPS), layout::publish_dir(volume)] {
         let pods = root.descend(dir)?.map_or(Ok(Vec::new()), |dir| dir.names())?;
         let target = |pod: &str| layout::target(pod, volume.as_str(), VolumeMode::Block);
-        users.extend(pods.iter().filter_map(|pod| target(pod.to_str()?)).map(Site::from));
+        users.extend(pods.iter().filter_map(|pod| target(pod.to_str()?)).map(VolumeDir::from));
     }
     if VolumeEntry::block_stage(volume).exists(root)? {
         users.insert(Stage::Block(volume.clone()).into());
@@ -132,10 +133,10 @@ enum Expect {
     Anything,
 }
 
-/// Gathers the sites that may be on disk, by name alone.
+/// Gathers the directories that may be on disk, by name alone.
 #[derive(Default)]
 struct Search {
-    sites: BTreeSet<Site>,
+    volume_dirs: BTreeSet<VolumeDir>,
     pods: Vec<PodUid>,
     problems: Vec<Error>,
 }
@@ -180,19 +181,19 @@ impl Search {
             let target = |pod: &str| layout::target(pod, volume.as_str(), VolumeMode::Block);
             self.add(root, &layout::block_dir(&volume).join(MAPS), Expect::Anything, target);
             self.add(root, &layout::publish_dir(&volume), Expect::Anything, target);
-            self.sites.insert(Stage::Block(volume).into());
+            self.volume_dirs.insert(Stage::Block(volume).into());
         }
     }
 
-    fn add<T: Into<Site>>(
+    fn add<T: Into<VolumeDir>>(
         &mut self,
         root: &Dir,
         dir: &Path,
         expect: Expect,
         parse: impl Fn(&str) -> Option<T>,
     ) {
-        let sites = self.list(root, dir, expect, parse);
-        self.sites.extend(sites.into_iter().map(T::into));
+        let volume_dirs = self.list(root, dir, expect, parse);
+        self.volume_dirs.extend(volume_dirs.into_iter().map(T::into));
     }
 
     /// The entries of a directory, as `parse` takes their names. The rest are problems.
@@ -225,10 +226,11 @@ impl Search {
         result.map_err(|error| self.problems.push(error)).ok()
     }
 
-    fn finish(mut self) -> (BTreeSet<Site>, Vec<Error>) {
-        let with_volumes: BTreeSet<_> = self.sites.iter().filter_map(Site::pod).cloned().collect();
+    fn finish(mut self) -> (BTreeSet<VolumeDir>, Vec<Error>) {
+        let with_volumes: BTreeSet<_> =
+            self.volume_dirs.iter().filter_map(VolumeDir::pod).cloned().collect();
         let bare = self.pods.into_iter().filter(|pod| !with_volumes.contains(pod));
-        self.sites.extend(bare.map(Site::Pod));
-        (self.sites, self.problems)
+        self.volume_dirs.extend(bare.map(VolumeDir::Pod));
+        (self.volume_dirs, self.problems)
     }
 }

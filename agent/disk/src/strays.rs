@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::Path};
 
-use mountwarden_core::{PodUid, Site, Stage};
+use mountwarden_core::{PodUid, Stage, VolumeDir};
 
 use crate::{
     Disk, Error, Result,
@@ -24,16 +24,19 @@ const SKIPPED: [&str; 5] = [
 ];
 
 impl Disk {
-    /// Fails with [`Error::Remains`] if anybody's files lie at a site's path, or beneath its mount.
-    pub fn refuse_strays(&self, site: &Site) -> Result<()> {
+    /// Fails with [`Error::Remains`] if anybody's files lie at a directory's path, or beneath its
+    /// mount.
+    pub fn refuse_strays(&self, volume_dir: &VolumeDir) -> Result<()> {
         let Some(root) = self.root()? else { return Ok(()) };
-        let Some((dir, name)) = self.bare_place(&root, site)? else { return Ok(()) };
-        match (dir.kind(name)?, site) {
+        let Some((dir, name)) = self.bare_place(&root, volume_dir)? else { return Ok(()) };
+        match (dir.kind(name)?, volume_dir) {
             // No pod is given a bind of a block volume's staging directory.
-            (_, Site::Stage(Stage::Block(_))) => Ok(()),
-            (Some(Kind::Directory), Site::Stage(_)) => in_child(&dir, name, refuse_staged_files),
+            (_, VolumeDir::Stage(Stage::Block(_))) => Ok(()),
+            (Some(Kind::Directory), VolumeDir::Stage(_)) => {
+                in_child(&dir, name, refuse_staged_files)
+            }
             (Some(Kind::Directory), _) => in_child(&dir, name, refuse_entries),
-            (Some(kind), _) if !is_placeholder(site, kind) => Err(remains(&dir, name)),
+            (Some(kind), _) if !is_placeholder(volume_dir, kind) => Err(remains(&dir, name)),
             _ => Ok(()),
         }
     }
@@ -51,8 +54,8 @@ impl Disk {
         Ok(())
     }
 
-    /// Fails with [`Error::Scratch`] if an `emptyDir` of a pod holds a file. It enters those that are
-    /// in memory.
+    /// Fails with [`Error::Scratch`] if an `emptyDir` of a pod holds a file. It enters those that
+    /// are in memory.
     pub fn refuse_scratch_files(&self, pod: &PodUid) -> Result<()> {
         let Some(volumes) = self.volumes_of(pod)? else { return Ok(()) };
         let refuse = |plugin: &Dir| {
@@ -65,8 +68,8 @@ impl Disk {
         }
     }
 
-    /// Fails with [`Error::Remains`] if the mount at a path under the root shows a file. Call it only
-    /// for a bind of the node's own disk, which can't hang.
+    /// Fails with [`Error::Remains`] if the mount at a path under the root shows a file. Call it
+    /// only for a bind of the node's own disk, which can't hang.
     pub fn refuse_files_in_bind(&self, path: &Path) -> Result<()> {
         let inside = path.strip_prefix(self.layout.root());
         let inside =

@@ -53,8 +53,8 @@ impl ProcSnapshot {
     /// The holders of `content` or a part of it, other than the mounts of the namespace `host`.
     ///
     /// It reads the descriptors and mappings of each process that has such a mount in its
-    /// namespace, and if none of them holds it, the descriptors of all others. Reading mappings waits
-    /// for a process that is stuck in a page fault.
+    /// namespace, and if none of them holds it, the descriptors of all others. Reading mappings
+    /// waits for a process that is stuck in a page fault.
     pub fn holders(&self, content: &Content, host: u64) -> Vec<Holder> {
         let mounts = self.namespaces().flat_map(|namespace| namespace.mounts_of(content));
         let ids: BTreeSet<_> = mounts.map(|mount| mount.id).collect();

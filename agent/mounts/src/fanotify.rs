@@ -97,7 +97,8 @@ fn split(events: &[u8]) -> Option<(&[u8], &[u8])> {
     events.split_at_checked(length).filter(|_| length > 0)
 }
 
-/// Reads a `fanotify_event_metadata`, and the `fanotify_event_info_mnt` after it. An overflow has none.
+/// Reads a `fanotify_event_metadata`, and the `fanotify_event_info_mnt` after it. An overflow has
+/// none.
 fn decode(event: &[u8]) -> Option<MountEvent> {
     let info = event.get(u16::from_ne_bytes(field(event, 6)?).into()..)?;
     info.first().filter(|&&kind| kind == FAN_EVENT_INFO_TYPE_MNT)?;

@@ -20,8 +20,8 @@ pub enum Source {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CallProbes {
-    /// At their tracepoints. While any is in use, each system call on the machine takes the kernel's
-    /// slower way in and out.
+    /// At their tracepoints. While any is in use, each system call on the machine takes the
+    /// kernel's slower way in and out.
     #[default]
     Tracepoints,
     /// At their own functions, which costs other calls nothing. Not every kernel allows that.

@@ -50,7 +50,8 @@ fn request(namespace: u64, mount: u64, param: u64) -> mnt_id_req {
     mnt_id_req { size, spare: 0, mnt_id: mount, param, mnt_ns_id: namespace }
 }
 
-/// Fills `buffer` with a [`statmount`] and its strings, for a mount of the calling thread's namespace.
+/// Fills `buffer` with a [`statmount`] and its strings, for a mount of the calling thread's
+/// namespace.
 pub(crate) fn stat_mount(mount: u64, mask: u32, buffer: &mut [u8]) -> nix::Result<()> {
     let request = request(0, mount, mask.into());
     let (start, size) = (buffer.as_mut_ptr(), buffer.len());

@@ -121,7 +121,8 @@ impl Watcher {
         mem::take(&mut self.cache.calls).into()
     }
 
-    /// Up to 256 of the calls, in any namespace, that have not returned. Without eBPF there are none.
+    /// Up to 256 of the calls, in any namespace, that have not returned. Without eBPF there are
+    /// none.
     #[must_use]
     pub fn pending_calls(&self) -> Vec<PendingCall> {
         self.follower

@@ -3,7 +3,7 @@
 //! A rerun needs the reconciler's exact state, so the log is in the core's own types. The names of
 //! their fields and variants are therefore a stored format, which `tests/stored-names.txt` lists.
 
-use mountwarden_core::{Action, FindingKind, Input, Place, Reconciler, Time};
+use mountwarden_core::{Action, FindingKind, Input, Location, Reconciler, Time};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The reconciler at one moment, and its inputs and decisions since. Secrets are stored as digests.
@@ -27,12 +27,12 @@ pub enum Event {
     /// The reconciler was polled, and returned these actions.
     Poll(Vec<Action>),
     /// The reconciler had these findings, each with its start. An observer decides little else.
-    Findings(Vec<(FindingKind, Place, Time)>),
+    Findings(Vec<(FindingKind, Location, Time)>),
 }
 
-pub(crate) fn findings(reconciler: &Reconciler, now: Time) -> Vec<(FindingKind, Place, Time)> {
+pub(crate) fn findings(reconciler: &Reconciler, now: Time) -> Vec<(FindingKind, Location, Time)> {
     let findings = reconciler.findings(now).into_iter();
-    findings.map(|finding| (finding.kind, finding.place, finding.since)).collect()
+    findings.map(|finding| (finding.kind, finding.location, finding.since)).collect()
 }
 
 /// Why a replay log can't be kept or read.

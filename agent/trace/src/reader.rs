@@ -43,7 +43,7 @@ pub struct Reader<R> {
     line: Vec<u8>,
     number: u64,
     /// The `seq` and time of the last event, by which a damaged line is placed.
-    place: Option<(u64, Timestamp)>,
+    location: Option<(u64, Timestamp)>,
     cut: bool,
     failed: bool,
 }
@@ -51,7 +51,7 @@ pub struct Reader<R> {
 impl<R: BufRead> Reader<R> {
     /// Reads from the start of `input`.
     pub fn new(input: R) -> Self {
-        Self { input, line: Vec::new(), number: 0, place: None, cut: false, failed: false }
+        Self { input, line: Vec::new(), number: 0, location: None, cut: false, failed: false }
     }
 
     /// Whether the trace has ended in the middle of a line.
@@ -73,14 +73,14 @@ impl<R: BufRead> Reader<R> {
         let parsed = serde_json::from_slice::<Event>(text);
         let version = parsed.as_ref().map_or_else(|_| stated_version(text), |e| e.version.into());
         let unfinished = !self.line.ends_with(b"\n");
-        match (parsed, self.place) {
+        match (parsed, self.location) {
             _ if version > VERSION.into() => Err(ReadError::Newer { line: self.number, version }),
             (Ok(event), _) => {
-                self.place = Some((event.seq, event.time));
+                self.location = Some((event.seq, event.time));
                 Ok(Some(event))
             }
-            (Err(error), place)
-                if unfinished && (place.is_some() || error.is_eof() && text[0] == b'{') =>
+            (Err(error), location)
+                if unfinished && (location.is_some() || error.is_eof() && text[0] == b'{') =>
             {
                 self.cut = true;
                 Ok(None)

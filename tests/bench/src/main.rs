@@ -1,7 +1,8 @@
 //! Measures the agent beside its peers. `cargo xtask bench` builds what this needs, and runs it.
 //!
-//! Each part prints its figures, their ratios to the peers' of the same run, and whether each target
-//! holds. `docs/performance.md` has the methods. Like a test, this panics when a part can't be run.
+//! Each part prints its figures, their ratios to the peers' of the same run, and whether each
+//! target holds. `docs/performance.md` has the methods. Like a test, this panics when a part can't
+//! be run.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 

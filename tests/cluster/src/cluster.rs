@@ -33,7 +33,8 @@ pub(crate) struct Shared {
 }
 
 impl Cluster {
-    /// The variable that names the admin's kubeconfig of a cluster that another process has started.
+    /// The variable that names the admin's kubeconfig of a cluster that another process has
+    /// started.
     pub const VARIABLE: &str = "MOUNTWARDEN_TEST_CLUSTER";
 
     /// The cluster that [`Self::VARIABLE`] names, or else the one of this process, which the first

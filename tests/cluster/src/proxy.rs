@@ -1,4 +1,5 @@
-//! Plain HTTP in front of the API server: it logs each request, and breaks those that it is told to.
+//! Plain HTTP in front of the API server: it logs each request, and breaks those that it is told
+//! to.
 
 use std::{
     collections::BTreeMap,

@@ -14,7 +14,8 @@ use crate::Method;
 
 const VERSION: u32 = 1;
 
-/// A misdeed for the calls of one method. It applies to every volume, until cleared, unless narrowed.
+/// A misdeed for the calls of one method. It applies to every volume, until cleared, unless
+/// narrowed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Fault {

@@ -61,8 +61,8 @@ impl Options {
         self.flag("--no-host-mount")
     }
 
-    /// Exactly these of `stats`, `expand`, `condition`, `multi-writer` and `mount-group`. The default
-    /// is all but the last.
+    /// Exactly these of `stats`, `expand`, `condition`, `multi-writer` and `mount-group`. The
+    /// default is all but the last.
     pub fn capabilities(self, names: &[&str]) -> Self {
         self.flag(format!("--capabilities={}", names.join(",")))
     }

@@ -31,7 +31,8 @@ impl Node {
         db
     }
 
-    /// Starts the agent in a mode, with a short grace and quick rounds unless `flags` say otherwise.
+    /// Starts the agent in a mode, with a short grace and quick rounds unless `flags` say
+    /// otherwise.
     #[track_caller]
     pub fn guard(&mut self, mode: &str, flags: &[&str]) {
         let mut command = self.run_command(flags);

@@ -77,7 +77,8 @@ impl Node {
         Container { process, cgroup, id }
     }
 
-    /// A container with a private bind of a volume's target at its `mountPath`, as a runtime makes it.
+    /// A container with a private bind of a volume's target at its `mountPath`, as a runtime makes
+    /// it.
     #[track_caller]
     pub fn container_with(&self, pod: &Pod, volume: &Volume) -> Container {
         let (target, at) = (self.target(pod, volume), format!("/mnt/{}", volume.name));

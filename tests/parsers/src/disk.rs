@@ -6,7 +6,7 @@ use std::{
     path::{Component, Path},
 };
 
-use mountwarden_core::{DirName, PodUid, Position, Site, Stage, VolumeMode};
+use mountwarden_core::{DirName, PodUid, Position, Stage, VolumeDir, VolumeMode};
 use mountwarden_disk::{
     Layout, parse_marker, parse_note, parse_record, render_note, render_record,
 };
@@ -18,21 +18,24 @@ use crate::{BYTE_ORDER_MARK, Target, from_windows, texts};
 pub(crate) const RECORD: Target = Target {
     name: "record",
     check: |input| {
-        let site = Site::Target(mountwarden_core::Target {
+        let volume_dir = VolumeDir::Target(mountwarden_core::Target {
             pod: PodUid::new("pod").expect("it is a UID"),
             dir: DirName::new("volume").expect("it is a name"),
             mode: VolumeMode::Filesystem,
         });
-        let Ok((record, node)) = parse_record(&site, input) else { return false };
+        let Ok((record, node)) = parse_record(&volume_dir, input) else { return false };
         let file = input.strip_prefix(BYTE_ORDER_MARK).unwrap_or(input).trim_ascii();
         if let Ok(json) = serde_json::from_slice::<Value>(file) {
             assert_eq!(json["driverName"], record.volume.driver.as_str());
             assert_eq!(json["volumeHandle"], record.volume.handle.as_str());
         }
-        assert_eq!(parse_record(&site, &from_windows(file)), Ok((record.clone(), node)));
-        assert!(parse_record(&site, &file[..file.len() - 1]).is_err());
-        let rewritten = render_record(&site, &record, "node");
-        assert_eq!(parse_record(&site, &rewritten), Ok((record.clone(), Some("node".into()))));
+        assert_eq!(parse_record(&volume_dir, &from_windows(file)), Ok((record.clone(), node)));
+        assert!(parse_record(&volume_dir, &file[..file.len() - 1]).is_err());
+        let rewritten = render_record(&volume_dir, &record, "node");
+        assert_eq!(
+            parse_record(&volume_dir, &rewritten),
+            Ok((record.clone(), Some("node".into())))
+        );
         let elsewhere = Stage::Hashed(record.volume.driver, DirName::new("0").expect("a name"));
         assert!(parse_record(&elsewhere.into(), input).is_err(), "it hashes to no other stage");
         true
@@ -50,14 +53,14 @@ pub(crate) const RECORD: Target = Target {
 pub(crate) const NOTE: Target = Target {
     name: "note",
     check: |input| {
-        let Some((root, site, note)) = parse_note(input) else { return false };
-        assert_stays_inside(&Layout::new("/r", "/r").path(&site));
+        let Some((root, volume_dir, note)) = parse_note(input) else { return false };
+        assert_stays_inside(&Layout::new("/r", "/r").path(&volume_dir));
         assert_eq!(parse_note(&input[..input.trim_ascii_end().len() - 1]), None);
-        let file = render_note(root.clone(), site.clone(), note.clone()).expect("it is JSON");
+        let file = render_note(root.clone(), volume_dir.clone(), note.clone()).expect("it is JSON");
         let mut json: Value = serde_json::from_slice(&file).expect("it is JSON");
         json["version"] = 2.into();
         let (current, later) = (parse_note(&file), parse_note(json.to_string().as_bytes()));
-        assert_eq!((current, later), (Some((root, site, note)), None));
+        assert_eq!((current, later), (Some((root, volume_dir, note)), None));
         true
     },
     samples: || {
@@ -65,7 +68,7 @@ pub(crate) const NOTE: Target = Target {
             json!({"volume": {"driver": "d.io", "handle": "h"}, "lifecycle": "Persistent"});
         let target = json!({"Target": {"pod": "a", "dir": "pv", "mode": "Block"}});
         let stage = json!({"Stage": {"Hashed": ["d.io", "00"]}});
-        let note = |(site, note)| json!({"version": 1, "root": "/r", "site": site, "note": note});
+        let note = |(volume_dir, note)| json!({"version": 1, "root": "/r", "site": volume_dir, "note": note});
         let notes = [(target, json!({"Late": record})), (stage, json!({"Pending": record}))];
         notes.map(|parts| note(parts).to_string().into()).into()
     },
@@ -87,7 +90,7 @@ pub(crate) const MARKER: Target = Target {
     samples: || texts(&["{\"version\":1}\n", "{\n \"version\": 2,\n \"more\": [true]\n}"]),
 };
 
-/// A mount point is given to the one site whose path it is, or lies under.
+/// A mount point is given to the one directory whose path it is, or lies under.
 pub(crate) const LAYOUT: Target = Target {
     name: "layout",
     check: |input| {
@@ -98,13 +101,13 @@ pub(crate) const LAYOUT: Target = Target {
             let live = input.strip_suffix(b"//deleted").unwrap_or(input);
             assert!(Path::new(OsStr::from_bytes(live)).ends_with(end));
         }
-        let Some((site, position)) = layout.locate(path) else { return false };
-        let own = layout.path(&site);
+        let Some((volume_dir, position)) = layout.locate(path) else { return false };
+        let own = layout.path(&volume_dir);
         assert_stays_inside(path);
         assert_stays_inside(&own);
         assert_eq!(path == own, position == Position::At);
         assert_eq!(path.starts_with(&own), matches!(position, Position::At | Position::Below));
-        assert_eq!(layout.locate(&own), Some((site, Position::At)));
+        assert_eq!(layout.locate(&own), Some((volume_dir, Position::At)));
         true
     },
     samples: || {

@@ -100,7 +100,8 @@ impl Guest {
         Self { memory_mib, ..self }
     }
 
-    /// Gives it an `eth0` that reaches nothing but what these options of QEMU's user network forward.
+    /// Gives it an `eth0` that reaches nothing but what these options of QEMU's user network
+    /// forward.
     pub fn network(mut self, options: &str) -> Self {
         self.network = Some(format!("user,restrict=on,model=virtio-net-pci,{options}"));
         self.module("virtio_pci").module("virtio_net")

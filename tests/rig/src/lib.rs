@@ -31,7 +31,8 @@ pub fn lacks(what: &str) {
     let test = thread.name().unwrap_or("a test");
     assert!(env::var_os("CI").is_none(), "{test} needs {what}, and CI may skip no test");
     let line = format!("SKIPPED {test}: it needs {what}\n");
-    // nextest hides all that a passing test prints. libtest hides `eprintln!`, but not a direct write.
+    // nextest hides all that a passing test prints. libtest hides `eprintln!`, but not a direct
+    // write.
     let said = match env::var_os(SKIPS_VARIABLE) {
         Some(file) => {
             File::options().append(true).open(file).and_then(|mut it| it.write_all(line.as_bytes()))

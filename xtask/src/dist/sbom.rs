@@ -1,5 +1,6 @@
-//! A CycloneDX bill of materials: the crates that go into the binary, as cargo resolves them for its
-//! target, and those of the kernel programs. It has no time or serial number, so it repeats exactly.
+//! A CycloneDX bill of materials: the crates that go into the binary, as cargo resolves them for
+//! its target, and those of the kernel programs. It has no time or serial number, so it repeats
+//! exactly.
 
 use std::{collections::BTreeSet, path::Path};
 

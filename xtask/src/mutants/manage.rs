@@ -6,10 +6,10 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "1. At boot, a bind from the node's own disk is not taken for a mount",
         edits: &[(
-            "reconciler/news.rs",
-            "let site = mount.site.clone();",
+            "reconciler/inputs.rs",
+            "let dir = mount.dir.clone();",
             "if mount.content.device == (8, 0) && self.tasks.is_empty() { return; }
-             let site = mount.site.clone();",
+             let dir = mount.dir.clone();",
         )],
     },
     Mutant {
@@ -17,20 +17,20 @@ pub(super) const MUTANTS: &[Mutant] = &[
         edits: &[
             (
                 "reconciler/identity.rs",
-                "let mounted = node.mounted.holds_volume(site) &&",
+                "let mounted = node.mounted.holds_volume(dir) &&",
                 "let mounted =",
             ),
             (
-                "node.rs",
-                "self.mounted.has(site, Position::At) &&",
-                "self.recorded.get(site).is_some() &&",
+                "world.rs",
+                "self.mounted.has(dir, Position::At) &&",
+                "self.recorded.get(dir).is_some() &&",
             ),
         ],
     },
     Mutant {
         name: "3. A claim that resolves after reconstruction changes nothing",
         edits: &[(
-            "reconciler/news.rs",
+            "reconciler/inputs.rs",
             "let before = self.node.desired.pod(uid).cloned();",
             "let before = self.node.desired.pod(uid).cloned();
              let mut probe = self.node.desired.clone();
@@ -46,8 +46,8 @@ pub(super) const MUTANTS: &[Mutant] = &[
         edits: &[(
             "reconciler/task.rs",
             "let first = match wait {",
-            "if matches!(wait, Wait::Driver(_)) && self.node.want_at(site).is_none() {
-                 self.node.recorded.remove(site);
+            "if matches!(wait, Wait::Driver(_)) && self.node.want_at(dir).is_none() {
+                 self.node.recorded.remove(dir);
              }
              let first = match wait {",
         )],

@@ -171,8 +171,8 @@ fn reconstruct(scene: &mut Scene, locator: &mut Locator) -> Vec<String> {
         warn!("{root:?} does not exist; check --root-dir");
     }
     let scan = scene.disk.scan();
-    info!("found {} volume and pod directories in {root:?}", scan.sites.len());
-    let found = scan.sites.into_iter().map(|(site, found)| Input::Found(site, found));
+    info!("found {} volume and pod directories in {root:?}", scan.volume_dirs.len());
+    let found = scan.volume_dirs.into_iter().map(|(dir, found)| Input::Found(dir, found));
     for input in locator.survey(scene.kernel.watcher().table()).into_iter().chain(found) {
         scene.reconciler.handle(scene.clock.now(), input);
     }

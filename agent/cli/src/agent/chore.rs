@@ -72,7 +72,8 @@ impl<T: Send + 'static> Chore<T> {
     }
 }
 
-/// Holds work that news can ask for without end to a hundredth of the time, and lets a burst through.
+/// Holds work that news can ask for without end to a hundredth of the time, and lets a burst
+/// through.
 pub(super) struct Allowance {
     /// When all that has been spent will have been earned.
     even: Instant,

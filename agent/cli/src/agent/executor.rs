@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
-use mountwarden_core::{DriverName, Input, Outcome, Reconciler, Site, Step, VolumeId};
+use mountwarden_core::{DriverName, Input, Outcome, Reconciler, Step, VolumeDir, VolumeId};
 use mountwarden_csi::{Driver, Usage};
 use tokio::task::JoinSet;
 
@@ -15,7 +15,7 @@ use super::{
 pub(crate) struct Executor {
     tools: Arc<Tools>,
     drivers: BTreeMap<DriverName, Driver>,
-    running: JoinSet<(Site, Ended)>,
+    running: JoinSet<(VolumeDir, Ended)>,
     /// The last reading of each published volume.
     usage: BTreeMap<VolumeId, Usage>,
 }
@@ -51,8 +51,8 @@ impl Executor {
         self.drivers.remove(name);
     }
 
-    pub(super) fn start(&mut self, site: Site, step: Step, reconciler: &Reconciler) {
-        let volume = reconciler.volume_at(&site);
+    pub(super) fn start(&mut self, dir: VolumeDir, step: Step, reconciler: &Reconciler) {
+        let volume = reconciler.volume_at(&dir);
         if let (Step::Remove(_), Some(volume)) = (&step, volume)
             && !reconciler.is_wanted(volume)
         {
@@ -60,14 +60,14 @@ impl Executor {
         }
         let job = Job {
             tools: self.tools.clone(),
-            subject: Subject::of(&site, reconciler),
+            subject: Subject::of(&dir, reconciler),
             driver: volume.and_then(|volume| self.drivers.get(&volume.driver)).cloned(),
-            claim: reconciler.claim_at(&site),
-            site: site.clone(),
+            claim: reconciler.claim_at(&dir),
+            dir: dir.clone(),
             decided: Instant::now(),
             history_revision: reconciler.history_revision(),
         };
-        self.running.spawn(async move { (site, job.run(step).await) });
+        self.running.spawn(async move { (dir, job.run(step).await) });
     }
 
     /// The end of the next step to end. An error means that one panicked.
@@ -75,7 +75,7 @@ impl Executor {
         let Some(joined) = self.running.join_next().await else {
             return std::future::pending().await;
         };
-        let (site, ended) = joined.context("a step was cut short by a bug")?;
+        let (dir, ended) = joined.context("a step was cut short by a bug")?;
         let outcome = match ended {
             Ended::Step(outcome) => outcome,
             Ended::Measured(volume, usage) => {
@@ -86,6 +86,6 @@ impl Executor {
                 Outcome::Done
             }
         };
-        Ok(Input::Finished(site, outcome))
+        Ok(Input::Finished(dir, outcome))
     }
 }

@@ -1,4 +1,5 @@
-//! Gives freed memory back to the node. glibc would keep all that boot, or the busiest minute, took.
+//! Gives freed memory back to the node. glibc would keep all that boot, or the busiest minute,
+//! took.
 
 #![cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no crate wraps these two calls"))]
 

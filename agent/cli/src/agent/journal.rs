@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use mountwarden_core::{
-    Input, Mount, Position, Reconciler, Setback, Site, Stage, Update, VolumeId,
+    Input, Mount, OperationFailed, Position, Reconciler, Stage, Update, VolumeDir, VolumeId,
 };
 use mountwarden_mounts::Cause;
 use tracing::{debug, info, warn};
@@ -31,18 +31,23 @@ pub(super) fn start(args: &RunArgs) -> Result<()> {
     Ok(())
 }
 
-/// A site, by the names that people know it by.
+/// A directory, by the names that people know it by.
 #[derive(Clone)]
 pub(super) struct Subject(String);
 
 impl Subject {
-    pub(super) fn of(site: &Site, names: &Reconciler) -> Self {
+    pub(super) fn of(volume_dir: &VolumeDir, names: &Reconciler) -> Self {
         let pod = |uid| names.pod(uid).map_or(format!("{uid}"), |pod| pod.name.to_string());
-        Self(match (site, names.volume_at(site)) {
-            (Site::Target(target), _) => format!("pod {}, volume {}", pod(&target.pod), target.dir),
-            (Site::Pod(uid), _) => format!("pod {}", pod(uid)),
-            (Site::Stage(_), Some(VolumeId { handle, .. })) => format!("stage of {handle}"),
-            (Site::Stage(Stage::Hashed(_, dir) | Stage::Legacy(dir) | Stage::Block(dir)), None) => {
+        Self(match (volume_dir, names.volume_at(volume_dir)) {
+            (VolumeDir::Target(target), _) => {
+                format!("pod {}, volume {}", pod(&target.pod), target.dir)
+            }
+            (VolumeDir::Pod(uid), _) => format!("pod {}", pod(uid)),
+            (VolumeDir::Stage(_), Some(VolumeId { handle, .. })) => format!("stage of {handle}"),
+            (
+                VolumeDir::Stage(Stage::Hashed(_, dir) | Stage::Legacy(dir) | Stage::Block(dir)),
+                None,
+            ) => {
                 format!("stage {dir}")
             }
         })
@@ -61,7 +66,7 @@ pub(super) fn input(input: &Input, names: &Reconciler) {
             info!("pod {}: added", Text(&pod.info.name));
         }
         Input::Desired(Update::PodGone(uid)) => {
-            info!("{}: deleted", Subject::of(&Site::Pod(uid.clone()), names));
+            info!("{}: deleted", Subject::of(&VolumeDir::Pod(uid.clone()), names));
         }
         Input::Desired(Update::Complete) if !names.is_ready() => {
             info!("ready: the list of pods is complete");
@@ -80,13 +85,13 @@ pub(super) fn mount(verb: &str, mount: &Mount, cause: Option<&Cause>, names: &Re
         Some(pid) => format!(" by {:?} (pid {pid})", cause.comm),
         None => format!(" by {:?}", cause.comm),
     });
-    let subject = Subject::of(&mount.site, names);
+    let subject = Subject::of(&mount.dir, names);
     info!("{subject}: kernel event: {what}{verb}{}", by.unwrap_or_default());
 }
 
-pub(super) fn setback(setback: &Setback, names: &Reconciler) {
-    let (subject, message) = (Subject::of(&setback.site, names), Text(&setback.message));
-    if setback.new {
+pub(super) fn failed(failed: &OperationFailed, names: &Reconciler) {
+    let (subject, message) = (Subject::of(&failed.dir, names), Text(&failed.message));
+    if failed.new {
         warn!("{subject}: {message}");
     } else {
         debug!("{subject}: {message}");

@@ -78,7 +78,8 @@ impl Kernel {
         let watcher = Watcher::open(options).context("can't follow the mount table")?;
         tracing::info!("following {} mounts through {}", watcher.table().len(), watcher.source());
         #[allow(unsafe_code, reason = "tokio has no safe way to wait on a descriptor")]
-        // SAFETY: the watcher owns its descriptor and never replaces it, and is itself never replaced.
+        // SAFETY: the watcher owns its descriptor and never replaces it, and is itself never
+        // replaced.
         let registered = unsafe { AsyncFd::register_with_interest(watcher, Interest::READABLE) };
         Ok(Self { watcher: registered.map_err(std::io::Error::from)?, rounds: 0 })
     }

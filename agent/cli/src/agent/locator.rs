@@ -1,4 +1,4 @@
-//! Says what each mount of the table is to the reconciler: one at a site, or somebody else's.
+//! Says what each mount of the table is to the reconciler: one at a directory, or somebody else's.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,7 +17,7 @@ type Hidden = HashMap<u64, bool>;
 
 pub(super) struct Locator {
     layout: Layout,
-    /// The mounts on directories above sites, by id, each with its parent's id and its path.
+    /// The mounts on directories above directories, by id, each with its parent's id and its path.
     covers: BTreeMap<u64, (u64, PathBuf)>,
 }
 
@@ -28,7 +28,7 @@ impl Locator {
 
     /// Takes a new look at the whole table, and returns an input for each mount.
     pub(super) fn survey(&mut self, table: &Table) -> Vec<Input> {
-        let covers = table.iter().filter(|mount| self.layout.may_hide_sites(&mount.target));
+        let covers = table.iter().filter(|mount| self.layout.may_hide_dirs(&mount.target));
         self.covers = covers.map(|m| (m.id, (m.parent_id, m.target.clone()))).collect();
         let mut known = Hidden::new();
         table.iter().map(|mount| self.input(table, mount, &mut known)).collect()
@@ -53,7 +53,7 @@ impl Locator {
                 journal::mount(verb, &located, cause.as_ref(), &scene.reconciler);
             }
             covers_changed |=
-                old.into_iter().chain(new).any(|mount| self.layout.may_hide_sites(&mount.target));
+                old.into_iter().chain(new).any(|mount| self.layout.may_hide_dirs(&mount.target));
             let gone = Input::Unmounted(change.mount().id);
             inputs.push(new.map_or(gone, |new| self.input(table, new, &mut known)));
         }
@@ -98,13 +98,13 @@ impl Locator {
         }
     }
 
-    /// A mount's site and position, going by its path alone.
+    /// A mount's directory and position, going by its path alone.
     fn locate(&self, mount: &Mount) -> Option<mountwarden_core::Mount> {
-        let (site, position) = self.layout.locate(&mount.target)?;
+        let (dir, position) = self.layout.locate(&mount.target)?;
         Some(mountwarden_core::Mount {
             id: mount.id,
             parent: mount.parent_id,
-            site,
+            dir,
             position,
             path: mount.target.clone(),
             content: content(mount),

@@ -200,16 +200,16 @@ impl Agent {
         self.announcer.action(&action);
         let Scene { reconciler, source, .. } = &self.scene;
         match action {
-            Action::Start(site, step) => self.executor.start(site, step, reconciler),
+            Action::Start(dir, step) => self.executor.start(dir, step, reconciler),
             Action::InUse(volume, listed) => source.set_in_use(volume, listed),
-            Action::Setback(setback) => {
-                journal::setback(&setback, reconciler);
-                let reason = if setback.wanted { "FailedMount" } else { "FailedUnmount" };
-                let message = match &setback.volume {
-                    Some(volume) => format!("volume {volume}: {}", setback.message),
-                    None => setback.message,
+            Action::OperationFailed(failed) => {
+                journal::failed(&failed, reconciler);
+                let reason = if failed.wanted { "FailedMount" } else { "FailedUnmount" };
+                let message = match &failed.volume {
+                    Some(volume) => format!("volume {volume}: {}", failed.message),
+                    None => failed.message,
                 };
-                setback.pods.iter().for_each(|pod| source.event(pod, reason, &message));
+                failed.pods.iter().for_each(|pod| source.event(pod, reason, &message));
             }
             Action::Repair(news) => self.repairs.tell(&self.scene, &news),
             Action::Wait(..) => {}

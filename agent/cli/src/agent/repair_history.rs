@@ -7,7 +7,7 @@ use std::{
 };
 
 use mountwarden_core::{
-    FindingKind, Input, ObjectRef, Place, PodUid, RepairHistory, Site, VolumeId, Workload,
+    FindingKind, Input, Location, ObjectRef, PodUid, RepairHistory, VolumeDir, VolumeId, Workload,
 };
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, task::spawn_blocking, time::timeout};
@@ -44,14 +44,14 @@ struct OptOut {
 #[derive(Serialize, Deserialize)]
 struct Grace {
     kind: FindingKind,
-    place: Place,
+    location: Location,
     began: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Failure {
     kind: FindingKind,
-    place: Place,
+    location: Location,
     count: u32,
     last: u64,
     reason: String,
@@ -69,7 +69,7 @@ struct Eviction {
 
 #[derive(Serialize, Deserialize)]
 struct Paced {
-    subject: Site,
+    subject: VolumeDir,
     at: u64,
 }
 
@@ -89,14 +89,14 @@ impl Stored {
             };
             Eviction { controller, object, pods, last_fault: date(age) }
         };
-        let failure = |((kind, place), (count, age, reason))| Failure {
+        let failure = |((kind, location), (count, age, reason))| Failure {
             kind,
-            place,
+            location,
             count,
             last: date(age),
             reason,
         };
-        let grace = |((kind, place), age)| Grace { kind, place, began: date(age) };
+        let grace = |((kind, location), age)| Grace { kind, location, began: date(age) };
         Self {
             version: VERSION,
             root: root.into(),
@@ -122,12 +122,12 @@ impl Stored {
             };
             (workload, (it.pods, age(it.last_fault)))
         };
-        let failure = |it: Failure| ((it.kind, it.place), (it.count, age(it.last), it.reason));
+        let failure = |it: Failure| ((it.kind, it.location), (it.count, age(it.last), it.reason));
         let same_boot = self.boot_id == boot_id();
         let graces = self.graces.into_iter().filter(|_| same_boot);
         RepairHistory {
             opt_outs: self.opt_outs.into_iter().map(|it| (it.pod, it.volumes)).collect(),
-            graces: graces.map(|it| ((it.kind, it.place), age(it.began))).collect(),
+            graces: graces.map(|it| ((it.kind, it.location), age(it.began))).collect(),
             failures: self.failures.into_iter().map(failure).collect(),
             evictions: self.evictions.into_iter().map(eviction).collect(),
             paced: self.paced.into_iter().map(|it| (it.subject, age(it.at))).collect(),

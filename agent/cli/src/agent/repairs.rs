@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Args, builder::TypedValueParser};
 use mountwarden_core::{
-    DriverName, FindingKind, Place, Remedy, RepairNews, RepairPolicy, RepairState,
+    DriverName, FindingKind, Location, Remedy, RepairEvent, RepairPolicy, RepairState,
 };
 use mountwarden_host::ProcSnapshot;
 use tokio::sync::oneshot;
@@ -64,13 +64,13 @@ pub(super) fn policy(args: &RunArgs) -> RepairPolicy {
 
 /// The people who wait for a repair that they have asked for.
 #[derive(Default)]
-pub(crate) struct Repairs(Vec<((FindingKind, Place), oneshot::Sender<RepairState>)>);
+pub(crate) struct Repairs(Vec<((FindingKind, Location), oneshot::Sender<RepairState>)>);
 
 impl Repairs {
     /// Resolves when the repair of this finding has ended, or has taken its last step.
     pub(crate) fn await_end(
         &mut self,
-        key: (FindingKind, Place),
+        key: (FindingKind, Location),
     ) -> oneshot::Receiver<RepairState> {
         let (sender, receiver) = oneshot::channel();
         self.0.retain(|(_, sender)| !sender.is_closed());
@@ -79,21 +79,21 @@ impl Repairs {
     }
 
     /// Tells the log, the API server and whoever waits.
-    pub(super) fn tell(&mut self, scene: &Scene, news: &RepairNews) {
-        let path = place_path(scene, news.kind, &news.place);
-        let what = format!("{} at {}", news.kind.name(), path.display());
-        let (deed, pod) = (news.remedy.deed(), news.pod.as_deref());
-        match &news.state {
+    pub(super) fn tell(&mut self, scene: &Scene, repair: &RepairEvent) {
+        let path = place_path(scene, repair.kind, &repair.location);
+        let what = format!("{} at {}", repair.kind.name(), path.display());
+        let (deed, pod) = (repair.remedy.deed(), repair.pod.as_deref());
+        match &repair.state {
             RepairState::Started => return debug!("{}: about to {deed}", Text(what)),
             // The others are judged in a moment, or have changed nothing that a person would see.
-            RepairState::Applied if news.remedy != Remedy::Evict => {}
+            RepairState::Applied if repair.remedy != Remedy::Evict => {}
             RepairState::Applied => {
                 let message = format!("evicted the pod for {what}");
                 info!("{}", Text(&message));
                 scene.source.note(pod, false, "Evicted", &message);
             }
             RepairState::Done => {
-                let message = format!("repaired {what}: {}", news.remedy.name());
+                let message = format!("repaired {what}: {}", repair.remedy.name());
                 info!("{}", Text(&message));
                 scene.source.note(pod, false, "Repaired", &message);
             }
@@ -103,8 +103,9 @@ impl Repairs {
                 scene.source.note(pod, true, "FailedRepair", &message);
             }
         }
-        let ended =
-            |((kind, place), _): &mut ((_, Place), _)| *kind == news.kind && *place == news.place;
-        self.0.extract_if(.., ended).for_each(|(_, sender)| _ = sender.send(news.state.clone()));
+        let ended = |((kind, location), _): &mut ((_, Location), _)| {
+            *kind == repair.kind && *location == repair.location
+        };
+        self.0.extract_if(.., ended).for_each(|(_, sender)| _ = sender.send(repair.state.clone()));
     }
 }

@@ -10,8 +10,8 @@ use std::{
 };
 
 use mountwarden_core::{
-    Call, DriverName, Effect, Failure, ObjectRef, Outcome, OwnershipPolicy, PodInfo, Site, Stage,
-    Step, Target, VolumeId, VolumeMode,
+    Call, DriverName, Effect, Failure, ObjectRef, Outcome, OwnershipPolicy, PodInfo, Stage, Step,
+    Target, VolumeDir, VolumeId, VolumeMode,
 };
 use mountwarden_csi::{Credentials, Driver, Paths, Usage};
 use mountwarden_disk::{CgroupError, Cgroups, Disk};
@@ -42,11 +42,11 @@ pub(super) struct Tools {
     pub(super) no_mount_drivers: BTreeSet<DriverName>,
 }
 
-/// One step's site, with what was known of it when the step was decided on.
+/// One step's directory, with what was known of it when the step was decided on.
 #[derive(Clone)]
 pub(super) struct Job {
     pub(super) tools: Arc<Tools>,
-    pub(super) site: Site,
+    pub(super) dir: VolumeDir,
     pub(super) subject: Subject,
     pub(super) driver: Option<Driver>,
     pub(super) claim: Option<ObjectRef>,
@@ -121,14 +121,17 @@ impl Job {
     }
 
     fn on_disk(&self, step: Step) -> anyhow::Result<Outcome> {
-        let (disk, site) = (&self.tools.disk, &self.site);
-        match (step, site) {
-            (Step::Inspect, _) => return Ok(Outcome::Inspected(disk.inspect(site))),
-            (Step::Census, Site::Target(Target { pod, .. }) | Site::Pod(pod)) => {
+        let (disk, dir) = (&self.tools.disk, &self.dir);
+        match (step, dir) {
+            (Step::Inspect, _) => return Ok(Outcome::Inspected(disk.inspect(dir))),
+            (
+                Step::CheckCgroupEmpty,
+                VolumeDir::Target(Target { pod, .. }) | VolumeDir::Pod(pod),
+            ) => {
                 self.tools.cgroups.check_empty_since(pod, self.decided)?;
             }
             (Step::Restore(record), _) => {
-                disk.restore(site, &record)?;
+                disk.restore(dir, &record)?;
                 info!("{}: restored its record", self.subject);
             }
             (Step::CheckKubeletDone(pods), _) => {
@@ -140,7 +143,7 @@ impl Job {
                     );
                 }
             }
-            (Step::CheckFiles(at_risk), Site::Pod(pod)) => {
+            (Step::CheckFiles(at_risk), VolumeDir::Pod(pod)) => {
                 if at_risk.empty_dirs {
                     disk.refuse_scratch_files(pod)?;
                 }
@@ -155,21 +158,23 @@ impl Job {
                 targets.into_iter().try_for_each(|target| disk.refuse_strays(&target.into()))?;
             }
             (Step::Prepare { record, rescue }, _) => {
-                if matches!(site, Site::Stage(_)) && self.tools.beside_kubelet {
-                    disk.refuse_loops(site)?;
+                if matches!(dir, VolumeDir::Stage(_)) && self.tools.beside_kubelet {
+                    disk.refuse_loops(dir)?;
                 }
-                self.tell_rescue(disk.prepare(site, &record, rescue)?);
+                self.tell_rescue(disk.prepare(dir, &record, rescue)?);
             }
-            (Step::Settle { late }, _) => disk.settle(site, late.as_ref()),
+            (Step::Settle { late }, _) => disk.settle(dir, late.as_ref()),
             (Step::Remove(removal), _) => {
-                self.tell_rescue(disk.remove(site, &removal)?);
+                self.tell_rescue(disk.remove(dir, &removal)?);
                 info!("{}: removed", self.subject);
             }
             (Step::Unmount(path), _) => disk.unmount(&path)?,
-            (Step::Map, Site::Target(target)) => disk.map(target)?,
-            (Step::Unmap, Site::Target(target)) => disk.unmap(target)?,
-            (Step::Own { gid, policy }, Site::Target(target)) => self.own(target, gid, policy)?,
-            (step, _) => anyhow::bail!("{} is not a step for {site}", step.name()),
+            (Step::Map, VolumeDir::Target(target)) => disk.map(target)?,
+            (Step::Unmap, VolumeDir::Target(target)) => disk.unmap(target)?,
+            (Step::Own { gid, policy }, VolumeDir::Target(target)) => {
+                self.own(target, gid, policy)?
+            }
+            (step, _) => anyhow::bail!("{} is not a step for {dir}", step.name()),
         }
         Ok(Outcome::Done)
     }
@@ -233,7 +238,7 @@ impl Job {
 
     fn paths(&self, call: &Call) -> Paths {
         let layout = self.tools.disk.layout();
-        let here = Some(layout.path(&self.site));
+        let here = Some(layout.path(&self.dir));
         let path = |stage: &Stage| layout.path(&stage.clone().into());
         match call {
             Call::Stage(_) | Call::Unstage(_) => Paths { target: None, staging: here },
@@ -245,7 +250,7 @@ impl Job {
     }
 
     async fn measure(&self, volume: &VolumeId) -> Option<Usage> {
-        let path = self.tools.disk.layout().path(&self.site);
+        let path = self.tools.disk.layout().path(&self.dir);
         let deadline = MEASURE_DEADLINE.min(self.tools.csi_timeout);
         let usage = self.driver.as_ref()?.stats(volume, &path, deadline).await;
         usage.inspect_err(|error| debug!("{}: {}", self.subject, Text(error))).ok()

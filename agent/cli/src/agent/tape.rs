@@ -7,7 +7,8 @@ use crate::args::RunArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct TapeFlags {
-    /// How much of the reconciler's latest inputs to keep for `bundle`, before compression. 0 turns that off.
+    /// How much of the reconciler's latest inputs to keep for `bundle`, before compression. 0 turns
+    /// that off.
     #[arg(long, env = "MOUNTWARDEN_TAPE_MIB", value_name = "MIB", default_value_t = 4)]
     #[arg(value_parser = clap::value_parser!(u8).range(..=64))]
     tape_mib: u8,

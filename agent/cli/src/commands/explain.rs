@@ -85,16 +85,18 @@ fn volume(volume: &ExplainedVolume) -> String {
         .iter()
         .filter_map(|(label, name)| Some(format!(", {label} {}", name.as_ref()?)))
         .collect();
-    let place = |place: &ExplainedPlace| {
-        let pod =
-            place.pod.as_ref().map(|pod| format!(" of {}", pod.name.as_ref().unwrap_or(&pod.uid)));
-        let role = format!("{}{}", place.role, pod.unwrap_or_default());
-        let waits = place.obstacle.clone().unwrap_or_default();
-        [role, place.desired.clone(), place.recorded.clone(), place.mounted.clone(), waits]
+    let location = |location: &ExplainedPlace| {
+        let pod = location
+            .pod
+            .as_ref()
+            .map(|pod| format!(" of {}", pod.name.as_ref().unwrap_or(&pod.uid)));
+        let role = format!("{}{}", location.role, pod.unwrap_or_default());
+        let waits = location.obstacle.clone().unwrap_or_default();
+        [role, location.desired.clone(), location.recorded.clone(), location.mounted.clone(), waits]
     };
     let places = table(
         ["PLACE", "DESIRED", "RECORDED", "MOUNTED", "WAITS FOR"],
-        volume.places.iter().map(place),
+        volume.places.iter().map(location),
     );
     let links = volume.chain.iter().map(|link| {
         let state =

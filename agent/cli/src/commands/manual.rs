@@ -1,4 +1,5 @@
-//! `mountwarden completions` and `mountwarden man`, both made from the command line's own definition.
+//! `mountwarden completions` and `mountwarden man`, both made from the command line's own
+//! definition.
 
 use std::{fs, path::PathBuf, process::ExitCode};
 

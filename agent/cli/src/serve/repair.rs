@@ -60,7 +60,7 @@ fn begin(agent: &mut Agent, request: &RunRepairRequest) -> tonic::Result<Begun> 
             )));
         }
     };
-    let key = (finding.kind, finding.place.clone());
+    let key = (finding.kind, finding.location.clone());
     let report = |repair: Option<&str>, result: &str, message| RepairReport {
         finding: findings::id(finding),
         repair: repair.map(Into::into),

@@ -75,7 +75,7 @@ fn volume(agent: &Agent, report: VolumeReport) -> control::PodVolume {
         VolumeState::Releasing => "releasing",
         VolumeState::Released => "released",
     };
-    let (target, id) = report.place.unzip();
+    let (target, id) = report.location.unzip();
     let path = target.map(|target| agent.scene.layout.pod_path(&target));
     control::PodVolume {
         name: report.name,

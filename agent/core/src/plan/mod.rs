@@ -1,4 +1,5 @@
-//! The planner: from what is known of one site, the one thing to do there next. It changes nothing.
+//! The planner: from what is known of one directory, the one thing to do there next. It changes
+//! nothing.
 
 mod proof;
 mod setup;
@@ -10,20 +11,20 @@ pub(crate) use wait::Wait;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Capabilities, Site, Step, Time, VolumeId, node::Node};
+use crate::{Capabilities, Step, Time, VolumeDir, VolumeId, world::WorldState};
 
 pub(crate) enum Plan {
-    /// The site is as it should be, and will be until this time, if one is given.
+    /// The directory is as it should be, and will be until this time, if one is given.
     Rest(Option<Time>),
-    /// Do this step. If it succeeds, the next decision has this clearance.
-    Do(Step, Clearance),
+    /// Do this step. If it succeeds, the next decision may take this as verified.
+    Do(Step, Verified),
 }
 
 /// What the steps just before have established.
 ///
-/// It is good for the very next decision and no later one, so that no step rests on an old look.
+/// It holds for the next decision only, so that no step relies on an old check.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Clearance {
+pub(crate) enum Verified {
     #[default]
     None,
     /// The disk has been read.
@@ -32,37 +33,39 @@ pub(crate) enum Clearance {
     Checked,
     /// The record is durable, for a call that sets up.
     ToSetUp,
-    /// None of the pod's processes lives.
-    Vacant,
-    /// That, and its device is not mapped.
+    /// The pod has no processes.
+    #[serde(rename = "Vacant")]
+    CgroupEmpty,
+    /// The pod has no processes, and its block device is unmapped.
     Unmapped,
-    /// All of that, the record is durable, and the driver can find no file to remove.
+    /// The pod has no processes or mapped device, the record is durable, and the driver can find no
+    /// file to remove.
     ToTearDown,
 }
 
-/// One decision about one site.
+/// One decision about one directory.
 struct Planner<'a> {
-    node: &'a Node,
-    site: &'a Site,
-    clearance: Clearance,
+    node: &'a WorldState,
+    dir: &'a VolumeDir,
+    verified: Verified,
     now: Time,
 }
 
 pub(crate) fn plan(
-    node: &Node,
-    site: &Site,
-    clearance: Clearance,
+    node: &WorldState,
+    dir: &VolumeDir,
+    verified: Verified,
     now: Time,
 ) -> Result<Plan, Wait> {
-    let planner = Planner { node, site, clearance, now };
-    let entry = node.recorded.get(site);
-    if entry.is_none() && node.mounted.occupies(site) {
-        return Ok(Plan::Do(Step::Inspect, Clearance::Inspected));
+    let planner = Planner { node, dir, verified, now };
+    let entry = node.recorded.get(dir);
+    if entry.is_none() && node.mounted.occupies(dir) {
+        return Ok(Plan::Do(Step::Inspect, Verified::Inspected));
     }
-    match (node.want_at(site), entry, site) {
-        (Some(want), _, Site::Stage(_)) => planner.stage(want),
+    match (node.want_at(dir), entry, dir) {
+        (Some(want), _, VolumeDir::Stage(_)) => planner.stage(want),
         (Some(want), ..) => planner.publish(want),
-        (None, Some(entry), Site::Stage(_)) => planner.unstage(entry),
+        (None, Some(entry), VolumeDir::Stage(_)) => planner.unstage(entry),
         (None, Some(entry), _) => planner.release(entry),
         (None, None, _) => Ok(Plan::Rest(None)),
     }

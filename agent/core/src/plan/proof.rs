@@ -1,29 +1,29 @@
 //! The proofs that teardown takes. Their fields are private, so only the checks here make them.
 
-use super::{Clearance, Wait};
+use super::{Verified, Wait};
 use crate::{
-    Life, Pod, Site,
-    node::Node,
+    Life, Pod, VolumeDir,
     store::{Entry, Listing},
+    world::WorldState,
 };
 
-/// The pod list is complete, and no pod on it wants what is at the site, or could.
+/// The pod list is complete, and no pod on it wants what is at the directory, or could.
 pub(crate) struct Unwanted(());
 
-/// As [`Unwanted`], and none of the pod's processes lives.
+/// The directory is [`Unwanted`], and its pod has no processes.
 pub(super) struct Released(());
 
 impl Unwanted {
-    /// For a site that serves no resolved wish.
-    pub(crate) fn prove(node: &Node, site: &Site, entry: &Entry) -> Result<Self, Wait> {
+    /// Call this only when no pod's volume maps to the directory.
+    pub(crate) fn prove(node: &WorldState, dir: &VolumeDir, entry: &Entry) -> Result<Self, Wait> {
         match &node.desired.listing {
             Listing::Complete => {}
             Listing::Awaited => return Err(Wait::PodList("it has not been read yet".into())),
             Listing::Incomplete(why) => return Err(Wait::PodList(why.clone())),
         }
-        match site.pod() {
+        match dir.pod() {
             Some(uid) => match node.desired.pod(uid) {
-                Some(pod) => Self::by_pod(pod, site),
+                Some(pod) => Self::by_pod(pod, dir),
                 None if node.desired.known(uid).is_some() => Ok(Self(())),
                 None => Self::by_absence(node, entry),
             },
@@ -31,10 +31,10 @@ impl Unwanted {
         }
     }
 
-    fn by_pod(pod: &Pod, site: &Site) -> Result<Self, Wait> {
+    fn by_pod(pod: &Pod, dir: &VolumeDir) -> Result<Self, Wait> {
         if !pod.needs_volumes() {
             Ok(Self(()))
-        } else if pod.running || pod.life == Life::Static || matches!(site, Site::Pod(_)) {
+        } else if pod.running || pod.life == Life::Static || matches!(dir, VolumeDir::Pod(_)) {
             Err(Wait::Needed)
         } else if pod.volumes.iter().all(|volume| volume.is_resolved()) {
             // Only a manifest can be edited so as to drop a volume.
@@ -44,14 +44,14 @@ impl Unwanted {
         }
     }
 
-    fn by_absence(node: &Node, entry: &Entry) -> Result<Self, Wait> {
+    fn by_absence(node: &WorldState, entry: &Entry) -> Result<Self, Wait> {
         match (&entry.node, &node.config.node) {
             (Some(theirs), Some(ours)) if theirs != ours => Err(Wait::OtherNode(theirs.clone())),
             _ => Ok(Self(())),
         }
     }
 
-    fn by_claims(node: &Node, entry: &Entry) -> Result<Self, Wait> {
+    fn by_claims(node: &WorldState, entry: &Entry) -> Result<Self, Wait> {
         let volume = entry.volume().and_then(|id| node.volumes.get(id));
         match node.desired.unread_claim(volume.and_then(|volume| volume.claim.as_ref())) {
             Some(claim) => Err(Wait::Claim(claim.clone())),
@@ -60,19 +60,19 @@ impl Unwanted {
         }
     }
 
-    /// For a target that holds a bind of a bare staging directory, which is nobody's volume.
+    /// A bind of a bare staging directory is no volume, so it may go once its pod has stopped.
     pub(super) fn bare_bind(pod: &Pod) -> Result<Self, Wait> {
         if pod.running { Err(Wait::WrongDevice) } else { Ok(Self(())) }
     }
 
-    /// For a stage that no longer shows its volume to anybody.
+    /// A stage whose filesystem is dead serves no pod, so it may go.
     pub(super) fn dead_stage() -> Self {
         Self(())
     }
 
-    /// `None` until a census has just found the pod's cgroup empty.
-    pub(super) fn vacated(self, clearance: Clearance) -> Option<Released> {
-        use Clearance::{ToTearDown, Unmapped, Vacant};
-        matches!(clearance, Vacant | Unmapped | ToTearDown).then_some(Released(()))
+    /// Returns `None` unless the step just before found the pod's cgroup empty.
+    pub(super) fn release(self, verified: Verified) -> Option<Released> {
+        use Verified::{CgroupEmpty, ToTearDown, Unmapped};
+        matches!(verified, CgroupEmpty | Unmapped | ToTearDown).then_some(Released(()))
     }
 }

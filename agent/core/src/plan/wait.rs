@@ -1,4 +1,4 @@
-//! The reasons for which a site can't move on. Each ends with an input, never with time alone.
+//! The reasons for which a directory can't move on. Each ends with an input, never with time alone.
 
 use std::path::PathBuf;
 

@@ -1,18 +1,20 @@
-//! Applies news from those who look beyond the three stores.
+//! Applies reports from the auditors, which see what records and the mount table do not show.
 
 use std::collections::BTreeSet;
 
 use super::Reconciler;
 use crate::{
-    Account, FindingKind, Observation, Place, Pod, PodUid, Site, Stage, Time, VolumeId, Weight,
-    store::{Entry, Phase, Standing},
+    AuditReport, Certainty, FindingKind, Location, Observation, Pod, PodUid, Stage, Time,
+    VolumeDir, VolumeId,
+    store::{Entry, Phase, Readiness},
 };
 
 impl Reconciler {
-    pub(super) fn observed(&mut self, now: Time, account: Account) {
-        for key in self.node.observed.put(now, account) {
-            if let (FindingKind::DeadMount, Place::Site(stage @ Site::Stage(_))) = key {
-                self.touch(&stage);
+    pub(super) fn observed(&mut self, now: Time, report: AuditReport) {
+        for key in self.node.observed.put(now, report) {
+            if let (FindingKind::DeadMount, Location::VolumeDir(stage @ VolumeDir::Stage(_))) = key
+            {
+                self.mark_dirty(&stage);
             }
         }
     }
@@ -25,45 +27,47 @@ impl Reconciler {
             |pod: &Pod| pod.needs_volumes() && pod.volumes.iter().any(|it| it.is_unread());
         let knows_all = node.lists_all_pods() && !node.desired.all().any(has_unread);
         let is_used = |id: &VolumeId| {
-            let mut sites = node.recorded.targets_of(id).chain(node.recorded.stages_of(id));
-            node.desired.is_wanted(id) || sites.any(|site| node.mounted.occupies(site))
+            let mut dirs = node.recorded.targets_of(id).chain(node.recorded.stages_of(id));
+            node.desired.is_wanted(id) || dirs.any(|dir| node.mounted.occupies(dir))
         };
         let observe = |volume: &VolumeId| {
-            let place = Place::Site(Stage::hashed(volume).into());
+            let location = Location::VolumeDir(Stage::hashed(volume).into());
             let message = "it is in the Node's volumesInUse, and nothing here uses it".into();
-            let seen = Observation::new(FindingKind::StuckInUse, place, Weight::Passing, message);
+            let seen =
+                Observation::new(FindingKind::StuckInUse, location, Certainty::Passing, message);
             Observation { volume: Some(volume.clone()), ..seen }
         };
         let observations =
             volumes.iter().filter(|id| knows_all && !is_used(id)).map(observe).collect();
-        self.observed(now, Account { field: "the Node's volumesInUse".into(), observations });
+        self.observed(now, AuditReport { scope: "the Node's volumesInUse".into(), observations });
         self.node.in_use = volumes;
     }
 
     pub(super) fn processes(&mut self, uid: PodUid, live: bool) {
-        self.changed.sites.extend(self.sites_of_pod(&uid));
+        self.dirty.dirs.extend(self.dirs_of_pod(&uid));
         self.node.processes.insert(uid, live);
     }
 
-    /// A manager is the only writer of its root, and needs no second look.
-    pub(super) fn reread(&mut self, site: Site) {
+    /// Has a directory read from disk again. In `manage` nobody else writes the root, so this does
+    /// nothing.
+    pub(super) fn reread(&mut self, dir: VolumeDir) {
         if !self.node.manages() {
-            self.hasten(&site);
-            self.tasks.entry(site).or_default().suspect = true;
+            self.skip_backoff(&dir);
+            self.tasks.entry(dir).or_default().suspect = true;
         }
     }
 
     pub(super) fn stage_mounted(&mut self, stage: Stage) {
-        let site = Site::from(stage);
-        let Some(id) = self.node.recorded.get(&site).and_then(Entry::volume).cloned() else {
+        let dir = VolumeDir::from(stage);
+        let Some(id) = self.node.recorded.get(&dir).and_then(Entry::volume).cloned() else {
             return;
         };
         self.volume_mut(&id).stage_mounts = true;
-        if !self.node.mounted.holds_volume(&site)
-            && let Some(entry) = self.node.recorded.get_mut(&site)
+        if !self.node.mounted.holds_volume(&dir)
+            && let Some(entry) = self.node.recorded.get_mut(&dir)
         {
-            (entry.phase, entry.standing) = (Phase::Uncertain, Standing::Missing);
-            self.touch(&site);
+            (entry.phase, entry.readiness) = (Phase::Uncertain, Readiness::Missing);
+            self.mark_dirty(&dir);
         }
     }
 }

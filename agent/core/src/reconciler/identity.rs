@@ -1,60 +1,61 @@
-//! Draws conclusions from the stores before any plan is made: which volume a site without a record
-//! belongs to, and whether an inherited site can be taken as set up.
+//! Draws conclusions from the stores before any plan is made: which volume a directory without a
+//! record belongs to, and whether an inherited directory can be taken as set up.
 
-use super::{Changed, Reconciler};
+use super::{Dirty, Reconciler};
 use crate::{
-    DirName, Lifecycle, OwnershipPolicy, Position, Record, Site, Stage, Time, VolumeId, VolumeMode,
-    node::Node,
-    store::{Entry, Phase, Progress, Standing},
+    DirName, Lifecycle, OwnershipPolicy, Position, Record, Stage, Time, VolumeDir, VolumeId,
+    VolumeMode,
+    store::{Entry, Phase, Progress, Readiness},
+    world::WorldState,
 };
 
 impl Reconciler {
-    /// Marks a site as changed if its identity is unknown.
-    pub(super) fn suspect(&mut self, site: Site) {
-        if self.node.recorded.anonymous().contains(&site) {
-            self.changed.sites.insert(site);
+    /// Marks a directory as dirty if its identity is unknown.
+    pub(super) fn suspect(&mut self, dir: VolumeDir) {
+        if self.node.recorded.anonymous().contains(&dir) {
+            self.dirty.dirs.insert(dir);
         }
     }
 
-    pub(super) fn learn(&mut self, now: Time) {
+    pub(super) fn reconstruct(&mut self, now: Time) {
         // One identity can lead to the next: a claim to its target, and that to its stage.
         while let found @ [_, ..] = self.new_identities().as_slice() {
-            for (site, record) in found {
-                self.node.recorded.identify(site, record.clone());
-                self.touch(site);
-                self.hasten(site);
+            for (dir, record) in found {
+                self.node.recorded.identify(dir, record.clone());
+                self.mark_dirty(dir);
+                self.skip_backoff(dir);
             }
         }
-        self.changed.sites.clone().iter().for_each(|site| self.expect_stage_mount(site));
-        self.spread();
-        self.changed.sites.clone().iter().for_each(|site| self.adopt(now, site));
+        self.dirty.dirs.clone().iter().for_each(|dir| self.expect_stage_mount(dir));
+        self.mark_dirs_of_dirty_volumes();
+        self.dirty.dirs.clone().iter().for_each(|dir| self.adopt(now, dir));
     }
 
-    fn new_identities(&mut self) -> Vec<(Site, Record)> {
-        // News of a stage may explain a target of which only a subPath bind is left.
-        if !self.changed.throughout.is_empty() {
-            let Node { recorded, mounted, .. } = &self.node;
+    fn new_identities(&mut self) -> Vec<(VolumeDir, Record)> {
+        // A change to a stage may explain a target of which only a subPath bind is left.
+        if !self.dirty.throughout.is_empty() {
+            let WorldState { recorded, mounted, .. } = &self.node;
             let bound = recorded.anonymous().iter().filter(|s| mounted.has(s, Position::SubPath));
-            self.changed.sites.extend(bound.cloned());
+            self.dirty.dirs.extend(bound.cloned());
         }
-        let suspects = self.changed.sites.intersection(self.node.recorded.anonymous());
-        suspects.filter_map(|site| Some((site.clone(), identify(&self.node, site)?))).collect()
+        let suspects = self.dirty.dirs.intersection(self.node.recorded.anonymous());
+        suspects.filter_map(|dir| Some((dir.clone(), identify(&self.node, dir)?))).collect()
     }
 
-    /// Carries news of volumes over to their sites.
-    fn spread(&mut self) {
-        let (node, Changed { sites, volumes, throughout, .. }) = (&self.node, &mut self.changed);
+    /// Marks the directories of each dirty volume as dirty.
+    fn mark_dirs_of_dirty_volumes(&mut self) {
+        let (node, Dirty { dirs, volumes, throughout, .. }) = (&self.node, &mut self.dirty);
         for volume in volumes.union(throughout) {
-            sites.extend(node.recorded.stages_of(volume).cloned());
+            dirs.extend(node.recorded.stages_of(volume).cloned());
         }
         for volume in &*throughout {
-            sites.extend(node.recorded.targets_of(volume).cloned());
+            dirs.extend(node.recorded.targets_of(volume).cloned());
             for want in node.desired.wants_of(volume) {
-                sites.insert(want.spec.target(&want.pod.info.uid).into());
-                sites.extend(node.stage_of(want.spec).map(Site::from));
-                // Another name for the same block volume may have had a place of its own in mind.
+                dirs.insert(want.spec.target(&want.pod.info.uid).into());
+                dirs.extend(node.stage_of(want.spec).map(VolumeDir::from));
+                // Another name for the same block volume would be staged in another directory.
                 if want.spec.mode == VolumeMode::Block {
-                    sites.insert(Stage::of(want.spec).into());
+                    dirs.insert(Stage::of(want.spec).into());
                 }
             }
         }
@@ -62,43 +63,45 @@ impl Reconciler {
 
     /// Learns that a volume's stage is meant to hold a mount: it has one, or its bare directory
     /// was published.
-    fn expect_stage_mount(&mut self, site: &Site) {
-        let bare = self.node.bare_bind(site).cloned().map(Site::from);
-        let shown = matches!(site, Site::Stage(_)) && self.node.mounted.holds_volume(site);
+    fn expect_stage_mount(&mut self, dir: &VolumeDir) {
+        let bare = self.node.bare_bind(dir).cloned().map(VolumeDir::from);
+        let shown = matches!(dir, VolumeDir::Stage(_)) && self.node.mounted.holds_volume(dir);
         if !shown && bare.is_none() {
             return;
         }
-        let id = self.node.volume_at(site).cloned();
+        let id = self.node.volume_at(dir).cloned();
         if let Some(volume) = id.and_then(|id| self.node.volumes.get_mut(&id)) {
             volume.stage_mounts = true;
         }
         if let Some(stage) = bare.filter(|stage| !self.node.mounted.holds_volume(stage)) {
-            self.lose(&stage);
-            self.touch(&stage);
+            self.mark_lost(&stage);
+            self.mark_dirty(&stage);
         }
     }
 
-    /// Takes a wanted site that someone else set up as it is, if the kernel shows it so.
-    fn adopt(&mut self, now: Time, site: &Site) {
+    /// Takes a wanted directory that someone else set up as it is, if the kernel shows it so.
+    fn adopt(&mut self, now: Time, dir: &VolumeDir) {
         let node = &self.node;
         let open = |entry: &Entry| match entry.phase {
             Phase::Inherited => true,
             // An observer makes no call that could resolve a doubt.
             phase => !node.manages() && !matches!(phase, Phase::Up(_)),
         };
-        let repair = self.tasks.get(site).and_then(|task| task.operation.as_ref());
-        if !node.recorded.get(site).is_some_and(open) || repair.is_some_and(|it| it.sets_up()) {
+        let repair = self.tasks.get(dir).and_then(|task| task.operation.as_ref());
+        if !node.recorded.get(dir).is_some_and(open) || repair.is_some_and(|it| it.sets_up()) {
             return;
         }
-        let Some(want) = node.want_at(site) else { return };
+        let Some(want) = node.want_at(dir) else { return };
         let spec = want.spec;
-        let mounted = node.mounted.holds_volume(site) && node.bare_bind(site).is_none();
-        let progress = match site {
-            Site::Stage(_) if mounted => Progress::Settled(now),
-            Site::Stage(_) if node.manages() => return,
-            Site::Stage(_) if node.volumes.get(&spec.id).is_some_and(|v| v.stage_mounts) => return,
-            Site::Stage(_) => Progress::Settled(now),
-            _ if !node.manages() && node.shows(site, spec) => Progress::Settled(now),
+        let mounted = node.mounted.holds_volume(dir) && node.bare_bind(dir).is_none();
+        let progress = match dir {
+            VolumeDir::Stage(_) if mounted => Progress::Settled(now),
+            VolumeDir::Stage(_) if node.manages() => return,
+            VolumeDir::Stage(_) if node.volumes.get(&spec.id).is_some_and(|v| v.stage_mounts) => {
+                return;
+            }
+            VolumeDir::Stage(_) => Progress::Settled(now),
+            _ if !node.manages() && node.shows(dir, spec) => Progress::Settled(now),
             _ if !node.manages() || !mounted => return,
             _ if spec.mode == VolumeMode::Block => Progress::Mapping,
             // The walk changes the top directory last, so that one tells whether it ended.
@@ -107,73 +110,75 @@ impl Reconciler {
             }
             _ => Progress::Settled(now),
         };
-        if let Some(entry) = self.node.recorded.get_mut(site) {
+        if let Some(entry) = self.node.recorded.get_mut(dir) {
             entry.phase = Phase::Up(progress);
             if matches!(progress, Progress::Settled(_)) {
-                entry.standing = Standing::Serving;
+                entry.readiness = Readiness::Serving;
             }
         }
     }
 }
 
-/// The identity of a site that has no record, if the other sources give exactly one answer.
-fn identify(node: &Node, site: &Site) -> Option<Record> {
-    match site {
-        Site::Target(target) => {
+/// The identity of a directory that has no record, if the other sources give exactly one answer.
+fn identify(node: &WorldState, dir: &VolumeDir) -> Option<Record> {
+    match dir {
+        VolumeDir::Target(target) => {
             match node.desired.known(&target.pod).and_then(|p| p.spec_at(target)) {
                 Some(spec) => Some(Record::from(&**spec)),
-                None => by_content(node, site),
+                None => by_content(node, dir),
             }
         }
-        Site::Stage(stage @ Stage::Hashed(..)) => node.homes.get(stage).map(|id| Record {
-            volume: id.clone(),
-            lifecycle: Lifecycle::Persistent,
-            selinux_label: node.desired.wants_of(id).find_map(|w| w.spec.selinux_label.clone()),
-        }),
-        Site::Stage(stage @ (Stage::Legacy(name) | Stage::Block(name))) => {
+        VolumeDir::Stage(stage @ Stage::Hashed(..)) => {
+            node.hashed_stages.get(stage).map(|id| Record {
+                volume: id.clone(),
+                lifecycle: Lifecycle::Persistent,
+                selinux_label: node.desired.wants_of(id).find_map(|w| w.spec.selinux_label.clone()),
+            })
+        }
+        VolumeDir::Stage(stage @ (Stage::Legacy(name) | Stage::Block(name))) => {
             let specs = node.desired.all_known().flat_map(|pod| pod.specs());
             let named = specs.filter(|spec| {
                 (&spec.dir, spec.mode, spec.lifecycle)
                     == (name, stage.mode(), Lifecycle::Persistent)
             });
-            only(named.map(|spec| Record::from(&**spec))).or_else(|| by_content(node, site))
+            only(named.map(|spec| Record::from(&**spec))).or_else(|| by_content(node, dir))
         }
-        Site::Pod(_) => None,
+        VolumeDir::Pod(_) => None,
     }
 }
 
 /// A target and a stage that show the same files are one volume, and so are two targets of one
 /// name. But two volumes can show one network share, so any sign of a second one gives no answer.
-fn by_content(node: &Node, site: &Site) -> Option<Record> {
-    let sharing = || node.mounted.sharing(site).chain(node.mounted.behind_subpaths(site));
-    let identity = |other: &Site| {
+fn by_content(node: &WorldState, dir: &VolumeDir) -> Option<Record> {
+    let sharing = || node.mounted.sharing(dir).chain(node.mounted.behind_subpaths(dir));
+    let identity = |other: &VolumeDir| {
         let record = node.recorded.get(other)?.identity()?;
         (record.lifecycle == Lifecycle::Persistent).then(|| record.clone())
     };
-    let own_name = name_of(site);
+    let own_name = name_of(dir);
     let namesakes = sharing().filter(|other| own_name.is_some() && name_of(other) == own_name);
     if let Some(record) = only(namesakes.filter_map(identity)) {
         return Some(record);
     }
     let stages = || sharing().filter(|other| other.pod().is_none());
-    let (Site::Target(_), Some(own_name)) = (site, own_name) else { return None };
+    let (VolumeDir::Target(_), Some(own_name)) = (dir, own_name) else { return None };
     let record = only(stages().filter_map(identity))?;
-    let is_other_volume = |stage: &Site| node.volume_at(stage) != Some(&record.volume);
+    let is_other_volume = |stage: &VolumeDir| node.volume_at(stage) != Some(&record.volume);
     let has_other_name = names_of(node, &record.volume).any(|name| name != own_name);
     (!has_other_name && !stages().any(is_other_volume)).then_some(record)
 }
 
 /// The name of the PersistentVolume, where the path has it.
-fn name_of(site: &Site) -> Option<&DirName> {
-    match site {
-        Site::Target(target) => Some(&target.dir),
-        Site::Stage(Stage::Legacy(name) | Stage::Block(name)) => Some(name),
-        Site::Stage(Stage::Hashed(..)) | Site::Pod(_) => None,
+fn name_of(dir: &VolumeDir) -> Option<&DirName> {
+    match dir {
+        VolumeDir::Target(target) => Some(&target.dir),
+        VolumeDir::Stage(Stage::Legacy(name) | Stage::Block(name)) => Some(name),
+        VolumeDir::Stage(Stage::Hashed(..)) | VolumeDir::Pod(_) => None,
     }
 }
 
 /// The names of the PersistentVolumes that are known to stand for a volume.
-fn names_of<'a>(node: &'a Node, id: &'a VolumeId) -> impl Iterator<Item = &'a DirName> {
+fn names_of<'a>(node: &'a WorldState, id: &'a VolumeId) -> impl Iterator<Item = &'a DirName> {
     let recorded = node.recorded.targets_of(id).chain(node.recorded.stages_of(id));
     recorded.filter_map(name_of).chain(node.desired.wants_of(id).map(|want| &want.spec.dir))
 }

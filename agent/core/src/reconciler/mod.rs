@@ -1,15 +1,16 @@
-//! The one owner of state. Inputs mark sites as changed; polling plans those sites and no others.
+//! The one owner of state. Inputs mark directories as dirty; polling plans those directories and no
+//! others.
 
 mod audits;
 mod identity;
-mod interlock;
-mod news;
+mod inputs;
 mod operation;
 mod outcome;
 mod queue;
 mod review;
 mod task;
 mod verdicts;
+mod volumes_in_use;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,9 +21,10 @@ pub(crate) use task::Task;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Config, DriverName, Input, Site, Time, VolumeId, node::Node};
+use crate::{Action, Config, DriverName, Input, Time, VolumeDir, VolumeId, world::WorldState};
 
-/// Compares what is desired, recorded and mounted, and asks for the steps that close the difference.
+/// Compares what is desired, recorded and mounted, and asks for the steps that close the
+/// difference.
 ///
 /// At boot, give it the mount table and all that reconstruction found before the first [`poll`].
 /// From then on, poll after any inputs and at each [`next_deadline`].
@@ -31,34 +33,37 @@ use crate::{Action, Config, DriverName, Input, Site, Time, VolumeId, node::Node}
 /// [`next_deadline`]: Self::next_deadline
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reconciler {
-    pub(crate) node: Node,
-    pub(crate) tasks: BTreeMap<Site, Task>,
+    pub(crate) node: WorldState,
+    pub(crate) tasks: BTreeMap<VolumeDir, Task>,
     /// Volumes with a step in flight.
     busy: BTreeSet<VolumeId>,
-    /// The sites that wait for their turn at each busy volume.
-    queues: BTreeMap<VolumeId, BTreeSet<Site>>,
-    timers: BTreeSet<(Time, Site)>,
-    changed: Changed,
-    /// Sites that wait for a claim to be read.
-    held: BTreeSet<Site>,
+    /// The directories that wait for their turn at each busy volume.
+    queues: BTreeMap<VolumeId, BTreeSet<VolumeDir>>,
+    timers: BTreeSet<(Time, VolumeDir)>,
+    #[serde(rename = "changed")]
+    dirty: Dirty,
+    /// Directories that wait for a claim to be read.
+    held: BTreeSet<VolumeDir>,
     /// Volumes with nothing left here, that can't be withdrawn from the Node yet.
-    lingering: BTreeSet<VolumeId>,
-    /// Drivers whose absence has been told.
+    #[serde(rename = "lingering")]
+    awaiting_withdrawal: BTreeSet<VolumeId>,
+    /// Drivers whose absence has been reported.
     missed: BTreeSet<DriverName>,
     #[serde(alias = "docket")]
     pub(crate) repairs: queue::RepairQueue,
     actions: Vec<Action>,
 }
 
-/// What needs a new look at the next poll.
+/// What must be planned again at the next poll.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Changed {
-    /// Sites whose step has just ended. They go first, while their clearance is fresh.
-    finished: BTreeSet<Site>,
-    sites: BTreeSet<Site>,
-    /// Volumes with news of any kind. That bears on their stages, and on the Node's list.
+struct Dirty {
+    /// Directories whose step has just ended. They go first, while what it verified still holds.
+    finished: BTreeSet<VolumeDir>,
+    #[serde(rename = "sites")]
+    dirs: BTreeSet<VolumeDir>,
+    /// Volumes with any change. It affects their stages and the Node's `volumesInUse`.
     volumes: BTreeSet<VolumeId>,
-    /// Those with news that bears on every one of their targets too.
+    /// Volumes with a change that affects each of their targets too.
     throughout: BTreeSet<VolumeId>,
 }
 
@@ -66,25 +71,25 @@ impl Reconciler {
     /// A reconciler that knows nothing yet.
     pub fn new(config: Config) -> Self {
         Self {
-            node: Node::new(config),
+            node: WorldState::new(config),
             tasks: BTreeMap::new(),
             busy: BTreeSet::new(),
             queues: BTreeMap::new(),
             timers: BTreeSet::new(),
-            changed: Changed::default(),
+            dirty: Dirty::default(),
             held: BTreeSet::new(),
-            lingering: BTreeSet::new(),
+            awaiting_withdrawal: BTreeSet::new(),
             missed: BTreeSet::new(),
             repairs: queue::RepairQueue::default(),
             actions: Vec::new(),
         }
     }
 
-    /// Takes in one piece of news. It decides nothing.
+    /// Applies one event. Decisions wait for the next [`poll`](Self::poll).
     pub fn handle(&mut self, now: Time, input: Input) {
         match input {
-            Input::Desired(update) => self.desire(now, update),
-            Input::Found(site, found) => self.record(&site, found.into()),
+            Input::Desired(update) => self.apply_update(now, update),
+            Input::Found(dir, found) => self.record(&dir, found.into()),
             Input::Mounted(mount) => self.mounted(mount),
             Input::MountedElsewhere(mount) => {
                 self.unmounted(mount.id);
@@ -93,11 +98,11 @@ impl Reconciler {
             Input::Unmounted(id) => self.unmounted(id),
             Input::DriverUp(name, can) => self.driver_up(now, &name, can),
             Input::DriverDown(name) => self.driver_down(&name),
-            Input::Finished(site, outcome) => self.finished(now, &site, outcome),
-            Input::Observed(account) => self.observed(now, account),
+            Input::Finished(dir, outcome) => self.finished(now, &dir, outcome),
+            Input::Observed(report) => self.observed(now, report),
             Input::Processes(uid, live) => self.processes(uid, live),
-            Input::Repair(kind, place) => self.request(now, &(kind, place)),
-            Input::Suspect(site) => self.reread(site),
+            Input::Repair(kind, location) => self.request(now, &(kind, location)),
+            Input::Suspect(dir) => self.reread(dir),
             Input::StageMounted(stage) => self.stage_mounted(stage),
             Input::VolumesInUse(volumes) => self.volumes_in_use_read(now, volumes),
             Input::History(history) => self.inherit(now, history),
@@ -107,33 +112,35 @@ impl Reconciler {
 
     /// Decides on all that has changed or come due. Start the actions in the order given.
     pub fn poll(&mut self, now: Time) -> Vec<Action> {
-        while let Some((_, site)) = self.timers.first().filter(|(due, _)| *due <= now) {
-            self.changed.sites.insert(site.clone());
+        while let Some((_, dir)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            self.dirty.dirs.insert(dir.clone());
             self.timers.pop_first();
         }
-        self.changed.volumes.append(&mut self.lingering);
-        self.learn(now);
-        self.advance_changed(now);
+        self.dirty.volumes.append(&mut self.awaiting_withdrawal);
+        self.reconstruct(now);
+        self.advance_dirty(now);
         // A review goes by each directory's symptoms, which are now up to date.
         self.review(now);
-        self.advance_changed(now);
+        self.advance_dirty(now);
         mem::take(&mut self.actions)
     }
 
-    fn advance_changed(&mut self, now: Time) {
-        let Changed { finished, sites, volumes, .. } = mem::take(&mut self.changed);
-        volumes.iter().for_each(|volume| self.interlock(volume));
-        for site in finished.iter().chain(sites.difference(&finished)) {
-            self.advance(now, site);
+    fn advance_dirty(&mut self, now: Time) {
+        let Dirty { finished, dirs, volumes, .. } = mem::take(&mut self.dirty);
+        for volume in &volumes {
+            self.update_in_use(volume);
+        }
+        for dir in finished.iter().chain(dirs.difference(&finished)) {
+            self.advance(now, dir);
         }
         for volume in &volumes {
-            while let Some(site) = self.next_in_queue(volume) {
-                self.advance(now, &site);
+            while let Some(dir) = self.next_in_queue(volume) {
+                self.advance(now, &dir);
             }
         }
     }
 
-    fn next_in_queue(&mut self, volume: &VolumeId) -> Option<Site> {
+    fn next_in_queue(&mut self, volume: &VolumeId) -> Option<VolumeDir> {
         let queue = self.queues.get_mut(volume).filter(|_| !self.busy.contains(volume))?;
         let next = queue.pop_first();
         if queue.is_empty() {

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Reconciler, Task};
 use crate::{
-    Action, Place, Precondition, Remedy, RepairNews, RepairState, Site, Step, Time,
-    plan::Clearance,
+    Action, Location, Precondition, Remedy, RepairEvent, RepairState, Step, Time, VolumeDir,
+    plan::Verified,
     repair::{Before, Candidate, Next, Turn},
-    store::{Phase, Progress, Standing},
+    store::{Phase, Progress, Readiness},
 };
 
 /// How old the API server's answer may be when a change is prepared.
@@ -22,12 +22,13 @@ pub(crate) struct Operation {
     candidate: Candidate,
     #[serde(alias = "premise")]
     precondition: Precondition,
-    /// Its names, which the stores forget as it succeeds.
-    news: RepairNews,
+    /// The names to report, which the stores forget as the repair succeeds.
+    #[serde(rename = "news")]
+    event: RepairEvent,
     state: State,
     /// When the API server last confirmed the precondition.
-    #[serde(default)]
-    verified: Time,
+    #[serde(default, rename = "verified")]
+    verified_at: Time,
     /// It has started a step that changes something.
     #[serde(default)]
     acted: bool,
@@ -54,34 +55,36 @@ impl Operation {
     pub(super) fn started(&mut self, step: &Step) {
         match step {
             Step::Verify(_) => self.state = State::Verifying,
-            Step::Inspect | Step::Census | Step::Attach(_) => {}
+            Step::Inspect | Step::CheckCgroupEmpty | Step::Attach(_) => {}
             Step::CheckKubeletDone(_) | Step::CheckFiles(_) => {}
             _ => (self.state, self.acted) = (State::Acting, true),
         }
     }
 
-    /// A step that was in flight before the operation began is none of its business.
+    /// A step that was in flight before the operation began does not count for it.
     pub(super) fn finished(&mut self, now: Time, failure: Option<&str>) {
         match (&self.state, failure) {
             (State::Granted, _) => {}
             (_, Some(why)) => self.state = State::Failed(why.into()),
-            (State::Verifying, None) => (self.state, self.verified) = (State::Verified(now), now),
+            (State::Verifying, None) => {
+                (self.state, self.verified_at) = (State::Verified(now), now)
+            }
             _ => {}
         }
     }
 }
 
 impl Reconciler {
-    pub(super) fn operation_at(&self, site: &Site) -> Option<&Candidate> {
-        self.tasks.get(site)?.operation.as_ref().map(|operation| &operation.candidate)
+    pub(super) fn operation_at(&self, dir: &VolumeDir) -> Option<&Candidate> {
+        self.tasks.get(dir)?.operation.as_ref().map(|operation| &operation.candidate)
     }
 
     pub(super) fn begin(&mut self, candidate: Candidate, manual: bool, vouched: bool) {
         let pod = candidate.uid.as_ref().and_then(|uid| self.node.desired.known(uid));
-        let news = RepairNews {
+        let event = RepairEvent {
             remedy: candidate.remedy,
             kind: candidate.key.0,
-            place: candidate.key.1.clone(),
+            location: candidate.key.1.clone(),
             uid: candidate.uid.clone(),
             pod: pod.map(|pod| pod.info.clone()),
             volume: candidate.volume.clone(),
@@ -90,37 +93,37 @@ impl Reconciler {
         };
         // The second half of a repair is no new one.
         if self.repairs.applied.remove(&candidate.key).is_none() {
-            self.actions.push(Action::Repair(news.clone()));
+            self.actions.push(Action::Repair(event.clone()));
         }
         let precondition = candidate.precondition(&self.node, vouched);
-        let (state, verified) = (State::Granted, Time::default());
+        let (state, verified_at) = (State::Granted, Time::default());
         let before = Before::of(&self.node, &candidate);
         self.assign(Operation {
             candidate,
             precondition,
-            news,
+            event,
             state,
-            verified,
+            verified_at,
             acted: false,
             before,
         });
     }
 
     fn assign(&mut self, operation: Operation) {
-        let site = operation.candidate.site.clone();
-        self.changed.sites.insert(site.clone());
-        self.tasks.entry(site).or_default().operation = Some(Box::new(operation));
+        let dir = operation.candidate.dir.clone();
+        self.dirty.dirs.insert(dir.clone());
+        self.tasks.entry(dir).or_default().operation = Some(Box::new(operation));
     }
 
     /// The next step of a task's operation. `None` if it has none, or that has just ended.
-    pub(super) fn pursue(
+    pub(super) fn next_repair_step(
         &mut self,
         now: Time,
         task: &mut Task,
-        clearance: Clearance,
-    ) -> Option<(Step, Clearance)> {
+        verified: Verified,
+    ) -> Option<(Step, Verified)> {
         let operation = task.operation.as_ref()?;
-        let failure = match self.next(now, operation, clearance) {
+        let failure = match self.next(now, operation, verified) {
             Ok(Next::Step(step, grants)) => {
                 if let Step::Evict(..) = step {
                     self.repairs.count_eviction(&self.node, &operation.candidate, now);
@@ -140,28 +143,28 @@ impl Reconciler {
         None
     }
 
-    fn next(&self, now: Time, operation: &Operation, clearance: Clearance) -> Result<Next, String> {
-        let Operation { candidate, precondition, state, verified, acted, news, .. } = operation;
+    fn next(&self, now: Time, operation: &Operation, verified: Verified) -> Result<Next, String> {
+        let Operation { candidate, precondition, state, verified_at, acted, event, .. } = operation;
         let (node, remedy) = (&self.node, candidate.remedy);
-        let verify = Next::Step(Step::Verify(precondition.clone()), Clearance::None);
+        let verify = Next::Step(Step::Verify(precondition.clone()), Verified::None);
         match state {
             State::Failed(why) => return Err(why.clone()),
             State::Granted | State::Verifying => return Ok(verify),
             State::Verified(at) if now.since(*at) > FRESH => return Ok(verify),
-            State::Verified(_) if clearance == Clearance::None && remedy.terms().reads_record => {
-                return Ok(Next::Step(Step::Inspect, Clearance::Inspected));
+            State::Verified(_) if verified == Verified::None && remedy.terms().reads_record => {
+                return Ok(Next::Step(Step::Inspect, Verified::Inspected));
             }
             State::Verified(_) if !acted && !self.stands(candidate) => return Ok(Next::End),
             State::Verified(_) | State::Acting => {}
         }
-        let turn = Turn { node, candidate, clearance, acted: *acted, manual: news.manual, now };
+        let turn = Turn { node, candidate, verified, acted: *acted, manual: event.manual, now };
         let next = remedy.repair().next(&turn);
         if let Ok(Next::End) = next {
             return Ok(Next::End);
         }
         candidate.check_safety(node, now).map_err(|hold| hold.to_string())?;
-        // With no clearance it has waited, or a call has ended, and either can take minutes.
-        if clearance == Clearance::None && now.since(*verified) > FRESH {
+        // If nothing is verified, it has waited, or a call has ended, and either can take minutes.
+        if verified == Verified::None && now.since(*verified_at) > FRESH {
             return Ok(verify);
         }
         next.map_err(|hold| hold.to_string())
@@ -174,30 +177,30 @@ impl Reconciler {
     }
 
     fn end(&mut self, now: Time, mut operation: Operation, failure: Option<String>) {
-        let site = operation.candidate.site.clone();
+        let dir = operation.candidate.dir.clone();
         if operation.sets_up() {
             // Ownership and size were kubelet's to see to, and it has.
-            if let Some(entry) = self.node.recorded.get_mut(&site)
+            if let Some(entry) = self.node.recorded.get_mut(&dir)
                 && matches!(entry.phase, Phase::Up(_))
             {
-                (entry.phase, entry.standing) =
-                    (Phase::Up(Progress::Settled(now)), Standing::Serving);
+                (entry.phase, entry.readiness) =
+                    (Phase::Up(Progress::Settled(now)), Readiness::Serving);
             }
             // The stage is back, and the pod's own mount comes next.
-            if let (Place::Site(target), None) = (&operation.candidate.key.1, &failure)
-                && *target != site
+            if let (Location::VolumeDir(target), None) = (&operation.candidate.key.1, &failure)
+                && *target != dir
                 && self.operation_at(target).is_none()
             {
                 self.timers.insert((now, target.clone()));
-                (operation.candidate.site, operation.state) = (target.clone(), State::Granted);
+                (operation.candidate.dir, operation.state) = (target.clone(), State::Granted);
                 operation.acted = false;
                 return self.assign(operation);
             }
         }
-        let Operation { candidate, news, acted, before, .. } = operation;
+        let Operation { candidate, event, acted, before, .. } = operation;
         match failure {
-            Some(why) => self.fail(now, &candidate, news, why, acted),
-            None => self.apply(now, candidate, news, before),
+            Some(why) => self.fail(now, &candidate, event, why, acted),
+            None => self.apply(now, candidate, event, before),
         }
     }
 }

@@ -2,53 +2,54 @@
 
 use super::{Reconciler, task::Running};
 use crate::{
-    Call, Effect, Failure, Found, Outcome, Position, RecordFault, Site, Step, Time, VolumeMode,
-    node::Attachment,
+    Call, Effect, Failure, Found, Outcome, Position, RecordFault, Step, Time, VolumeDir,
+    VolumeMode,
     repair::Hold,
-    store::{Entry, Phase, Progress, Standing},
+    store::{Entry, Phase, Progress, Readiness},
+    world::Attachment,
 };
 
 impl Reconciler {
-    pub(super) fn finished(&mut self, now: Time, site: &Site, outcome: Outcome) {
-        let Some(running) = self.tasks.get_mut(site).and_then(|task| task.running.take()) else {
+    pub(super) fn finished(&mut self, now: Time, dir: &VolumeDir, outcome: Outcome) {
+        let Some(running) = self.tasks.get_mut(dir).and_then(|task| task.running.take()) else {
             return;
         };
         if let Some(volume) = &running.volume {
             self.busy.remove(volume);
             self.volume_mut(volume);
         }
-        self.changed.finished.insert(site.clone());
-        self.touch(site);
+        self.dirty.finished.insert(dir.clone());
+        self.mark_dirty(dir);
         let result = match outcome {
             Outcome::Failed(failure) => Err(failure),
             Outcome::OptedOut(uid) => {
                 self.set_opt_out(&uid, true);
                 Err(Failure::new(Effect::None, Hold::OptedOut.to_string()))
             }
-            outcome => self.confirm(site, &running).map(|()| outcome),
+            outcome => self.confirm(dir, &running).map(|()| outcome),
         };
-        if let Some(operation) = self.tasks.get_mut(site).and_then(|task| task.operation.as_mut()) {
+        if let Some(operation) = self.tasks.get_mut(dir).and_then(|task| task.operation.as_mut()) {
             operation.finished(now, result.as_ref().err().map(|failure| failure.message.as_str()));
         }
         match result {
             Ok(outcome) => {
-                if let Some(task) = self.tasks.get_mut(site) {
-                    task.clearance = running.grants;
+                if let Some(task) = self.tasks.get_mut(dir) {
+                    task.verified = running.grants;
                     // A poll that has come good leaves no backoff to the steps after it.
-                    let polled = matches!(running.step, Step::Census | Step::Attach(_));
+                    let polled = matches!(running.step, Step::CheckCgroupEmpty | Step::Attach(_));
                     task.retry.take_if(|retry| {
                         polled
                             && retry.failure.as_ref().is_some_and(|(step, _)| *step == running.step)
                     });
                 }
-                self.succeeded(now, site, &running.step, outcome);
+                self.succeeded(now, dir, &running.step, outcome);
             }
-            Err(failure) => self.failed(now, site, *running, failure),
+            Err(failure) => self.failed(now, dir, *running, failure),
         }
     }
 
     /// Holds a step's claim of success against the mount table.
-    fn confirm(&mut self, site: &Site, running: &Running) -> Result<(), Failure> {
+    fn confirm(&mut self, dir: &VolumeDir, running: &Running) -> Result<(), Failure> {
         let (node, mounted, step) = (&self.node, &self.node.mounted, &running.step);
         let nothing = "it answered OK, but nothing is mounted there. Check that the driver uses \
                        this root directory, and has it with Bidirectional mount propagation";
@@ -56,66 +57,66 @@ impl Reconciler {
         let message = match step {
             Step::Call(Call::Stage(setup)) => {
                 let expected = node.volumes.get(&setup.spec.id).is_some_and(|v| v.stage_mounts);
-                (expected && !mounted.holds_volume(site)).then_some(nothing)
+                (expected && !mounted.holds_volume(dir)).then_some(nothing)
             }
-            Step::Call(Call::Publish(..)) if node.bare_bind(site).is_some() => {
+            Step::Call(Call::Publish(..)) if node.bare_bind(dir).is_some() => {
                 Some("it answered OK, but bound the bare staging directory and not the volume")
             }
             // A device is confirmed when it is mapped.
             Step::Call(Call::Publish(setup, _)) => (setup.spec.mode == VolumeMode::Filesystem
-                && !node.shows(site, &setup.spec))
+                && !node.shows(dir, &setup.spec))
             .then_some(nothing),
             Step::Call(Call::Unpublish(_) | Call::Unstage(_)) => {
-                mounted.occupies(site).then_some(still)
+                mounted.occupies(dir).then_some(still)
             }
-            Step::Map => (!mounted.has(site, Position::DeviceMap))
+            Step::Map => (!mounted.has(dir, Position::DeviceMap))
                 .then_some("the kernel does not show the device bound"),
             Step::Unmap => mounted
-                .has(site, Position::DeviceMap)
+                .has(dir, Position::DeviceMap)
                 .then_some("the kernel still shows the device bound"),
             Step::Unmount(path) => {
                 let mut all =
-                    mounted.at(site, Position::At).chain(mounted.at(site, Position::SubPath));
+                    mounted.at(dir, Position::At).chain(mounted.at(dir, Position::SubPath));
                 (!running.saw_unmount && all.any(|mount| mount.path == *path))
                     .then_some("the kernel still shows the mount, which its path does not reach")
             }
             _ => None,
         };
         let Some(message) = message else { return Ok(()) };
-        if let Some(entry) = self.node.recorded.get_mut(site).filter(|_| message == nothing) {
-            entry.standing = Standing::Missing;
+        if let Some(entry) = self.node.recorded.get_mut(dir).filter(|_| message == nothing) {
+            entry.readiness = Readiness::Missing;
         }
         Err(Failure::new(Effect::Ended, format!("{}: {message}", step.name())))
     }
 
-    fn succeeded(&mut self, now: Time, site: &Site, step: &Step, outcome: Outcome) {
+    fn succeeded(&mut self, now: Time, dir: &VolumeDir, step: &Step, outcome: Outcome) {
         match (step, outcome) {
-            (_, Outcome::Inspected(found)) => self.inspected(site, found),
+            (_, Outcome::Inspected(found)) => self.inspected(dir, found),
             (Step::Attach(id), Outcome::Attached(context)) => {
                 if let Attachment::Listed(slot) = &mut self.volume_mut(id).attachment {
                     *slot = Some(context);
                 }
             }
             (Step::Measure(id), _) => self.volume_mut(id).measured = Some(now),
-            (Step::Remove(_), _) => self.erase(site),
+            (Step::Remove(_), _) => self.erase(dir),
             (Step::Call(Call::Expand(setup, _)), _) => {
                 self.volume_mut(&setup.spec.id).grown_to = setup.spec.grow_to.unwrap_or_default();
-                self.progress(now, site, step);
+                self.progress(now, dir, step);
             }
-            _ => self.progress(now, site, step),
+            _ => self.progress(now, dir, step),
         }
     }
 
-    /// Moves a site past a step. One that has lost its mount meanwhile stays uncertain.
-    fn progress(&mut self, now: Time, site: &Site, step: &Step) {
-        let Some(entry) = self.node.recorded.get_mut(site) else { return };
+    /// Moves a directory past a step. One that has lost its mount meanwhile stays uncertain.
+    fn progress(&mut self, now: Time, dir: &VolumeDir, step: &Step) {
+        let Some(entry) = self.node.recorded.get_mut(dir) else { return };
         entry.phase = match (step, entry.phase) {
             (Step::Restore(_) | Step::Prepare { .. }, phase) => {
                 (entry.fault, entry.node) = (None, None);
                 phase
             }
             (Step::Call(Call::Stage(_)), _) => Phase::Up(Progress::Settling),
-            (Step::Call(Call::Publish(..)), _) if entry.standing == Standing::Serving => {
+            (Step::Call(Call::Publish(..)), _) if entry.readiness == Readiness::Serving => {
                 Phase::Up(Progress::Settling)
             }
             (Step::Call(Call::Publish(..)), _) => Phase::Up(Progress::Mapping),
@@ -126,23 +127,22 @@ impl Reconciler {
             }
             (Step::Own { .. }, Phase::Up(_)) => Phase::Up(Progress::Settling),
             (Step::Settle { .. }, Phase::Up(_)) => {
-                (entry.standing, entry.doubt) = (Standing::Serving, false);
+                (entry.readiness, entry.doubt) = (Readiness::Serving, false);
                 Phase::Up(Progress::Settled(now))
             }
             (_, phase) => phase,
         };
     }
 
-    fn inspected(&mut self, site: &Site, found: Option<Found>) {
+    fn inspected(&mut self, dir: &VolumeDir, found: Option<Found>) {
         let unrecorded = || Found { record: Err(RecordFault::Missing), node: None, note: None };
-        let Some(found) = found.or_else(|| self.node.mounted.occupies(site).then(unrecorded))
-        else {
-            return self.erase(site);
+        let Some(found) = found.or_else(|| self.node.mounted.occupies(dir).then(unrecorded)) else {
+            return self.erase(dir);
         };
         let mut entry = Entry::from(found);
-        if let Some(old) = self.node.recorded.get(site) {
-            if old.standing == Standing::Missing {
-                entry.standing = Standing::Missing;
+        if let Some(old) = self.node.recorded.get(dir) {
+            if old.readiness == Readiness::Missing {
+                entry.readiness = Readiness::Missing;
             }
             // A repair keeps the record of what it has unpublished. If that has been damaged since,
             // kubelet can't have had its turn, so the repair starts again and restores it.
@@ -151,34 +151,34 @@ impl Reconciler {
                 entry.phase = old.phase;
             }
         }
-        self.record(site, entry);
+        self.record(dir, entry);
     }
 
-    fn erase(&mut self, site: &Site) {
-        self.touch(site);
-        self.node.recorded.remove(site);
-        if let Some(pod) = site.pod() {
+    fn erase(&mut self, dir: &VolumeDir) {
+        self.mark_dirty(dir);
+        self.node.recorded.remove(dir);
+        if let Some(pod) = dir.pod() {
             self.forget_pod_if_gone(pod);
         }
     }
 
     /// Has a stage that rests on its driver's word alone repeated.
-    fn doubt_stage(&mut self, stage: &Site) {
+    fn doubt_stage(&mut self, stage: &VolumeDir) {
         let unseen = !self.node.mounted.holds_volume(stage);
         if let Some(entry) = self.node.recorded.get_mut(stage)
             && unseen
             && matches!(entry.phase, Phase::Up(_))
         {
             entry.phase = Phase::Uncertain;
-            self.touch(stage);
+            self.mark_dirty(stage);
         }
     }
 
-    fn failed(&mut self, now: Time, site: &Site, running: Running, failure: Failure) {
+    fn failed(&mut self, now: Time, dir: &VolumeDir, running: Running, failure: Failure) {
         let Running { step, volume, first, .. } = running;
-        match (&step, self.node.recorded.get_mut(site)) {
+        match (&step, self.node.recorded.get_mut(dir)) {
             // A volume of the old size is better than none. It is tried again once the pod has it.
-            (Step::Call(Call::Expand(..)), _) => self.progress(now, site, &step),
+            (Step::Call(Call::Expand(..)), _) => self.progress(now, dir, &step),
             (Step::Call(_), Some(entry)) => match failure.effect {
                 Effect::None if first => entry.phase = Phase::Unasked,
                 Effect::None | Effect::Ended => {}
@@ -190,7 +190,7 @@ impl Reconciler {
             }
             _ => {}
         }
-        // Its stage may have said OK and done nothing, which only a second stage can mend.
+        // Its stage may have said OK and done nothing, which only a second stage can repair.
         if let Step::Call(Call::Publish(_, Some(stage))) = &step
             && failure.effect == Effect::Ended
         {
@@ -202,10 +202,10 @@ impl Reconciler {
         {
             *context = None;
         }
-        let Some(task) = self.tasks.get_mut(site) else { return };
-        task.back_off(now, &step, site, self.node.config.jitter);
+        let Some(task) = self.tasks.get_mut(dir) else { return };
+        task.back_off(now, &step, dir, self.node.config.jitter);
         let last = task.retry.get_or_insert_default().failure.replace((step, failure.clone()));
         let new = last.is_none_or(|(_, last)| last.message != failure.message);
-        self.setback(site, failure.message, new);
+        self.report_failure(dir, failure.message, new);
     }
 }

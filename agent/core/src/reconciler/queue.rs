@@ -8,10 +8,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DriverName, PodUid, RepairHistory, Site, Time, Workload,
-    node::Node,
+    DriverName, PodUid, RepairHistory, Time, VolumeDir, Workload,
     repair::{Applied, Candidate, Hold},
     store::Key,
+    world::WorldState,
 };
 
 /// For how many paces a paced repair counts toward the breaker.
@@ -48,7 +48,7 @@ pub(crate) struct RepairQueue {
     failures: BTreeMap<Key, Failures>,
     evictions: BTreeMap<Workload, (BTreeSet<PodUid>, Moment)>,
     /// When each pod or stage last had a paced repair.
-    paced: BTreeMap<Site, Moment>,
+    paced: BTreeMap<VolumeDir, Moment>,
 }
 
 /// A moment that may lie before this run began.
@@ -76,7 +76,8 @@ impl Moment {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Grace {
     began: Moment,
-    /// It has outlasted what a healthy pod passes through, so it is saved and the breaker counts it.
+    /// It has outlasted what a healthy pod passes through, so it is saved and the breaker counts
+    /// it.
     lasting: bool,
 }
 
@@ -170,8 +171,9 @@ impl RepairQueue {
         self.failures.values().map(Failures::retry_at)
     }
 
-    /// An eviction counts from before its request, whose answer may be lost. So each pod counts once.
-    pub(super) fn count_eviction(&mut self, node: &Node, candidate: &Candidate, now: Time) {
+    /// An eviction counts from before its request, whose answer may be lost. So each pod counts
+    /// once.
+    pub(super) fn count_eviction(&mut self, node: &WorldState, candidate: &Candidate, now: Time) {
         for workload in Workload::of(node, candidate) {
             let entry = self.evictions.entry(workload);
             let (pods, last_fault) = entry.or_insert_with(|| (BTreeSet::new(), Moment::at(now)));
@@ -186,7 +188,11 @@ impl RepairQueue {
         self.unsaved = true;
     }
 
-    pub(super) fn check_evictions(&self, node: &Node, candidate: &Candidate) -> Result<(), Hold> {
+    pub(super) fn check_evictions(
+        &self,
+        node: &WorldState,
+        candidate: &Candidate,
+    ) -> Result<(), Hold> {
         let spent = |workload: &Workload| {
             let pods = self.evictions.get(workload).into_iter().flat_map(|(pods, _)| pods);
             pods.filter(|uid| Some(*uid) != candidate.uid.as_ref()).count() >= MOST_EVICTIONS
@@ -206,12 +212,12 @@ impl RepairQueue {
         }
     }
 
-    pub(super) fn count_paced(&mut self, now: Time, subject: Site) {
+    pub(super) fn count_paced(&mut self, now: Time, subject: VolumeDir) {
         self.paced.insert(subject, Moment::at(now));
         self.unsaved = true;
     }
 
-    pub(super) fn uncount_paced(&mut self, subject: &Site) {
+    pub(super) fn uncount_paced(&mut self, subject: &VolumeDir) {
         let is_latest =
             |it: &Moment| self.paced.values().all(|other| other.known_at <= it.known_at);
         if self.paced.get(subject).is_some_and(is_latest) {
@@ -219,7 +225,7 @@ impl RepairQueue {
         }
     }
 
-    pub(super) fn recently_paced(&self) -> impl Iterator<Item = &Site> {
+    pub(super) fn recently_paced(&self) -> impl Iterator<Item = &VolumeDir> {
         self.paced.keys()
     }
 
@@ -234,7 +240,7 @@ impl RepairQueue {
     }
 
     /// Drops what is too old to matter. `stands` tells whether a fault is there now.
-    pub(super) fn expire(&mut self, node: &Node, now: Time, stands: impl Fn(&Key) -> bool) {
+    pub(super) fn expire(&mut self, node: &WorldState, now: Time, stands: impl Fn(&Key) -> bool) {
         let (grace, pace) = (node.config.grace, node.config.repairs.pace);
         self.paced.retain(|_, last| last.age(now) < pace.saturating_mul(REMEMBERED_PACES));
         self.evictions.retain(|_, (_, last_fault)| last_fault.age(now) < EVICTIONS_REMEMBERED);
@@ -256,7 +262,7 @@ impl RepairQueue {
             evictions: (self.evictions.iter())
                 .map(|(workload, (pods, last))| (workload.clone(), (pods.clone(), last.age(now))))
                 .collect(),
-            paced: self.paced.iter().map(|(site, last)| (site.clone(), last.age(now))).collect(),
+            paced: self.paced.iter().map(|(dir, last)| (dir.clone(), last.age(now))).collect(),
         }
     }
 
@@ -267,7 +273,7 @@ impl RepairQueue {
         });
         self.failures.extend(failures);
         self.inherited.extend(history.graces.into_iter().map(|(key, age)| (key, ago(age))));
-        self.paced.extend(history.paced.into_iter().map(|(site, age)| (site, ago(age))));
+        self.paced.extend(history.paced.into_iter().map(|(dir, age)| (dir, ago(age))));
         let evictions = history.evictions.into_iter();
         self.evictions
             .extend(evictions.map(|(workload, (pods, age))| (workload, (pods, ago(age)))));

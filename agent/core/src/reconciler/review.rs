@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::Reconciler;
 use crate::{
-    DriverName, FindingKind, Mode, Place, ProposedRepair, Remedy, RepairHistory, Step, Time,
+    DriverName, FindingKind, Location, Mode, ProposedRepair, Remedy, RepairHistory, Step, Time,
     Workload,
     repair::{Candidate, Hold, Present},
     store::Key,
@@ -51,7 +51,7 @@ impl Reconciler {
     pub fn propose_on_request(
         &self,
         now: Time,
-        key: &(FindingKind, Place),
+        key: &(FindingKind, Location),
         allowed: bool,
     ) -> Option<ProposedRepair> {
         let candidate = Candidate::of(&self.node, key).filter(|_| !self.node.manages())?;
@@ -66,7 +66,7 @@ impl Reconciler {
             if observes { Some(now.since(since)) } else { self.repairs.grace_served(now, key) };
         let checked = self.check_unobstructed(now, &candidate);
         let hold = match checked.and_then(|()| self.check_due(now, &candidate, served)) {
-            _ if self.operation_at(&candidate.site).is_some_and(|it| it.key == *key) => None,
+            _ if self.operation_at(&candidate.dir).is_some_and(|it| it.key == *key) => None,
             Err(hold) => Some(hold),
             Ok(()) if observes => None,
             Ok(()) => {
@@ -80,7 +80,7 @@ impl Reconciler {
     pub(super) fn request(&mut self, now: Time, key: &Key) {
         let candidate = Candidate::of(&self.node, key).filter(|_| !self.node.manages());
         if let Some(candidate) = candidate.filter(|it| self.check_request(now, it, true).is_ok()) {
-            self.timers.insert((now, candidate.site.clone()));
+            self.timers.insert((now, candidate.dir.clone()));
             self.repairs.applied.remove(key);
             self.begin(candidate, true, self.is_vouched());
         }
@@ -103,7 +103,7 @@ impl Reconciler {
         if candidate.remedy == Remedy::Clear && back.is_some_and(|&at| now.since(at) < backoff) {
             return Err(Hold::DriverJustBack);
         }
-        self.operation_at(&candidate.site).map_or(Ok(()), |_| Err(Hold::Busy))
+        self.operation_at(&candidate.dir).map_or(Ok(()), |_| Err(Hold::Busy))
     }
 
     /// The grace runs only while this passes. kubelet's backoff starts from its last failure, so
@@ -115,10 +115,9 @@ impl Reconciler {
         if candidate.remedy == Remedy::Evict {
             self.repairs.check_evictions(&self.node, candidate)?;
         }
-        let task =
-            self.tasks.get(&candidate.site).filter(|_| candidate.remedy.terms().reads_record);
+        let task = self.tasks.get(&candidate.dir).filter(|_| candidate.remedy.terms().reads_record);
         match task.and_then(|task| task.failure()) {
-            Some((Step::Census, failure)) => Err(Hold::Blind(failure.message.clone())),
+            Some((Step::CheckCgroupEmpty, failure)) => Err(Hold::Blind(failure.message.clone())),
             _ => Ok(()),
         }
     }
@@ -131,7 +130,7 @@ impl Reconciler {
     ) -> Result<(), Hold> {
         let in_grace = served.is_none_or(|served| served < self.node.config.grace);
         match self.repairs.last_failure(&candidate.key) {
-            _ if self.operation_at(&candidate.site).is_some() => Err(Hold::Busy),
+            _ if self.operation_at(&candidate.dir).is_some() => Err(Hold::Busy),
             _ if self.awaits_verdict(now, candidate) => Err(Hold::Applied),
             Some((why, retry_at)) if now < retry_at || in_grace => Err(Hold::Failed(why.into())),
             _ if in_grace => Err(Hold::Grace),
@@ -186,13 +185,15 @@ impl Reconciler {
         let node = &self.node;
         let evictable = candidates.iter().filter(|(it, _)| it.remedy == Remedy::Evict);
         self.repairs.note_faults(now, evictable.flat_map(|(it, _)| Workload::of(node, it)));
-        let standing: BTreeSet<_> = candidates.iter().map(|(it, _)| &it.key).collect();
-        self.repairs.expire(node, now, |key| standing.contains(key));
+        let readiness: BTreeSet<_> = candidates.iter().map(|(it, _)| &it.key).collect();
+        self.repairs.expire(node, now, |key| readiness.contains(key));
 
         let mut obstructed = Vec::new();
         candidates.retain(|(candidate, _)| {
             let passes = self.check_unobstructed(now, candidate).is_ok();
-            obstructed.extend((!passes && node.lists_all_pods()).then(|| candidate.key.clone()));
+            if !passes && node.lists_all_pods() {
+                obstructed.push(candidate.key.clone());
+            }
             passes
         });
         for key in &obstructed {
@@ -209,7 +210,7 @@ impl Reconciler {
         let batch: Vec<_> = batch.take(BATCH.saturating_sub(running)).collect();
         let vouched = self.is_vouched();
         for candidate in turn.into_iter().chain(batch) {
-            if self.operation_at(&candidate.site).is_none() {
+            if self.operation_at(&candidate.dir).is_none() {
                 self.begin(candidate, false, vouched);
             }
         }
@@ -247,7 +248,7 @@ impl Reconciler {
     fn is_vouched(&self) -> bool {
         let node = &self.node;
         let mut named =
-            node.recorded.sites().filter_map(|site| node.recorded.get(site)?.node.as_ref());
+            node.recorded.dirs().filter_map(|dir| node.recorded.get(dir)?.node.as_ref());
         named.all(|name| node.config.node.as_ref().is_none_or(|ours| ours == name))
     }
 }

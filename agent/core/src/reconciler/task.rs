@@ -1,5 +1,5 @@
-//! Turns a site's plan into a step in flight, subject to the mode, the backoff, and the rule of one
-//! step at a time for a volume.
+//! Turns a directory's plan into a step in flight, subject to the mode, the backoff, and the rule
+//! of one step at a time for a volume.
 
 use std::{collections::BTreeMap, mem};
 
@@ -7,18 +7,19 @@ use serde::{Deserialize, Serialize};
 
 use super::{Reconciler, operation::Operation};
 use crate::{
-    Action, Call, Failure, FindingKind, Setback, Site, Step, Time, VolumeId,
-    plan::{Clearance, Plan, Wait, plan},
-    store::{Entry, Phase, Standing},
+    Action, Call, Failure, FindingKind, OperationFailed, Step, Time, VolumeDir, VolumeId,
+    plan::{Plan, Verified, Wait, plan},
+    store::{Entry, Phase, Readiness},
     symptom::symptoms,
     time::backoff,
 };
 
-/// The work under way at one site. A site at rest has a task only while it is recorded.
+/// The work under way at one directory. A directory at rest has a task only while it is recorded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Task {
     pub(super) running: Option<Box<Running>>,
-    pub(super) clearance: Clearance,
+    #[serde(rename = "clearance")]
+    pub(super) verified: Verified,
     pub(crate) retry: Option<Box<Retry>>,
     pub(crate) waiting: Option<Wait>,
     wake: Option<Time>,
@@ -27,7 +28,7 @@ pub(crate) struct Task {
     /// The repair in flight here.
     #[serde(alias = "warrant")]
     pub(super) operation: Option<Box<Operation>>,
-    /// What is amiss here, and since when.
+    /// The faults of this directory, and when each began.
     pub(crate) symptoms: BTreeMap<FindingKind, Time>,
 }
 
@@ -35,14 +36,14 @@ pub(crate) struct Task {
 pub(super) struct Running {
     pub(super) step: Step,
     pub(super) volume: Option<VolumeId>,
-    pub(super) grants: Clearance,
-    /// No call for the site had reached the driver before this step.
+    pub(super) grants: Verified,
+    /// No call for the directory had reached the driver before this step.
     pub(super) first: bool,
-    /// One of the site's mounts has gone since this step began.
+    /// One of the directory's mounts has gone since this step began.
     pub(super) saw_unmount: bool,
 }
 
-/// The attempts that have come to nothing since the site was last at rest.
+/// The attempts that have come to nothing since the directory was last at rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Retry {
     pub(crate) attempts: u32,
@@ -62,56 +63,54 @@ impl Task {
     }
 
     /// Whatever was or is being established no longer counts.
-    pub(super) fn revoke_clearance(&mut self) {
-        self.clearance = Clearance::None;
+    pub(super) fn forget_verified(&mut self) {
+        self.verified = Verified::None;
         if let Some(running) = &mut self.running {
-            running.grants = Clearance::None;
+            running.grants = Verified::None;
         }
     }
 
-    pub(super) fn back_off(&mut self, now: Time, step: &Step, site: &Site, seed: Option<u64>) {
+    pub(super) fn back_off(&mut self, now: Time, step: &Step, dir: &VolumeDir, seed: Option<u64>) {
         let retry = self.retry.get_or_insert_default();
         retry.attempts = retry.attempts.saturating_add(1);
-        retry.at = Some(now + backoff(step, retry.attempts, site, seed));
+        retry.at = Some(now + backoff(step, retry.attempts, dir, seed));
     }
 }
 
 impl Reconciler {
-    pub(super) fn advance(&mut self, now: Time, site: &Site) {
-        let mut task = self.tasks.remove(site).unwrap_or_default();
+    pub(super) fn advance(&mut self, now: Time, dir: &VolumeDir) {
+        let mut task = self.tasks.remove(dir).unwrap_or_default();
         if let Some(due) = task.wake.take() {
-            self.timers.remove(&(due, site.clone()));
+            self.timers.remove(&(due, dir.clone()));
         }
         if task.running.is_none() {
-            self.decide(now, site, &mut task);
+            self.decide(now, dir, &mut task);
         }
         let since = |kind| (kind, task.symptoms.get(&kind).copied().unwrap_or(now));
-        task.symptoms = symptoms(&self.node, site).into_iter().map(since).collect();
+        task.symptoms = symptoms(&self.node, dir).into_iter().map(since).collect();
         if let Some(due) = task.wake {
-            self.timers.insert((due, site.clone()));
+            self.timers.insert((due, dir.clone()));
         }
-        if task != Task::default() || self.node.recorded.get(site).is_some() {
-            self.tasks.insert(site.clone(), task);
+        if task != Task::default() || self.node.recorded.get(dir).is_some() {
+            self.tasks.insert(dir.clone(), task);
         }
     }
 
-    fn decide(&mut self, now: Time, site: &Site, task: &mut Task) {
-        let clearance = mem::take(&mut task.clearance);
+    fn decide(&mut self, now: Time, dir: &VolumeDir, task: &mut Task) {
+        let verified = mem::take(&mut task.verified);
         let waited = task.waiting.take();
-        if let Some((step, grants)) = self.pursue(now, task, clearance) {
-            return self.start_in_turn(site, task, step, grants);
+        if let Some((step, grants)) = self.next_repair_step(now, task, verified) {
+            return self.start_in_turn(dir, task, step, grants);
         }
-        // Others write the disk beside an observer, and a person may mend a record that is lost.
-        let rereads = !self.node.manages() || self.node.recorded.anonymous().contains(site);
-        let next = match plan(&self.node, site, clearance, now) {
-            _ if task.suspect => Ok((Step::Inspect, Clearance::Inspected)),
+        // Others write the disk beside an observer, and a person may restore a record that is lost.
+        let rereads = !self.node.manages() || self.node.recorded.anonymous().contains(dir);
+        let next = match plan(&self.node, dir, verified, now) {
+            _ if task.suspect => Ok((Step::Inspect, Verified::Inspected)),
             Ok(Plan::Rest(until)) => {
                 (task.retry, task.wake) = (None, until);
                 return;
             }
-            _ if rereads && clearance == Clearance::None => {
-                Ok((Step::Inspect, Clearance::Inspected))
-            }
+            _ if rereads && verified == Verified::None => Ok((Step::Inspect, Verified::Inspected)),
             Ok(Plan::Do(step, grants)) if self.node.config.mode.permits(&step) => {
                 Ok((step, grants))
             }
@@ -121,30 +120,31 @@ impl Reconciler {
         let resting_until = task.retry.as_ref().and_then(|retry| retry.at).filter(|&at| at > now);
         match next {
             Ok(_) if resting_until.is_some() => (task.wake, task.waiting) = (resting_until, waited),
-            Ok((step, grants)) => self.start_in_turn(site, task, step, grants),
+            Ok((step, grants)) => self.start_in_turn(dir, task, step, grants),
             Err(wait) => {
                 if rereads {
-                    // What was left before this run is in no hurry to go, and there may be thousands.
-                    let old = site.pod().is_some_and(|uid| self.node.desired.known(uid).is_none());
+                    // What was left before this run is in no hurry to go, and there may be
+                    // thousands.
+                    let old = dir.pod().is_some_and(|uid| self.node.desired.known(uid).is_none());
                     if old && !self.node.manages() {
                         task.retry.get_or_insert_default().attempts = u32::MAX;
                     }
-                    task.back_off(now, &Step::Inspect, site, self.node.config.jitter);
+                    task.back_off(now, &Step::Inspect, dir, self.node.config.jitter);
                     task.wake = task.retry.as_ref().and_then(|retry| retry.at);
                 }
-                self.wait(site, &wait, waited.as_ref() != Some(&wait));
+                self.wait(dir, &wait, waited.as_ref() != Some(&wait));
                 task.waiting = Some(wait);
             }
         }
     }
 
-    fn wait(&mut self, site: &Site, wait: &Wait, new: bool) {
+    fn wait(&mut self, dir: &VolumeDir, wait: &Wait, new: bool) {
         if new && self.node.manages() {
-            self.actions.push(Action::Wait(site.clone(), wait.to_string()));
+            self.actions.push(Action::Wait(dir.clone(), wait.to_string()));
         }
         let first = match wait {
             Wait::Claim(_) | Wait::UnreadVolume => {
-                self.held.insert(site.clone());
+                self.held.insert(dir.clone());
                 return;
             }
             _ if !new => return,
@@ -153,36 +153,36 @@ impl Reconciler {
             Wait::MountedElsewhere(_) | Wait::Obstructed | Wait::OtherNode(_) => true,
             _ => return,
         };
-        self.setback(site, wait.to_string(), first);
+        self.report_failure(dir, wait.to_string(), first);
     }
 
-    /// An observer has no work of its own to be held up, and tells of none.
-    pub(super) fn setback(&mut self, site: &Site, message: String, new: bool) {
+    /// Reports that set-up or teardown is held up. Only `manage` does such work.
+    pub(super) fn report_failure(&mut self, dir: &VolumeDir, message: String, new: bool) {
         let node = &self.node;
         if !node.manages() {
             return;
         }
-        let pods = match (site.pod(), node.volume_at(site)) {
+        let pods = match (dir.pod(), node.volume_at(dir)) {
             (Some(uid), _) => Vec::from_iter(node.desired.pod(uid).map(|pod| pod.info.clone())),
             (None, Some(id)) => node.desired.wants_of(id).map(|w| w.pod.info.clone()).collect(),
             (None, None) => Vec::new(),
         };
-        self.actions.push(Action::Setback(Setback {
-            site: site.clone(),
-            volume: node.volume_at(site).cloned(),
-            wanted: node.want_at(site).is_some(),
+        self.actions.push(Action::OperationFailed(OperationFailed {
+            dir: dir.clone(),
+            volume: node.volume_at(dir).cloned(),
+            wanted: node.want_at(dir).is_some(),
             pods,
             message,
             new,
         }));
     }
 
-    fn start_in_turn(&mut self, site: &Site, task: &mut Task, step: Step, grants: Clearance) {
-        // A question to the API server is none of the volume's business, and many share an answer.
-        let volume =
-            self.node.volume_at(site).filter(|_| !matches!(step, Step::Verify(_))).cloned();
+    fn start_in_turn(&mut self, dir: &VolumeDir, task: &mut Task, step: Step, grants: Verified) {
+        // A question to the API server need not wait for the volume's other steps, and many share
+        // an answer.
+        let volume = self.node.volume_at(dir).filter(|_| !matches!(step, Step::Verify(_))).cloned();
         if let Some(volume) = volume.as_ref().filter(|volume| self.busy.contains(volume)) {
-            self.queues.entry(volume.clone()).or_default().insert(site.clone());
+            self.queues.entry(volume.clone()).or_default().insert(dir.clone());
             task.waiting = Some(Wait::Busy);
             return;
         }
@@ -191,21 +191,21 @@ impl Reconciler {
             operation.started(&step);
         }
         task.suspect &= step != Step::Inspect;
-        if let (Step::Prepare { record, .. }, None) = (&step, self.node.recorded.get(site)) {
-            self.node.recorded.insert(site, Entry::new(record.clone()));
+        if let (Step::Prepare { record, .. }, None) = (&step, self.node.recorded.get(dir)) {
+            self.node.recorded.insert(dir, Entry::new(record.clone()));
         }
-        let entry = self.node.recorded.get_mut(site);
+        let entry = self.node.recorded.get_mut(dir);
         let first = entry.as_ref().is_some_and(|entry| entry.phase == Phase::Unasked);
         match (entry, &step) {
             (Some(entry), Step::Call(Call::Stage(_) | Call::Publish(..))) => {
                 entry.phase = Phase::Uncertain;
             }
             (Some(entry), Step::Unmap | Step::Call(Call::Unpublish(_) | Call::Unstage(_))) => {
-                (entry.phase, entry.standing) = (Phase::Uncertain, Standing::Unfinished);
+                (entry.phase, entry.readiness) = (Phase::Uncertain, Readiness::Unfinished);
             }
             _ => {}
         }
-        self.actions.push(Action::Start(site.clone(), step.clone()));
+        self.actions.push(Action::Start(dir.clone(), step.clone()));
         task.running = Some(Box::new(Running { step, volume, grants, first, saw_unmount: false }));
     }
 }

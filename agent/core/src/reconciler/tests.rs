@@ -1,4 +1,4 @@
-//! What a decision costs, by the sites that it plans.
+//! What a decision costs, by the directories that it plans.
 
 use std::sync::Arc;
 
@@ -47,17 +47,17 @@ fn booted(pods: u64, pod: fn(u64) -> Input) -> Reconciler {
     node.handle(now, Input::DriverUp(spec(0).id.driver, can));
     for number in 0..pods {
         let spec = spec(number);
-        for (id, site) in
-            (2 * number..).zip([Stage::of(&spec).into(), Site::from(spec.target(&uid(number)))])
+        for (id, dir) in (2 * number..)
+            .zip([Stage::of(&spec).into(), VolumeDir::from(spec.target(&uid(number)))])
         {
             let found = Found { record: Ok(Record::from(&spec)), node: None, note: None };
-            node.handle(now, Input::Found(site.clone(), found));
+            node.handle(now, Input::Found(dir.clone(), found));
             let (path, content) =
-                (site.to_string().into(), Content { device: (8, number as u32), root: "/".into() });
+                (dir.to_string().into(), Content { device: (8, number as u32), root: "/".into() });
             let mount = Mount {
                 id,
                 parent: u64::MAX,
-                site,
+                dir,
                 position: Position::At,
                 path,
                 content,
@@ -87,24 +87,24 @@ fn one_event_plans_its_own_stage_and_target_however_large_the_node() {
     ] {
         let mut node = node.clone();
         node.handle(Time::default(), input.clone());
-        node.learn(Time::default());
-        assert!((1..=2).contains(&node.changed.sites.len()), "{input:?}: {:?}", node.changed);
+        node.reconstruct(Time::default());
+        assert!((1..=2).contains(&node.dirty.dirs.len()), "{input:?}: {:?}", node.dirty);
     }
 }
 
 #[test]
-fn claims_that_come_in_after_a_restart_plan_their_own_sites_and_at_last_free_the_orphan() {
+fn claims_that_come_in_after_a_restart_plan_their_own_directories_and_at_last_free_the_orphan() {
     let (mut node, now) = (booted(2_500, unread_pod), Time::default());
     assert_eq!(node.held.len(), 2_500);
     // The last pod's claim turns out to be another volume, so nothing wants its old stage.
     let other = pod_with(2_499, Resolution::Unmanaged("nfs".into()));
     for input in (0..2_499).map(pod).chain([other]) {
         node.handle(now, input);
-        node.learn(now);
-        assert!(node.changed.sites.len() <= 2, "{:?}", node.changed);
+        node.reconstruct(now);
+        assert!(node.dirty.dirs.len() <= 2, "{:?}", node.dirty);
         node.poll(now);
     }
-    let orphan = Site::from(Stage::of(&spec(2_499)));
+    let orphan = VolumeDir::from(Stage::of(&spec(2_499)));
     assert!(matches!(node.tasks[&orphan].waiting, Some(Wait::Claim(_))));
     node.poll(node.next_deadline().unwrap());
     assert_eq!(node.tasks[&orphan].waiting, Some(Wait::Published));

@@ -4,7 +4,7 @@ use std::mem;
 
 use super::Reconciler;
 use crate::{
-    Action, RepairNews, RepairState, Time,
+    Action, RepairEvent, RepairState, Time,
     repair::{Applied, Before, Candidate, Present, Verdict},
 };
 
@@ -14,16 +14,16 @@ impl Reconciler {
         &mut self,
         now: Time,
         candidate: Candidate,
-        news: RepairNews,
+        event: RepairEvent,
         before: Before,
     ) {
         self.repairs.restart_grace(&candidate.key);
-        let applied = Applied { candidate, news, at: now, pod_left: None, before };
+        let applied = Applied { candidate, event, at: now, pod_left: None, before };
         let key = applied.candidate.key.clone();
         self.judge(applied, &Present { now, faults: &[] });
-        if let Some(Applied { news, .. }) = self.repairs.applied.get(&key) {
+        if let Some(Applied { event, .. }) = self.repairs.applied.get(&key) {
             let state = RepairState::Applied;
-            self.actions.push(Action::Repair(RepairNews { state, ..news.clone() }));
+            self.actions.push(Action::Repair(RepairEvent { state, ..event.clone() }));
         }
         self.mark_for_review(now);
     }
@@ -33,7 +33,7 @@ impl Reconciler {
         &mut self,
         now: Time,
         candidate: &Candidate,
-        news: RepairNews,
+        event: RepairEvent,
         why: String,
         acted: bool,
     ) {
@@ -41,11 +41,11 @@ impl Reconciler {
             self.repairs.restart_grace(&candidate.key);
         }
         // A repair that its last checks have refused has unmounted and evicted nothing.
-        if !acted && !news.manual && candidate.remedy.is_paced() {
+        if !acted && !event.manual && candidate.remedy.is_paced() {
             self.repairs.uncount_paced(&candidate.subject());
         }
         self.repairs.count_failure(now, &candidate.key, &why, acted);
-        self.actions.push(Action::Repair(RepairNews { state: RepairState::Failed(why), ..news }));
+        self.actions.push(Action::Repair(RepairEvent { state: RepairState::Failed(why), ..event }));
         self.mark_for_review(now);
     }
 
@@ -66,11 +66,11 @@ impl Reconciler {
             Verdict::Cured => {
                 self.repairs.forget_failures(&applied.candidate.key);
                 let state = RepairState::Done;
-                self.actions.push(Action::Repair(RepairNews { state, ..applied.news }));
+                self.actions.push(Action::Repair(RepairEvent { state, ..applied.event }));
                 return None;
             }
             Verdict::Failed(why) => {
-                self.fail(now, &applied.candidate, applied.news, why, true);
+                self.fail(now, &applied.candidate, applied.event, why, true);
                 return None;
             }
         };

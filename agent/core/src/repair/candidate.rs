@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Hold, Precondition, Remedy, restore};
 use crate::{
-    FindingKind, Life, ObjectRef, Place, PodUid, Position, Site, Time, VolumeId,
-    node::Node,
+    FindingKind, Life, Location, ObjectRef, PodUid, Position, Time, VolumeDir, VolumeId,
     plan::Wait,
     store::{Key, Listing},
+    world::WorldState,
 };
 
 /// A fault that has a repair.
@@ -16,70 +16,71 @@ pub(crate) struct Candidate {
     pub(crate) key: Key,
     pub(crate) remedy: Remedy,
     /// Where its steps run. A republish begins at the stage, if that is not seen mounted.
-    pub(crate) site: Site,
+    #[serde(rename = "site")]
+    pub(crate) dir: VolumeDir,
     pub(crate) uid: Option<PodUid>,
     pub(crate) volume: Option<VolumeId>,
 }
 
 impl Candidate {
     /// Returns `None` for a fault that is only reported.
-    pub(crate) fn of(node: &Node, key: &Key) -> Option<Self> {
+    pub(crate) fn of(node: &WorldState, key: &Key) -> Option<Self> {
         use FindingKind::*;
         let (uid, volume) = node.subjects(key);
         let pod = uid.and_then(|uid| node.desired.pod(uid));
-        let at = |remedy, site: &Site| {
-            let (key, site) = (key.clone(), site.clone());
-            Some(Self { key, remedy, site, uid: uid.cloned(), volume: volume.cloned() })
+        let at = |remedy, dir: &VolumeDir| {
+            let (key, dir) = (key.clone(), dir.clone());
+            Some(Self { key, remedy, dir, uid: uid.cloned(), volume: volume.cloned() })
         };
         let evict = || {
             let pod = pod.filter(|pod| pod.life == Life::Active)?;
-            at(Remedy::Evict, &Site::Pod(pod.info.uid.clone()))
+            at(Remedy::Evict, &VolumeDir::Pod(pod.info.uid.clone()))
         };
         let allows = |remedy| node.config.repairs.allow.contains(&remedy);
-        let has_mounts = |site| {
-            node.mounted.occupies(site)
-                || volume.is_some() && node.mounted.has(site, Position::SubPath)
+        let has_mounts = |dir| {
+            node.mounted.occupies(dir)
+                || volume.is_some() && node.mounted.has(dir, Position::SubPath)
         };
         match key {
-            (MissingMount, Place::Site(_))
+            (MissingMount, Location::VolumeDir(_))
                 if allows(Remedy::Evict) && !allows(Remedy::Republish) =>
             {
                 evict()
             }
-            (MissingMount, Place::Site(site)) => {
-                let spec = node.want_at(site)?.spec;
+            (MissingMount, Location::VolumeDir(dir)) => {
+                let spec = node.want_at(dir)?.spec;
                 let stages = node.drivers.get(&spec.id.driver).is_some_and(|it| it.can.stage);
-                let stage = node.stage_of(spec).filter(|_| stages).map(Site::from);
+                let stage = node.stage_of(spec).filter(|_| stages).map(VolumeDir::from);
                 let unseen = stage.filter(|stage| !node.mounted.holds_volume(stage));
-                at(Remedy::Republish, unseen.as_ref().unwrap_or(site))
+                at(Remedy::Republish, unseen.as_ref().unwrap_or(dir))
             }
-            (MissingStage, Place::Site(site)) => at(Remedy::Republish, site),
+            (MissingStage, Location::VolumeDir(dir)) => at(Remedy::Republish, dir),
             (MissingMount | WrongDevice | DeadMount | StaleContainer, _) => evict(),
-            (OrphanMount, Place::Path(_)) if node.observed.get(key)?.0.unmountable => {
-                at(Remedy::Unmount, &Site::Pod(uid?.clone()))
+            (OrphanMount, Location::Path(_)) if node.observed.get(key)?.0.unmountable => {
+                at(Remedy::Unmount, &VolumeDir::Pod(uid?.clone()))
             }
-            (OrphanMount | OrphanRecord, Place::Site(site)) if has_mounts(site) => {
-                at(Remedy::Unpublish, site)
+            (OrphanMount | OrphanRecord, Location::VolumeDir(dir)) if has_mounts(dir) => {
+                at(Remedy::Unpublish, dir)
             }
-            (StuckTeardown, Place::Site(site)) if pod.is_some() && has_mounts(site) => {
-                at(Remedy::Unpublish, site)
+            (StuckTeardown, Location::VolumeDir(dir)) if pod.is_some() && has_mounts(dir) => {
+                at(Remedy::Unpublish, dir)
             }
-            (OrphanRecord, Place::Site(site)) => at(Remedy::Clear, site),
-            (OrphanStage, Place::Site(site)) => at(Remedy::Unstage, site),
-            (BadRecord, Place::Site(site)) if restore::is_needed(node, site) => {
-                at(Remedy::Restore, site)
+            (OrphanRecord, Location::VolumeDir(dir)) => at(Remedy::Clear, dir),
+            (OrphanStage, Location::VolumeDir(dir)) => at(Remedy::Unstage, dir),
+            (BadRecord, Location::VolumeDir(dir)) if restore::is_needed(node, dir) => {
+                at(Remedy::Restore, dir)
             }
             _ => None,
         }
     }
 
     /// What the pace and the breaker count: its pod, or else its stage.
-    pub(crate) fn subject(&self) -> Site {
-        self.uid.clone().map_or_else(|| self.site.clone(), Site::Pod)
+    pub(crate) fn subject(&self) -> VolumeDir {
+        self.uid.clone().map_or_else(|| self.dir.clone(), VolumeDir::Pod)
     }
 
     /// What the API server is asked just before the first change.
-    pub(crate) fn precondition(&self, node: &Node, vouched: bool) -> Precondition {
+    pub(crate) fn precondition(&self, node: &WorldState, vouched: bool) -> Precondition {
         Precondition {
             expected: self.remedy.repair().expects(node, self),
             vouched,
@@ -88,7 +89,7 @@ impl Candidate {
     }
 
     /// Applies the administrator's lists. A person's request overrides these.
-    pub(crate) fn check_scope(&self, node: &Node) -> Result<(), Hold> {
+    pub(crate) fn check_scope(&self, node: &WorldState) -> Result<(), Hold> {
         let policy = &node.config.repairs;
         let pod = self.uid.as_ref().and_then(|uid| node.desired.known(uid));
         let claim = self.volume.as_ref().and_then(|id| node.volumes.get(id)?.claim.as_ref());
@@ -110,7 +111,7 @@ impl Candidate {
     }
 
     /// Makes the checks that nobody can override: those of all repairs, and then this repair's.
-    pub(crate) fn check_safety(&self, node: &Node, now: Time) -> Result<(), Hold> {
+    pub(crate) fn check_safety(&self, node: &WorldState, now: Time) -> Result<(), Hold> {
         self.check_consent(node)?;
         match &node.desired.listing {
             Listing::Complete => {}
@@ -125,7 +126,7 @@ impl Candidate {
         self.remedy.repair().check(node, self, now)
     }
 
-    fn check_consent(&self, node: &Node) -> Result<(), Hold> {
+    fn check_consent(&self, node: &WorldState) -> Result<(), Hold> {
         if self.pods_concerned(node).any(|uid| node.opt_outs.contains(uid)) {
             return Err(Hold::OptedOut);
         }
@@ -136,10 +137,10 @@ impl Candidate {
     }
 
     /// Its own pod and, since a stage is shared, each pod that has or had that stage.
-    fn pods_concerned<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a PodUid> {
-        let staged = self.volume.iter().filter(|_| self.site.pod().is_none());
+    fn pods_concerned<'a>(&'a self, node: &'a WorldState) -> impl Iterator<Item = &'a PodUid> {
+        let staged = self.volume.iter().filter(|_| self.dir.pod().is_none());
         let sharing = staged.flat_map(|id| {
-            (node.recorded.targets_of(id).filter_map(Site::pod))
+            (node.recorded.targets_of(id).filter_map(VolumeDir::pod))
                 .chain(node.desired.wants_of(id).map(|want| &want.pod.info.uid))
                 .chain(node.opt_outs.of_volume(id))
                 .chain(node.opt_outs.pods.keys().filter(|uid| has_unknown_volume(node, uid)))
@@ -149,6 +150,6 @@ impl Candidate {
 }
 
 /// A directory with no record may be any stage's.
-fn has_unknown_volume(node: &Node, uid: &PodUid) -> bool {
-    node.recorded.of_pod(uid).any(|site| node.recorded.anonymous().contains(site))
+fn has_unknown_volume(node: &WorldState, uid: &PodUid) -> bool {
+    node.recorded.of_pod(uid).any(|dir| node.recorded.anonymous().contains(dir))
 }

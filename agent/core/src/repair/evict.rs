@@ -3,7 +3,7 @@
 
 use super::*;
 use crate::{
-    AtRisk, FindingKind, Life, Lifecycle, Observation, Owner, Place, Pod, Position, Site,
+    AtRisk, FindingKind, Life, Lifecycle, Location, Observation, Owner, Pod, Position, VolumeDir,
     VolumeSpec,
 };
 
@@ -24,11 +24,11 @@ impl Repair for Evict {
         }
     }
 
-    fn expects(&self, _: &Node, candidate: &Candidate) -> Expected {
+    fn expects(&self, _: &WorldState, candidate: &Candidate) -> Expected {
         candidate.uid.clone().map_or(Expected::Nothing, Expected::Active)
     }
 
-    fn check(&self, node: &Node, candidate: &Candidate, _: Time) -> Result<(), Hold> {
+    fn check(&self, node: &WorldState, candidate: &Candidate, _: Time) -> Result<(), Hold> {
         let pod = pod_of(node, candidate)?;
         check_nothing_is_erased(node, pod)?;
         check_mounts_come_off(node, pod)?;
@@ -40,15 +40,15 @@ impl Repair for Evict {
             return Ok(Next::End);
         }
         let (node, pod) = (turn.node, pod_of(turn.node, turn.candidate)?);
-        if turn.clearance != Clearance::Checked {
-            return Ok(Next::Step(Step::CheckFiles(at_risk(node, pod)), Clearance::Checked));
+        if turn.verified != Verified::Checked {
+            return Ok(Next::Step(Step::CheckFiles(at_risk(node, pod)), Verified::Checked));
         }
         let mounting = pod.specs().filter(|spec| !node.mounts_nothing(&spec.id));
         let targets = mounting.map(|spec| spec.target(&pod.info.uid)).collect();
-        Ok(Next::Step(Step::Evict(pod.info.clone(), targets), Clearance::None))
+        Ok(Next::Step(Step::Evict(pod.info.clone(), targets), Verified::None))
     }
 
-    fn verdict(&self, node: &Node, applied: &Applied, present: &Present<'_>) -> Verdict {
+    fn verdict(&self, node: &WorldState, applied: &Applied, present: &Present<'_>) -> Verdict {
         use FindingKind::*;
         let is_replacement = |pod: &&Pod| {
             !applied.before.pods.contains(&pod.info.uid)
@@ -87,14 +87,14 @@ impl Repair for Evict {
 }
 
 /// The observations about a pod's volumes.
-fn observed<'a>(node: &'a Node, uid: &'a PodUid) -> impl Iterator<Item = &'a Observation> {
+fn observed<'a>(node: &'a WorldState, uid: &'a PodUid) -> impl Iterator<Item = &'a Observation> {
     let keys = node.observed.keys().filter(move |key| node.subjects(key).0 == Some(uid));
     keys.filter_map(|key| node.observed.get(key)).map(|(seen, _)| seen)
 }
 
 /// A pod that has a bind of a bare global directory has written there. Its replacement's stage
 /// would cover those files, and the unstage before that may erase them.
-fn at_risk(node: &Node, pod: &Pod) -> AtRisk {
+fn at_risk(node: &WorldState, pod: &Pod) -> AtRisk {
     let uid = &pod.info.uid;
     let stages = pod.specs().filter_map(|spec| {
         // A stage that mounts nothing holds only its driver's files.
@@ -103,8 +103,8 @@ fn at_risk(node: &Node, pod: &Pod) -> AtRisk {
             .cloned()
             .or_else(|| node.stage_of(spec).filter(|_| mounts))
     });
-    let bare_binds = observed(node, uid).filter_map(|seen| match (seen.kind, &seen.place) {
-        (FindingKind::WrongDevice, Place::Path(path)) => Some(path.clone()),
+    let bare_binds = observed(node, uid).filter_map(|seen| match (seen.kind, &seen.location) {
+        (FindingKind::WrongDevice, Location::Path(path)) => Some(path.clone()),
         _ => None,
     });
     AtRisk {
@@ -114,7 +114,7 @@ fn at_risk(node: &Node, pod: &Pod) -> AtRisk {
     }
 }
 
-fn pod_of<'a>(node: &'a Node, candidate: &Candidate) -> Result<&'a Pod, Hold> {
+fn pod_of<'a>(node: &'a WorldState, candidate: &Candidate) -> Result<&'a Pod, Hold> {
     let pod = candidate.uid.as_ref().and_then(|uid| node.desired.pod(uid));
     let pod = pod.filter(|pod| pod.details.replaceable).ok_or(Hold::Irreplaceable)?;
     let of_job = pod.details.controller.as_ref().is_some_and(|owner| owner.kind == "Job");
@@ -122,7 +122,7 @@ fn pod_of<'a>(node: &'a Node, candidate: &Candidate) -> Result<&'a Pod, Hold> {
 }
 
 /// The pod's directory is looked at too, in the steps.
-fn check_nothing_is_erased(node: &Node, pod: &Pod) -> Result<(), Hold> {
+fn check_nothing_is_erased(node: &WorldState, pod: &Pod) -> Result<(), Hold> {
     let uid = &pod.info.uid;
     if observed(node, uid).any(|seen| seen.kind == FindingKind::StrayData) {
         return Err(Hold::StrayData);
@@ -135,7 +135,7 @@ fn check_nothing_is_erased(node: &Node, pod: &Pod) -> Result<(), Hold> {
     }
     // A dead inline volume is a daemon's view of storage that lies elsewhere.
     let is_scratch = |spec: &VolumeSpec| {
-        let dead = (FindingKind::DeadMount, Place::Site(spec.target(uid).into()));
+        let dead = (FindingKind::DeadMount, Location::VolumeDir(spec.target(uid).into()));
         spec.lifecycle == Lifecycle::Ephemeral && !spec.read_only && !node.observed.mentions(&dead)
     };
     let ephemeral = pod.volumes.iter().find(|volume| {
@@ -148,31 +148,31 @@ fn check_nothing_is_erased(node: &Node, pod: &Pod) -> Result<(), Hold> {
     }
 }
 
-fn check_mounts_come_off(node: &Node, pod: &Pod) -> Result<(), Hold> {
+fn check_mounts_come_off(node: &WorldState, pod: &Pod) -> Result<(), Hold> {
     let uid = &pod.info.uid;
     checks::no_propagation(node, node.mounted.of_pod(uid))?;
     if node.mounted.has_nested_in(uid) {
         return Err(Hold::Stacked);
     }
-    let is_torn = |site: &Site| {
-        matches!(site, Site::Target(_))
-            && node.recorded.get(site).is_some_and(|it| it.fault.is_some())
+    let is_torn = |dir: &VolumeDir| {
+        matches!(dir, VolumeDir::Target(_))
+            && node.recorded.get(dir).is_some_and(|it| it.fault.is_some())
     };
     if node.recorded.of_pod(uid).any(is_torn) { Err(Hold::BadRecord) } else { Ok(()) }
 }
 
 /// kubelet stages a volume anew only after its last pod has gone. Until then a new pod gets a bind
 /// of whatever the stage has become.
-fn check_replacement_can_start(node: &Node, pod: &Pod) -> Result<(), Hold> {
+fn check_replacement_can_start(node: &WorldState, pod: &Pod) -> Result<(), Hold> {
     let uid = &pod.info.uid;
     if let Some(volume) = pod.volumes.iter().find(|volume| !volume.is_resolved()) {
         return Err(Hold::Unresolved(volume.name.clone()));
     }
     for spec in pod.specs() {
         checks::driver_registered(node, &spec.id)?;
-        let mounted = node.recorded.targets_of(&spec.id).filter(|site| node.mounted.occupies(site));
+        let mounted = node.recorded.targets_of(&spec.id).filter(|dir| node.mounted.occupies(dir));
         let wanting = node.desired.wants_of(&spec.id).map(|want| &want.pod.info.uid);
-        let other = wanting.chain(mounted.filter_map(Site::pod)).find(|other| *other != uid);
+        let other = wanting.chain(mounted.filter_map(VolumeDir::pod)).find(|other| *other != uid);
         if let Some(other) = other.filter(|_| has_broken_stage(node, spec, uid)) {
             return Err(shared_with(node, other));
         }
@@ -183,20 +183,20 @@ fn check_replacement_can_start(node: &Node, pod: &Pod) -> Result<(), Hold> {
     }
 }
 
-fn shared_with(node: &Node, other: &PodUid) -> Hold {
+fn shared_with(node: &WorldState, other: &PodUid) -> Hold {
     let name = node.desired.known(other).map(|pod| pod.info.name.to_string());
     Hold::SharedStage(name.unwrap_or_else(|| other.to_string()))
 }
 
-fn has_broken_stage(node: &Node, spec: &VolumeSpec, uid: &PodUid) -> bool {
-    let Some(stage) = node.stage_of(spec).map(Site::from) else { return false };
-    let target = Site::from(spec.target(uid));
+fn has_broken_stage(node: &WorldState, spec: &VolumeSpec, uid: &PodUid) -> bool {
+    let Some(stage) = node.stage_of(spec).map(VolumeDir::from) else { return false };
+    let target = VolumeDir::from(spec.target(uid));
     if !node.mounted.holds_volume(&stage) {
         return node.bare_bind(&target).is_some()
             || node.volumes.get(&spec.id).is_some_and(|volume| volume.stage_mounts);
     }
-    let devices = |site| {
-        let mounts = [Position::At, Position::Below].map(|it| node.mounted.at(site, it));
+    let devices = |dir| {
+        let mounts = [Position::At, Position::Below].map(|it| node.mounted.at(dir, it));
         mounts.into_iter().flatten().map(|mount| mount.content.device)
     };
     node.is_dead(&stage)
@@ -204,7 +204,7 @@ fn has_broken_stage(node: &Node, spec: &VolumeSpec, uid: &PodUid) -> bool {
 }
 
 /// For the plugins that are not CSI: another pod that binds the same dead or bare global directory.
-fn sharer_of_broken_global_mount<'a>(node: &'a Node, uid: &'a PodUid) -> Option<&'a PodUid> {
+fn sharer_of_broken_global_mount<'a>(node: &'a WorldState, uid: &'a PodUid) -> Option<&'a PodUid> {
     let mut broken = observed(node, uid).filter_map(|seen| {
         let content = &node.mounted.other(seen.mount?)?.content;
         let is_dead =

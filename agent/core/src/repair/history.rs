@@ -9,7 +9,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::Candidate;
-use crate::{FindingKind, ObjectRef, Place, Pod, PodUid, Site, VolumeId, node::Node};
+use crate::{
+    FindingKind, Location, ObjectRef, Pod, PodUid, VolumeDir, VolumeId, world::WorldState,
+};
 
 /// One run's repairs, as the next run takes them over. Each duration is an age: how long before
 /// this moment something happened.
@@ -18,13 +20,13 @@ pub struct RepairHistory {
     /// The pods that opt out, each with its CSI volumes.
     pub opt_outs: BTreeMap<PodUid, BTreeSet<VolumeId>>,
     /// When each fault's grace began.
-    pub graces: BTreeMap<(FindingKind, Place), Duration>,
+    pub graces: BTreeMap<(FindingKind, Location), Duration>,
     /// How many repairs of a fault have failed in a row, when the last one did, and why.
-    pub failures: BTreeMap<(FindingKind, Place), (u32, Duration, String)>,
+    pub failures: BTreeMap<(FindingKind, Location), (u32, Duration, String)>,
     /// The pods whose eviction was tried, and when the workload last had a fault.
     pub evictions: BTreeMap<Workload, (BTreeSet<PodUid>, Duration)>,
     /// When each pod or stage last had a paced repair.
-    pub paced: BTreeMap<Site, Duration>,
+    pub paced: BTreeMap<VolumeDir, Duration>,
 }
 
 /// What evictions are counted against: something that a pod's replacement has too.
@@ -37,7 +39,7 @@ pub enum Workload {
 }
 
 impl Workload {
-    pub(crate) fn of(node: &Node, candidate: &Candidate) -> Vec<Self> {
+    pub(crate) fn of(node: &WorldState, candidate: &Candidate) -> Vec<Self> {
         let pod = candidate.uid.as_ref().and_then(|uid| node.desired.known(uid));
         pod.map(Self::of_pod).unwrap_or_default()
     }

@@ -35,9 +35,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     PodUid, Step, Time,
-    node::Node,
-    plan::{Clearance, Plan, Wait, plan},
+    plan::{Plan, Verified, Wait, plan},
     store::Key,
+    world::WorldState,
 };
 
 /// What every repair must state. No method has a default, so none can be left out.
@@ -46,17 +46,17 @@ pub(crate) trait Repair {
     fn terms(&self) -> Terms;
 
     /// What the API server must confirm just before the first change.
-    fn expects(&self, node: &Node, candidate: &Candidate) -> Expected;
+    fn expects(&self, node: &WorldState, candidate: &Candidate) -> Expected;
 
     /// What makes it unsafe or useless, whoever asks. The grace starts when this first passes, and
     /// it is asked again before each step.
-    fn check(&self, node: &Node, candidate: &Candidate, now: Time) -> Result<(), Hold>;
+    fn check(&self, node: &WorldState, candidate: &Candidate, now: Time) -> Result<(), Hold>;
 
     /// Its next step.
     fn next(&self, turn: &Turn<'_>) -> Result<Next, Hold>;
 
     /// Whether it has helped, once its steps are taken.
-    fn verdict(&self, node: &Node, applied: &Applied, present: &Present<'_>) -> Verdict;
+    fn verdict(&self, node: &WorldState, applied: &Applied, present: &Present<'_>) -> Verdict;
 }
 
 /// The fixed facts of one repair.
@@ -87,10 +87,10 @@ pub(crate) enum Pacing {
 
 /// What a repair goes by when it chooses a step.
 pub(crate) struct Turn<'a> {
-    pub(crate) node: &'a Node,
+    pub(crate) node: &'a WorldState,
     pub(crate) candidate: &'a Candidate,
     /// What the steps just before have established.
-    pub(crate) clearance: Clearance,
+    pub(crate) verified: Verified,
     /// This operation has already started a step that changes something.
     pub(crate) acted: bool,
     /// A person asked for it.
@@ -100,8 +100,8 @@ pub(crate) struct Turn<'a> {
 
 impl Turn<'_> {
     /// What `manage` would do next in the candidate's directory.
-    fn planned(&self) -> Result<Option<(Step, Clearance)>, Wait> {
-        Ok(match plan(self.node, &self.candidate.site, self.clearance, self.now)? {
+    fn planned(&self) -> Result<Option<(Step, Verified)>, Wait> {
+        Ok(match plan(self.node, &self.candidate.dir, self.verified, self.now)? {
             Plan::Do(step, grants) => Some((step, grants)),
             Plan::Rest(_) => None,
         })
@@ -110,8 +110,8 @@ impl Turn<'_> {
 
 /// What a repair does next.
 pub(crate) enum Next {
-    /// Take this step. If it succeeds, the next turn has this clearance.
-    Step(Step, Clearance),
+    /// Take this step. If it succeeds, the next turn may take this as verified.
+    Step(Step, Verified),
     /// It has no more steps.
     End,
 }
@@ -120,7 +120,8 @@ pub(crate) enum Next {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Applied {
     pub(crate) candidate: Candidate,
-    pub(crate) news: RepairNews,
+    #[serde(rename = "news")]
+    pub(crate) event: RepairEvent,
     pub(crate) at: Time,
     /// When its pod was first seen to have left the node.
     pub(crate) pod_left: Option<Time>,
@@ -137,7 +138,7 @@ pub(crate) struct Before {
 }
 
 impl Before {
-    pub(crate) fn of(node: &Node, candidate: &Candidate) -> Self {
+    pub(crate) fn of(node: &WorldState, candidate: &Candidate) -> Self {
         if candidate.remedy != Remedy::Evict {
             return Self::default();
         }
@@ -167,7 +168,7 @@ pub(crate) enum Verdict {
 
 impl Applied {
     /// For a repair that has helped if its finding goes within a grace.
-    fn awaits_finding(&self, node: &Node, now: Time) -> Verdict {
+    fn awaits_finding(&self, node: &WorldState, now: Time) -> Verdict {
         /// The auditors need a moment, however short the grace is.
         const LEAST: std::time::Duration = std::time::Duration::from_secs(5);
         let deadline = self.at + node.config.grace.max(LEAST);

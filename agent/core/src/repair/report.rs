@@ -1,11 +1,11 @@
-//! What is told of a repair.
+//! The types in which repairs are reported.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::Remedy;
-use crate::{FindingKind, Place, PodInfo, PodUid, VolumeId};
+use crate::{FindingKind, Location, PodInfo, PodUid, VolumeId};
 
 /// What `repair` does, or would do, about a finding.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,13 +18,14 @@ pub struct ProposedRepair {
 
 /// A change in the state of one repair.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct RepairNews {
+pub struct RepairEvent {
     /// The repair.
     pub remedy: Remedy,
     /// The kind of the finding that it is for.
     pub kind: FindingKind,
-    /// That finding's place.
-    pub place: Place,
+    /// The location of that finding.
+    #[serde(rename = "place")]
+    pub location: Location,
     /// The pod's UID, if it is about a pod.
     pub uid: Option<PodUid>,
     /// The pod, where it is known.

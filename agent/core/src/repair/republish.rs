@@ -17,28 +17,27 @@ impl Repair for Republish {
         }
     }
 
-    fn expects(&self, _: &Node, candidate: &Candidate) -> Expected {
+    fn expects(&self, _: &WorldState, candidate: &Candidate) -> Expected {
         candidate.uid.clone().map_or(Expected::Nothing, Expected::Active)
     }
 
-    fn check(&self, node: &Node, candidate: &Candidate, now: Time) -> Result<(), Hold> {
-        let site = &candidate.site;
+    fn check(&self, node: &WorldState, candidate: &Candidate, now: Time) -> Result<(), Hold> {
+        let dir = &candidate.dir;
         checks::no_stray_data(node, &candidate.key.1)?;
-        if let Some(want) = node.want_at(site) {
+        if let Some(want) = node.want_at(dir) {
             // The call would mount it with the spec's label, and kubelet has used another.
             let asked = Record::from(&**want.spec);
-            if restore::with_label(node, site, asked.clone())?.selinux_label != asked.selinux_label
-            {
+            if restore::with_label(node, dir, asked.clone())?.selinux_label != asked.selinux_label {
                 return Err(Hold::OtherLabel);
             }
         }
-        checks::plannable(node, site, now)
+        checks::plannable(node, dir, now)
     }
 
     fn next(&self, turn: &Turn<'_>) -> Result<Next, Hold> {
         Ok(match turn.planned()? {
             // Staging would cover what lies in its directory, as publishing would.
-            Some((Step::Prepare { record, .. }, grants @ Clearance::ToSetUp)) => {
+            Some((Step::Prepare { record, .. }, grants @ Verified::ToSetUp)) => {
                 let rescue = !turn.node.mounts_nothing(&record.volume);
                 Next::Step(Step::Prepare { record, rescue }, grants)
             }
@@ -52,7 +51,7 @@ impl Repair for Republish {
         })
     }
 
-    fn verdict(&self, node: &Node, applied: &Applied, present: &Present<'_>) -> Verdict {
+    fn verdict(&self, node: &WorldState, applied: &Applied, present: &Present<'_>) -> Verdict {
         applied.awaits_finding(node, present.now)
     }
 }

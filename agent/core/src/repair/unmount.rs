@@ -1,7 +1,7 @@
 //! `unmount` takes down an orphan's mount of a plugin that has no driver to ask, such as NFS.
 
 use super::*;
-use crate::{Owner, Place};
+use crate::{Location, Owner};
 
 pub(super) struct Unmount;
 
@@ -17,11 +17,11 @@ impl Repair for Unmount {
         }
     }
 
-    fn expects(&self, _: &Node, candidate: &Candidate) -> Expected {
+    fn expects(&self, _: &WorldState, candidate: &Candidate) -> Expected {
         candidate.uid.clone().map_or(Expected::Nothing, Expected::Gone)
     }
 
-    fn check(&self, node: &Node, candidate: &Candidate, _: Time) -> Result<(), Hold> {
+    fn check(&self, node: &WorldState, candidate: &Candidate, _: Time) -> Result<(), Hold> {
         let seen = node.observed.get(&candidate.key).and_then(|(seen, _)| seen.mount);
         // The auditor's view can be behind the table, so another mount may be on top by now.
         let id = seen.filter(|&id| node.mounted.is_on_top(id)).ok_or(Hold::Changing)?;
@@ -33,24 +33,24 @@ impl Repair for Unmount {
 
     fn next(&self, turn: &Turn<'_>) -> Result<Next, Hold> {
         Ok(match &turn.candidate.key.1 {
-            Place::Path(_) if !turn.acted && turn.clearance != Clearance::Vacant => {
-                Next::Step(Step::Census, Clearance::Vacant)
+            Location::Path(_) if !turn.acted && turn.verified != Verified::CgroupEmpty => {
+                Next::Step(Step::CheckCgroupEmpty, Verified::CgroupEmpty)
             }
-            Place::Path(path) if !turn.acted => {
-                Next::Step(Step::Unmount(path.clone()), Clearance::None)
+            Location::Path(path) if !turn.acted => {
+                Next::Step(Step::Unmount(path.clone()), Verified::None)
             }
             _ => Next::End,
         })
     }
 
-    fn verdict(&self, node: &Node, applied: &Applied, present: &Present<'_>) -> Verdict {
+    fn verdict(&self, node: &WorldState, applied: &Applied, present: &Present<'_>) -> Verdict {
         applied.awaits_finding(node, present.now)
     }
 }
 
 /// FC, iSCSI and local volumes have no record. A kubelet that restarts finds their global mount
 /// through a pod's bind of it, so one bind stays.
-fn check_not_last_bind(node: &Node, id: u64) -> Result<(), Hold> {
+fn check_not_last_bind(node: &WorldState, id: u64) -> Result<(), Hold> {
     let Some(own) = node.mounted.other(id) else { return Ok(()) };
     let Owner::Pod(own_pod) = &own.owner else { return Ok(()) };
     let same = || node.mounted.others_showing(&own.content);

@@ -20,7 +20,7 @@ impl Repair for Unpublish {
         }
     }
 
-    fn expects(&self, _: &Node, candidate: &Candidate) -> Expected {
+    fn expects(&self, _: &WorldState, candidate: &Candidate) -> Expected {
         match (candidate.key.0, candidate.uid.clone()) {
             (FindingKind::StuckTeardown, Some(uid)) => Expected::Ended(uid),
             (_, Some(uid)) => Expected::Gone(uid),
@@ -28,25 +28,25 @@ impl Repair for Unpublish {
         }
     }
 
-    fn check(&self, node: &Node, candidate: &Candidate, now: Time) -> Result<(), Hold> {
-        let site = &candidate.site;
+    fn check(&self, node: &WorldState, candidate: &Candidate, now: Time) -> Result<(), Hold> {
+        let dir = &candidate.dir;
         checks::no_stray_data(node, &candidate.key.1)?;
-        if node.mounted.layers(site).next().is_some() {
+        if node.mounted.layers(dir).next().is_some() {
             return Err(Hold::Stacked);
         }
-        checks::no_propagation(node, checks::mounts_of(node, site))?;
-        checks::plannable(node, site, now)?;
+        checks::no_propagation(node, checks::mounts_of(node, dir))?;
+        checks::plannable(node, dir, now)?;
         checks::no_holder(node, candidate)
     }
 
     fn next(&self, turn: &Turn<'_>) -> Result<Next, Hold> {
         Ok(match turn.planned()? {
             Some((Step::Prepare { rescue, .. }, grants)) => {
-                let record = restore::record(turn.node, &turn.candidate.site)?;
+                let record = restore::record(turn.node, &turn.candidate.dir)?;
                 Next::Step(Step::Prepare { record, rescue }, grants)
             }
             Some((
-                step @ (Step::Census
+                step @ (Step::CheckCgroupEmpty
                 | Step::Unmount(_)
                 | Step::Unmap
                 | Step::Call(Call::Unpublish(_))),
@@ -56,8 +56,8 @@ impl Repair for Unpublish {
         })
     }
 
-    fn verdict(&self, node: &Node, applied: &Applied, _: &Present<'_>) -> Verdict {
-        match checks::mounts_of(node, &applied.candidate.site).next() {
+    fn verdict(&self, node: &WorldState, applied: &Applied, _: &Present<'_>) -> Verdict {
+        match checks::mounts_of(node, &applied.candidate.dir).next() {
             None => Verdict::Cured,
             Some(_) => Verdict::Failed("the kernel still shows a mount there".into()),
         }

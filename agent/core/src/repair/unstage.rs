@@ -1,7 +1,7 @@
 //! `unstage` has the driver take down a global mount that kubelet has forgotten.
 
 use super::*;
-use crate::{Call, Site};
+use crate::{Call, VolumeDir};
 
 pub(super) struct Unstage;
 
@@ -17,31 +17,31 @@ impl Repair for Unstage {
         }
     }
 
-    fn expects(&self, node: &Node, candidate: &Candidate) -> Expected {
+    fn expects(&self, node: &WorldState, candidate: &Candidate) -> Expected {
         let pods = node.desired.all().map(|pod| pod.info.uid.clone()).collect();
         candidate.volume.clone().map_or(Expected::Nothing, |id| Expected::Unused(id, pods))
     }
 
-    fn check(&self, node: &Node, candidate: &Candidate, now: Time) -> Result<(), Hold> {
-        let site = &candidate.site;
+    fn check(&self, node: &WorldState, candidate: &Candidate, now: Time) -> Result<(), Hold> {
+        let dir = &candidate.dir;
         checks::not_in_use(node, candidate)?;
-        checks::no_propagation(node, checks::mounts_of(node, site))?;
-        checks::plannable(node, site, now)
+        checks::no_propagation(node, checks::mounts_of(node, dir))?;
+        checks::plannable(node, dir, now)
     }
 
     fn next(&self, turn: &Turn<'_>) -> Result<Next, Hold> {
         // A kubelet that still has one of these pods takes the volume to be staged.
-        if turn.clearance == Clearance::Inspected {
+        if turn.verified == Verified::Inspected {
             let targets =
                 turn.candidate.volume.iter().flat_map(|id| turn.node.recorded.targets_of(id));
-            let pods = targets.filter_map(Site::pod).cloned().collect();
-            return Ok(Next::Step(Step::CheckKubeletDone(pods), Clearance::Checked));
+            let pods = targets.filter_map(VolumeDir::pod).cloned().collect();
+            return Ok(Next::Step(Step::CheckKubeletDone(pods), Verified::Checked));
         }
         Ok(match turn.planned()? {
             // A pod may have written to the bare staging directory through a bind of it, and the
             // driver may erase that directory.
             Some((Step::Prepare { .. }, grants)) => {
-                let record = restore::record(turn.node, &turn.candidate.site)?;
+                let record = restore::record(turn.node, &turn.candidate.dir)?;
                 Next::Step(Step::Prepare { record, rescue: true }, grants)
             }
             Some((step @ (Step::Call(Call::Unstage(_)) | Step::Remove(_)), grants)) => {
@@ -51,7 +51,7 @@ impl Repair for Unstage {
         })
     }
 
-    fn verdict(&self, node: &Node, applied: &Applied, present: &Present<'_>) -> Verdict {
+    fn verdict(&self, node: &WorldState, applied: &Applied, present: &Present<'_>) -> Verdict {
         applied.awaits_finding(node, present.now)
     }
 }

@@ -1,4 +1,4 @@
-//! What pods ask for. Only the populator writes here: reconstruction never invents a wish.
+//! What pods ask for. Only the populator writes here: reconstruction never adds a desired volume.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,9 +23,9 @@ pub(crate) enum Listing {
     Incomplete(String),
 }
 
-/// A pod's wish for one volume.
+/// One volume that one pod asks for.
 #[derive(Clone, Copy)]
-pub(crate) struct Want<'a> {
+pub(crate) struct DesiredVolume<'a> {
     pub(crate) pod: &'a Pod,
     pub(crate) spec: &'a Arc<VolumeSpec>,
 }
@@ -139,12 +139,15 @@ impl Desired {
         self.by_name.get(name).filter_map(|uid| self.known(uid))
     }
 
-    pub(crate) fn want(&self, target: &Target) -> Option<Want<'_>> {
+    pub(crate) fn want(&self, target: &Target) -> Option<DesiredVolume<'_>> {
         let pod = self.pods.get(&target.pod).filter(|pod| pod.needs_volumes())?;
-        Some(Want { pod, spec: pod.spec_at(target)? })
+        Some(DesiredVolume { pod, spec: pod.spec_at(target)? })
     }
 
-    pub(crate) fn wants_of<'a>(&'a self, volume: &'a VolumeId) -> impl Iterator<Item = Want<'a>> {
+    pub(crate) fn wants_of<'a>(
+        &'a self,
+        volume: &'a VolumeId,
+    ) -> impl Iterator<Item = DesiredVolume<'a>> {
         let wants = self.by_volume.get(volume).filter_map(|target| self.want(target));
         wants.filter(move |want| want.spec.id == *volume)
     }
@@ -168,9 +171,9 @@ impl Desired {
 }
 
 impl Pod {
-    /// Whether kubelet may take its volumes down while it still runs, with no sign of that anywhere.
-    /// A kubelet that starts after a static pod's manifest has gone does so, and only then stops the
-    /// pod and deletes its mirror.
+    /// Whether kubelet may take its volumes down while it still runs, with no sign of that
+    /// anywhere. A kubelet that starts after a static pod's manifest has gone does so, and only
+    /// then stops the pod and deletes its mirror.
     pub fn may_end_unseen(&self) -> bool {
         self.life == Life::Static
     }

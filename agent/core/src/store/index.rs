@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// Holds no key without a value, so that equal contents compare equal. Most keys have one value, for
-/// which a tree would take room for eleven, so each has a sorted list.
+/// Holds no key without a value, so that equal contents compare equal. Most keys have one value,
+/// for which a tree would take room for eleven, so each has a sorted list.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(bound(deserialize = "K: Ord + Deserialize<'de>, V: Deserialize<'de>"))]
 pub(super) struct Index<K, V>(BTreeMap<K, Vec<V>>);

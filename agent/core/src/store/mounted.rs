@@ -1,11 +1,11 @@
-//! The kernel's mounts at the sites. This is the only evidence that anything is mounted.
+//! The kernel's mounts at the directories. This is the only evidence that anything is mounted.
 
 use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize};
 
 use super::index::Index;
-use crate::{Content, Mount, OtherMount, Owner, PodUid, Position, Propagation, Site};
+use crate::{Content, Mount, OtherMount, Owner, PodUid, Position, Propagation, VolumeDir};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "Stored")]
@@ -13,10 +13,10 @@ pub(crate) struct Mounted {
     by_id: BTreeMap<u64, Mount>,
     others: BTreeMap<u64, OtherMount>,
     #[serde(skip)]
-    by_place: Index<(Site, Position), u64>,
-    /// By site, so that a pile of any height is one entry. SubPath binds are left out.
+    by_place: Index<(VolumeDir, Position), u64>,
+    /// By directory, so that a pile of any height is one entry. SubPath binds are left out.
     #[serde(skip)]
-    by_content: BTreeMap<Content, Vec<(Site, usize)>>,
+    by_content: BTreeMap<Content, Vec<(VolumeDir, usize)>>,
     #[serde(skip)]
     others_by_content: Index<Content, u64>,
     #[serde(skip)]
@@ -101,7 +101,8 @@ impl Mounted {
         }
     }
 
-    /// The global mount that a pod's mount with this content is a bind of, for a plugin that is not CSI.
+    /// The global mount that a pod's mount with this content is a bind of, for a plugin that is not
+    /// CSI.
     pub(crate) fn global_showing(&self, content: &Content) -> Option<&OtherMount> {
         self.others.get(self.globals_by_content.get(content).next()?)
     }
@@ -136,7 +137,7 @@ impl Mounted {
     pub(crate) fn is_on_top(&self, id: u64) -> bool {
         let pod = match self.others.get(&id) {
             Some(OtherMount { owner: Owner::Pod(uid), .. }) => Some(uid),
-            _ => self.by_id.get(&id).and_then(|mount| mount.site.pod()),
+            _ => self.by_id.get(&id).and_then(|mount| mount.dir.pod()),
         };
         pod.is_some_and(|uid| {
             self.of_pod(uid).filter_map(|other| self.link(other)).all(|it| it.parent != id)
@@ -158,104 +159,104 @@ impl Mounted {
         all.find(|it| it.id != parent.id && receives(it)).map(|it| it.path)
     }
 
-    /// A mount outside the sites that shows what this site does.
-    pub(crate) fn other_sharing(&self, site: &Site) -> Option<&OtherMount> {
-        let mut ids = self.contents(site).flat_map(|content| self.others_by_content.get(content));
+    /// A mount outside the directories that shows what this directory does.
+    pub(crate) fn other_sharing(&self, dir: &VolumeDir) -> Option<&OtherMount> {
+        let mut ids = self.contents(dir).flat_map(|content| self.others_by_content.get(content));
         self.others.get(ids.next()?)
     }
 
-    /// What the site shows. One mount of each position stands for its twins and for a pile.
-    fn contents<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = &'a Content> {
+    /// What the directory shows. One mount of each position stands for its twins and for a pile.
+    fn contents<'a>(&'a self, dir: &'a VolumeDir) -> impl Iterator<Item = &'a Content> {
         let own = [Position::At, Position::Below, Position::Hidden].into_iter();
-        own.filter_map(|position| Some(&self.at(site, position).next()?.content))
+        own.filter_map(|position| Some(&self.at(dir, position).next()?.content))
     }
 
     fn index(&mut self, mount: &Mount, present: bool) {
-        self.by_place.set((mount.site.clone(), mount.position), mount.id, present);
-        if let Some(uid) = mount.site.pod() {
+        self.by_place.set((mount.dir.clone(), mount.position), mount.id, present);
+        if let Some(uid) = mount.dir.pod() {
             self.by_pod.set(uid.clone(), mount.id, present);
         }
         if mount.position == Position::SubPath {
             return;
         }
-        let sites =
+        let dirs =
             self.by_content.entry(mount.content.clone()).or_insert_with(|| Vec::with_capacity(2));
-        match sites.binary_search_by(|(site, _)| site.cmp(&mount.site)) {
-            Err(place) => sites.insert(place, (mount.site.clone(), 1)),
-            Ok(place) if present => sites[place].1 += 1,
-            Ok(place) if sites[place].1 > 1 => sites[place].1 -= 1,
-            Ok(place) => drop(sites.remove(place)),
+        match dirs.binary_search_by(|(dir, _)| dir.cmp(&mount.dir)) {
+            Err(location) => dirs.insert(location, (mount.dir.clone(), 1)),
+            Ok(location) if present => dirs[location].1 += 1,
+            Ok(location) if dirs[location].1 > 1 => dirs[location].1 -= 1,
+            Ok(location) => drop(dirs.remove(location)),
         }
-        if sites.is_empty() {
+        if dirs.is_empty() {
             self.by_content.remove(&mount.content);
         }
     }
 
     pub(crate) fn at<'a>(
         &'a self,
-        site: &Site,
+        dir: &VolumeDir,
         position: Position,
     ) -> impl Iterator<Item = &'a Mount> + use<'a> {
-        self.by_place.get(&(site.clone(), position)).filter_map(|id| self.by_id.get(id))
+        self.by_place.get(&(dir.clone(), position)).filter_map(|id| self.by_id.get(id))
     }
 
-    pub(crate) fn has(&self, site: &Site, position: Position) -> bool {
-        self.by_place.contains(&(site.clone(), position))
+    pub(crate) fn has(&self, dir: &VolumeDir, position: Position) -> bool {
+        self.by_place.contains(&(dir.clone(), position))
     }
 
     /// Whether the driver's path has a mount that counts as the volume. A stage's may lie below it.
-    pub(crate) fn holds_volume(&self, site: &Site) -> bool {
-        self.has(site, Position::At)
-            || matches!(site, Site::Stage(_)) && self.has(site, Position::Below)
+    pub(crate) fn holds_volume(&self, dir: &VolumeDir) -> bool {
+        self.has(dir, Position::At)
+            || matches!(dir, VolumeDir::Stage(_)) && self.has(dir, Position::Below)
     }
 
-    /// Whether anything of the site's own is mounted. SubPath binds don't count: their directory
-    /// has the same name for a volume that is not CSI's.
-    pub(crate) fn occupies(&self, site: &Site) -> bool {
+    /// Whether anything of the directory's own is mounted. SubPath binds don't count: their
+    /// directory has the same name for a volume that is not CSI's.
+    pub(crate) fn occupies(&self, dir: &VolumeDir) -> bool {
         [Position::At, Position::Below, Position::DeviceMap, Position::Hidden]
             .iter()
-            .any(|&at| self.has(site, at))
+            .any(|&at| self.has(dir, at))
     }
 
-    /// Each site that a mount occupies, once for each mount.
-    pub(crate) fn sites(&self) -> impl Iterator<Item = &Site> {
+    /// Each directory that a mount occupies, once for each mount.
+    pub(crate) fn dirs(&self) -> impl Iterator<Item = &VolumeDir> {
         let own = self.by_id.values().filter(|mount| mount.position != Position::SubPath);
-        own.map(|mount| &mount.site)
+        own.map(|mount| &mount.dir)
     }
 
-    /// The other sites that show the same directory as this one.
-    pub(crate) fn sharing<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = &'a Site> {
-        self.contents(site)
+    /// The other directories that show the same directory as this one.
+    pub(crate) fn sharing<'a>(&'a self, dir: &'a VolumeDir) -> impl Iterator<Item = &'a VolumeDir> {
+        self.contents(dir)
             .flat_map(|content| self.showing(content))
-            .filter(move |other| *other != site)
+            .filter(move |other| *other != dir)
     }
 
     /// The stages that hold the files which a target's subPath binds show.
     pub(crate) fn behind_subpaths<'a>(
         &'a self,
-        site: &Site,
-    ) -> impl Iterator<Item = &'a Site> + use<'a> {
-        self.at(site, Position::SubPath).flat_map(|bind| {
+        dir: &VolumeDir,
+    ) -> impl Iterator<Item = &'a VolumeDir> + use<'a> {
+        self.at(dir, Position::SubPath).flat_map(|bind| {
             let Content { device, root } = &bind.content;
             let outer = root.ancestors().map(|root| Content { device: *device, root: root.into() });
-            outer.flat_map(|content| self.showing(&content)).filter(|site| site.pod().is_none())
+            outer.flat_map(|content| self.showing(&content)).filter(|dir| dir.pod().is_none())
         })
     }
 
     pub(crate) fn showing<'a>(
         &'a self,
         content: &Content,
-    ) -> impl Iterator<Item = &'a Site> + use<'a> {
-        self.by_content.get(content).into_iter().flatten().map(|(site, _)| site)
+    ) -> impl Iterator<Item = &'a VolumeDir> + use<'a> {
+        self.by_content.get(content).into_iter().flatten().map(|(dir, _)| dir)
     }
 
-    /// Each mount at the site's path that sits on another there, with the one beneath it. The
+    /// Each mount at the directory's path that sits on another there, with the one beneath it. The
     /// twins that propagation makes have other parents, and are not listed.
     pub(crate) fn layers<'a>(
         &'a self,
-        site: &Site,
+        dir: &VolumeDir,
     ) -> impl Iterator<Item = (&'a Mount, &'a Mount)> + use<'a> {
-        self.at(site, Position::At).filter_map(|upper| {
+        self.at(dir, Position::At).filter_map(|upper| {
             let lower = self.by_id.get(&upper.parent)?;
             (lower.id != upper.id && lower.path == upper.path).then_some((upper, lower))
         })

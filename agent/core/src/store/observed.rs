@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::index::Index;
-use crate::{Account, FindingKind, Observation, Place, Time, Weight};
+use crate::{AuditReport, Certainty, FindingKind, Location, Observation, Time};
 
-pub(crate) type Key = (FindingKind, Place);
+pub(crate) type Key = (FindingKind, Location);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Observed {
@@ -17,20 +17,24 @@ pub(crate) struct Observed {
 
 impl Observed {
     /// Returns the keys that it says something of, or said before.
-    pub(crate) fn put(&mut self, now: Time, Account { field, observations }: Account) -> Vec<Key> {
-        let old = self.fields.remove(&field).unwrap_or_default();
+    pub(crate) fn put(
+        &mut self,
+        now: Time,
+        AuditReport { scope, observations }: AuditReport,
+    ) -> Vec<Key> {
+        let old = self.fields.remove(&scope).unwrap_or_default();
         let timed = observations.into_iter().map(|observation| {
-            let key = (observation.kind, observation.place.clone());
+            let key = (observation.kind, observation.location.clone());
             let since = old.get(&key).map_or(now, |(_, since)| *since);
             (key, (observation, since))
         });
         let new: BTreeMap<_, _> = timed.collect();
         let keys: Vec<_> = old.keys().chain(new.keys()).cloned().collect();
         for key in &keys {
-            self.by_key.set(key.clone(), field.clone(), new.contains_key(key));
+            self.by_key.set(key.clone(), scope.clone(), new.contains_key(key));
         }
         if !new.is_empty() {
-            self.fields.insert(field, new);
+            self.fields.insert(scope, new);
         }
         keys
     }
@@ -44,12 +48,14 @@ impl Observed {
     }
 
     fn all<'a>(&'a self, key: &Key) -> impl Iterator<Item = &'a (Observation, Time)> {
-        self.by_key.get(key).filter_map(|field| self.fields.get(field)?.get(key))
+        self.by_key.get(key).filter_map(|scope| self.fields.get(scope)?.get(key))
     }
 
     /// The oldest observation that is more than a remark.
     pub(crate) fn get(&self, key: &Key) -> Option<&(Observation, Time)> {
-        self.all(key).filter(|(seen, _)| seen.weight != Weight::Remark).min_by_key(|(_, at)| *at)
+        self.all(key)
+            .filter(|(seen, _)| seen.certainty != Certainty::Remark)
+            .min_by_key(|(_, at)| *at)
     }
 
     /// Whether an auditor has seen something that makes an unmount there fail.
@@ -58,7 +64,7 @@ impl Observed {
     }
 
     pub(crate) fn remarks(&self, key: &Key) -> Vec<String> {
-        let remarks = self.all(key).filter(|(seen, _)| seen.weight == Weight::Remark);
+        let remarks = self.all(key).filter(|(seen, _)| seen.certainty == Certainty::Remark);
         remarks.map(|(seen, _)| seen.message.clone()).collect()
     }
 }

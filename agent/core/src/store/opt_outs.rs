@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{PodUid, Site, Stage, Time, VolumeId, node::Node};
+use crate::{PodUid, Stage, Time, VolumeDir, VolumeId, world::WorldState};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct OptOuts {
@@ -29,7 +29,7 @@ impl OptOuts {
     }
 }
 
-impl Node {
+impl WorldState {
     /// Notes that a pod opts out, with the volumes that its spec and its directory name.
     pub(crate) fn opt_out(&mut self, uid: &PodUid) {
         let specs = self.desired.known(uid).into_iter().flat_map(|pod| pod.specs());
@@ -58,7 +58,7 @@ impl Node {
     }
 
     fn has_remains_of(&self, uid: &PodUid) -> bool {
-        let exists = |stage: &Site| {
+        let exists = |stage: &VolumeDir| {
             self.mounted.occupies(stage)
                 || self.recorded.get(stage).is_some_and(|entry| entry.fault.is_none())
         };

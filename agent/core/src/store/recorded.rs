@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::index::Index;
-use crate::{Found, Note, OwnershipPolicy, PodUid, Record, RecordFault, Site, Time, VolumeId};
+use crate::{Found, Note, OwnershipPolicy, PodUid, Record, RecordFault, Time, VolumeDir, VolumeId};
 
-/// What the driver has been told about a site. It says nothing of what is mounted.
+/// What the driver has been told about a directory. It says nothing of what is mounted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Phase {
-    /// This run made the site, and no call for it has reached the driver.
+    /// This run made the directory, and no call for it has reached the driver.
     Unasked,
     /// It was on disk already, with no call pending.
     Inherited,
@@ -22,7 +22,7 @@ pub(crate) enum Phase {
     Down,
 }
 
-/// What remains to do, in this order, once the driver has set a site up.
+/// What remains to do, in this order, once the driver has set a directory up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Progress {
     Mapping,
@@ -33,9 +33,10 @@ pub(crate) enum Progress {
     Settled(Time),
 }
 
-/// What the site is to the pods that use it. A periodic republish changes the phase, but not this.
+/// What the directory is to the pods that use it. A periodic republish changes the phase, but not
+/// this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Standing {
+pub(crate) enum Readiness {
     Unfinished,
     /// Wholly set up, and its mount has been there ever since.
     Serving,
@@ -45,14 +46,16 @@ pub(crate) enum Standing {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Entry {
-    /// The volume that the site is for, where any source tells. Change it through [`Recorded`].
+    /// The volume that the directory is for, where any source tells. Change it through
+    /// [`Recorded`].
     identity: Option<Record>,
     /// What is wrong with the record on disk.
     pub(crate) fault: Option<RecordFault>,
     /// The node that the record names.
     pub(crate) node: Option<String>,
     pub(crate) phase: Phase,
-    pub(crate) standing: Standing,
+    #[serde(rename = "standing")]
+    pub(crate) readiness: Readiness,
     /// A call whose end was not seen may yet land, and the disk has no lasting note of that.
     pub(crate) doubt: bool,
 }
@@ -64,7 +67,7 @@ impl Entry {
             fault: None,
             node: None,
             phase: Phase::Unasked,
-            standing: Standing::Unfinished,
+            readiness: Readiness::Unfinished,
             doubt: false,
         }
     }
@@ -77,7 +80,7 @@ impl Entry {
         self.identity.as_ref().map(|record| &record.volume)
     }
 
-    /// The identity to keep after the site is settled or removed.
+    /// The identity to keep after the directory is settled or removed.
     pub(crate) fn late(&self) -> Option<Record> {
         self.identity.clone().filter(|_| self.doubt)
     }
@@ -93,7 +96,7 @@ impl From<Found> for Entry {
             identity: record.ok().or(noted),
             node,
             phase: if doubt || landed_late { Phase::Uncertain } else { Phase::Inherited },
-            standing: Standing::Unfinished,
+            readiness: Readiness::Unfinished,
             doubt,
         }
     }
@@ -101,64 +104,64 @@ impl From<Found> for Entry {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Recorded {
-    entries: BTreeMap<Site, Entry>,
-    targets: Index<VolumeId, Site>,
-    stages: Index<VolumeId, Site>,
-    by_pod: Index<PodUid, Site>,
-    anonymous: BTreeSet<Site>,
+    entries: BTreeMap<VolumeDir, Entry>,
+    targets: Index<VolumeId, VolumeDir>,
+    stages: Index<VolumeId, VolumeDir>,
+    by_pod: Index<PodUid, VolumeDir>,
+    anonymous: BTreeSet<VolumeDir>,
 }
 
 impl Recorded {
-    pub(crate) fn get(&self, site: &Site) -> Option<&Entry> {
-        self.entries.get(site)
+    pub(crate) fn get(&self, dir: &VolumeDir) -> Option<&Entry> {
+        self.entries.get(dir)
     }
 
-    pub(crate) fn get_mut(&mut self, site: &Site) -> Option<&mut Entry> {
-        self.entries.get_mut(site)
+    pub(crate) fn get_mut(&mut self, dir: &VolumeDir) -> Option<&mut Entry> {
+        self.entries.get_mut(dir)
     }
 
-    pub(crate) fn insert(&mut self, site: &Site, entry: Entry) {
-        self.remove(site);
-        self.index(site, &entry, true);
-        self.entries.insert(site.clone(), entry);
+    pub(crate) fn insert(&mut self, dir: &VolumeDir, entry: Entry) {
+        self.remove(dir);
+        self.index(dir, &entry, true);
+        self.entries.insert(dir.clone(), entry);
     }
 
-    pub(crate) fn remove(&mut self, site: &Site) -> Option<Entry> {
-        let entry = self.entries.remove(site)?;
-        self.index(site, &entry, false);
+    pub(crate) fn remove(&mut self, dir: &VolumeDir) -> Option<Entry> {
+        let entry = self.entries.remove(dir)?;
+        self.index(dir, &entry, false);
         Some(entry)
     }
 
-    pub(crate) fn identify(&mut self, site: &Site, record: Record) {
-        if let Some(entry) = self.remove(site) {
-            self.insert(site, Entry { identity: Some(record), ..entry });
+    pub(crate) fn identify(&mut self, dir: &VolumeDir, record: Record) {
+        if let Some(entry) = self.remove(dir) {
+            self.insert(dir, Entry { identity: Some(record), ..entry });
         }
     }
 
-    fn index(&mut self, site: &Site, entry: &Entry, present: bool) {
-        if let Some(pod) = site.pod() {
-            self.by_pod.set(pod.clone(), site.clone(), present);
+    fn index(&mut self, dir: &VolumeDir, entry: &Entry, present: bool) {
+        if let Some(pod) = dir.pod() {
+            self.by_pod.set(pod.clone(), dir.clone(), present);
         }
-        match (entry.volume(), site) {
-            (Some(id), Site::Stage(_)) => self.stages.set(id.clone(), site.clone(), present),
-            (Some(id), _) => self.targets.set(id.clone(), site.clone(), present),
-            (None, Site::Pod(_)) => {}
-            (None, _) if present => _ = self.anonymous.insert(site.clone()),
-            (None, _) => _ = self.anonymous.remove(site),
+        match (entry.volume(), dir) {
+            (Some(id), VolumeDir::Stage(_)) => self.stages.set(id.clone(), dir.clone(), present),
+            (Some(id), _) => self.targets.set(id.clone(), dir.clone(), present),
+            (None, VolumeDir::Pod(_)) => {}
+            (None, _) if present => _ = self.anonymous.insert(dir.clone()),
+            (None, _) => _ = self.anonymous.remove(dir),
         }
     }
 
     pub(crate) fn targets_of<'a>(
         &'a self,
         id: &VolumeId,
-    ) -> impl Iterator<Item = &'a Site> + use<'a> {
+    ) -> impl Iterator<Item = &'a VolumeDir> + use<'a> {
         self.targets.get(id)
     }
 
     pub(crate) fn stages_of<'a>(
         &'a self,
         id: &VolumeId,
-    ) -> impl Iterator<Item = &'a Site> + use<'a> {
+    ) -> impl Iterator<Item = &'a VolumeDir> + use<'a> {
         self.stages.get(id)
     }
 
@@ -166,11 +169,14 @@ impl Recorded {
         self.targets.contains(id) || self.stages.contains(id)
     }
 
-    pub(crate) fn of_pod<'a>(&'a self, pod: &PodUid) -> impl Iterator<Item = &'a Site> + use<'a> {
+    pub(crate) fn of_pod<'a>(
+        &'a self,
+        pod: &PodUid,
+    ) -> impl Iterator<Item = &'a VolumeDir> + use<'a> {
         self.by_pod.get(pod)
     }
 
-    pub(crate) fn sites(&self) -> impl Iterator<Item = &Site> {
+    pub(crate) fn dirs(&self) -> impl Iterator<Item = &VolumeDir> {
         self.entries.keys()
     }
 
@@ -179,7 +185,7 @@ impl Recorded {
     }
 
     /// The targets and stages whose volume no source has told.
-    pub(crate) fn anonymous(&self) -> &BTreeSet<Site> {
+    pub(crate) fn anonymous(&self) -> &BTreeSet<VolumeDir> {
         &self.anonymous
     }
 }

@@ -81,7 +81,8 @@ impl Registry {
     /// Starts to follow drivers, on the current tokio runtime.
     ///
     /// `hook` runs before each [`DriverEvent::Up`], and before the registrar is told of success. If
-    /// it fails the registrar is told why, the driver is not announced, and it is tried again later.
+    /// it fails the registrar is told why, the driver is not announced, and it is tried again
+    /// later.
     pub fn start<F>(
         options: Options,
         hook: impl Fn(&Driver) -> F + Send + Sync + 'static,

@@ -15,7 +15,8 @@ const SHOWN_BYTES: usize = 1024;
 const SOURCE_BYTES: usize = 6 * 1024;
 /// The search goes further, so that a secret is known even where the source ends inside it.
 const SEARCHED_BYTES: usize = 8 * 1024;
-/// This many bytes in a row of a secret are masked, wherever they are from and however they are cut.
+/// This many bytes in a row of a secret are masked, wherever they are from and however they are
+/// cut.
 const FRAGMENT: usize = 12;
 /// A shorter secret would match inside many words, so it has to stand alone.
 const WORD: usize = 4;

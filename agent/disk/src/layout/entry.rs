@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use mountwarden_core::{DirName, PodUid, Site, Stage, Target, VolumeMode};
+use mountwarden_core::{DirName, PodUid, Stage, Target, VolumeDir, VolumeMode};
 
 use super::{names::*, subpath};
 
@@ -16,17 +16,17 @@ pub(crate) struct VolumeEntry<'a> {
 
 impl<'a> VolumeEntry<'a> {
     /// The path that the driver is given.
-    pub(crate) fn of(site: &'a Site) -> Self {
+    pub(crate) fn of(volume_dir: &'a VolumeDir) -> Self {
         let global = |group: &str, dir: &DirName| Self {
             dir: [CSI, group, dir.as_str()].iter().collect(),
             name: GLOBAL_MOUNT,
         };
-        match site {
-            Site::Target(target) => Self::target(target),
-            Site::Stage(Stage::Hashed(driver, digest)) => global(driver.as_str(), digest),
-            Site::Stage(Stage::Legacy(volume)) => global(LEGACY, volume),
-            Site::Stage(Stage::Block(volume)) => Self::block_stage(volume),
-            Site::Pod(pod) => Self { dir: PODS.into(), name: pod.as_str() },
+        match volume_dir {
+            VolumeDir::Target(target) => Self::target(target),
+            VolumeDir::Stage(Stage::Hashed(driver, digest)) => global(driver.as_str(), digest),
+            VolumeDir::Stage(Stage::Legacy(volume)) => global(LEGACY, volume),
+            VolumeDir::Stage(Stage::Block(volume)) => Self::block_stage(volume),
+            VolumeDir::Pod(pod) => Self { dir: PODS.into(), name: pod.as_str() },
         }
     }
 
@@ -106,11 +106,11 @@ pub(crate) fn publish_dir(volume: &DirName) -> PathBuf {
     devices_dir().join(PUBLISH).join(volume.as_str())
 }
 
-/// The name of the site's volume, if that is a block volume.
-pub(crate) fn block_volume(site: &Site) -> Option<&DirName> {
-    match site {
-        Site::Target(Target { dir, mode: VolumeMode::Block, .. })
-        | Site::Stage(Stage::Block(dir)) => Some(dir),
+/// The name of the directory's volume, if that is a block volume.
+pub(crate) fn block_volume(volume_dir: &VolumeDir) -> Option<&DirName> {
+    match volume_dir {
+        VolumeDir::Target(Target { dir, mode: VolumeMode::Block, .. })
+        | VolumeDir::Stage(Stage::Block(dir)) => Some(dir),
         _ => None,
     }
 }
@@ -120,11 +120,11 @@ pub(crate) fn is_reserved(volume: &DirName) -> bool {
     [STAGING, PUBLISH].contains(&volume.as_str())
 }
 
-/// The directory that holds the site's record.
-pub(crate) fn record_dir(site: &Site) -> Option<PathBuf> {
-    match (site, block_volume(site)) {
-        (Site::Pod(_), _) => None,
+/// The directory that holds the directory's record.
+pub(crate) fn record_dir(volume_dir: &VolumeDir) -> Option<PathBuf> {
+    match (volume_dir, block_volume(volume_dir)) {
+        (VolumeDir::Pod(_), _) => None,
         (_, Some(volume)) => Some(block_dir(volume).join(DATA)),
-        (_, None) => Some(VolumeEntry::of(site).dir),
+        (_, None) => Some(VolumeEntry::of(volume_dir).dir),
     }
 }

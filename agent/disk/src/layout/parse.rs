@@ -6,7 +6,9 @@ use std::{
     path::{Component, Path},
 };
 
-use mountwarden_core::{DirName, DriverName, PodUid, Position, Site, Stage, Target, VolumeMode};
+use mountwarden_core::{
+    DirName, DriverName, PodUid, Position, Stage, Target, VolumeDir, VolumeMode,
+};
 
 use super::{
     names::*,
@@ -70,9 +72,9 @@ impl KubeletPath {
 
     /// The reconciler's name for a CSI volume's directory.
     ///
-    /// kubelet keeps the subPath binds of all plugins alike, so a subPath bind has a site even if
-    /// its volume is not a CSI volume.
-    pub fn site(&self) -> Option<Site> {
+    /// kubelet keeps the subPath binds of all plugins alike, so a subPath bind has a directory even
+    /// if its volume is not a CSI volume.
+    pub fn volume_dir(&self) -> Option<VolumeDir> {
         match self {
             Self::Volume(_, plugin, _) if !plugin.is_csi() => None,
             Self::Volume(pod, _, dir) | Self::SubPath(pod, dir) => {

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mountwarden_core::{PodUid, Position, Site, Stage, Target, VolumeMode};
+use mountwarden_core::{PodUid, Position, Stage, Target, VolumeDir, VolumeMode};
 
 use super::{
     entry::{VolumeEntry, record_dir},
@@ -48,14 +48,16 @@ impl Layout {
         self.root.join(REGISTRY)
     }
 
-    /// The path that a CSI driver is given for a site, or the directory of a pod.
-    pub fn path(&self, site: &Site) -> PathBuf {
-        self.root.join(VolumeEntry::of(site).path())
+    /// The path that a CSI driver is given for a directory, or the directory of a pod.
+    pub fn path(&self, volume_dir: &VolumeDir) -> PathBuf {
+        self.root.join(VolumeEntry::of(volume_dir).path())
     }
 
-    /// The site's `vol_data.json`, or the directory of a pod. A block volume's sites share one.
-    pub fn record_path(&self, site: &Site) -> PathBuf {
-        record_dir(site).map_or_else(|| self.path(site), |dir| self.root.join(dir).join(RECORD))
+    /// The directory's `vol_data.json`, or the directory of a pod. A block volume's directories
+    /// share one.
+    pub fn record_path(&self, volume_dir: &VolumeDir) -> PathBuf {
+        record_dir(volume_dir)
+            .map_or_else(|| self.path(volume_dir), |dir| self.root.join(dir).join(RECORD))
     }
 
     /// The path that a container runtime uses: the mount, or the link to the device.
@@ -66,10 +68,10 @@ impl Layout {
         })
     }
 
-    /// The site of a mount point, given as mountinfo shows it.
+    /// The directory of a mount point, given as mountinfo shows it.
     ///
     /// A [`Position::SubPath`] alone does not show that the volume is a CSI volume.
-    pub fn locate(&self, mount_point: &Path) -> Option<(Site, Position)> {
+    pub fn locate(&self, mount_point: &Path) -> Option<(VolumeDir, Position)> {
         if mount_point.as_os_str().as_bytes().ends_with(DELETED) {
             return None;
         }
@@ -79,11 +81,11 @@ impl Layout {
             KubeletPath::Global(GlobalPath::DeviceMap(_)) => Position::DeviceMap,
             _ => position,
         };
-        Some((path.site()?, position))
+        Some((path.volume_dir()?, position))
     }
 
-    /// The site that a path from a user means. A volume's directory and its record count too.
-    pub fn site_of(&self, path: &Path) -> Option<Site> {
+    /// The directory that a path from a user means. A volume's directory and its record count too.
+    pub fn dir_of(&self, path: &Path) -> Option<VolumeDir> {
         let path = self.resolve(path);
         let dir = path.parent().filter(|_| path.ends_with(RECORD)).unwrap_or(&path);
         [&path, &dir.join(MOUNT), &dir.join(GLOBAL_MOUNT)]
@@ -107,7 +109,7 @@ impl Layout {
     }
 
     /// Whether a mount at this path, as mountinfo shows it, could hide the mounts of CSI volumes.
-    pub fn may_hide_sites(&self, mount_point: &Path) -> bool {
+    pub fn may_hide_dirs(&self, mount_point: &Path) -> bool {
         let other_plugin =
             |name: &OsStr| name.as_bytes().starts_with(IN_TREE.as_bytes()) && name != CSI_DIR;
         match mount_point.strip_prefix(&self.resolved) {

@@ -4,22 +4,22 @@
 //! compiling, and `#[serde(rename)]` then keeps the file as it is.
 
 use mountwarden_core::{
-    DirName, DriverName, Lifecycle, Note, PodUid, Record, Site, Stage, Target, VolumeHandle,
+    DirName, DriverName, Lifecycle, Note, PodUid, Record, Stage, Target, VolumeDir, VolumeHandle,
     VolumeId, VolumeMode,
 };
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
 
-/// Parses a note's file into its root, site and note. A later version gives `None`.
-pub fn parse_note(bytes: &[u8]) -> Option<(String, Site, Note)> {
-    let NoteFile { version, root, site, note } = serde_json::from_slice(bytes).ok()?;
-    (version == VERSION).then_some((root, site, note))
+/// Parses a note's file into its root, directory and note. A later version gives `None`.
+pub fn parse_note(bytes: &[u8]) -> Option<(String, VolumeDir, Note)> {
+    let NoteFile { version, root, volume_dir, note } = serde_json::from_slice(bytes).ok()?;
+    (version == VERSION).then_some((root, volume_dir, note))
 }
 
 /// The content of a note's file.
-pub fn render_note(root: String, site: Site, note: Note) -> serde_json::Result<Vec<u8>> {
-    serde_json::to_vec(&NoteFile { version: VERSION, root, site, note })
+pub fn render_note(root: String, volume_dir: VolumeDir, note: Note) -> serde_json::Result<Vec<u8>> {
+    serde_json::to_vec(&NoteFile { version: VERSION, root, volume_dir, note })
 }
 
 #[derive(Serialize, Deserialize)]
@@ -27,15 +27,16 @@ struct NoteFile {
     version: u32,
     /// Agents of different roots may be given one state directory.
     root: String,
-    #[serde(with = "StoredSite")]
-    site: Site,
+    #[serde(with = "StoredVolumeDir")]
+    #[serde(rename = "site")]
+    volume_dir: VolumeDir,
     #[serde(with = "StoredNote")]
     note: Note,
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Site")]
-enum StoredSite {
+#[serde(remote = "VolumeDir")]
+enum StoredVolumeDir {
     Target(#[serde(with = "StoredTarget")] Target),
     Stage(#[serde(with = "StoredStage")] Stage),
     Pod(PodUid),

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use mountwarden_core::{Note, Record, Site};
+use mountwarden_core::{Note, Record, VolumeDir};
 use sha2::{Digest, Sha256};
 
 pub use self::format::{parse_note, render_note};
@@ -48,36 +48,36 @@ impl Notes {
         Dir::top(&self.dir).ok()?
     }
 
-    /// The note of a site. A pending call takes precedence over a late one.
-    pub(crate) fn of(&self, dir: &Dir, site: &Site) -> Option<Note> {
-        let read = |kind| self.read(dir, &file_name(site, kind));
+    /// The note of a directory. A pending call takes precedence over a late one.
+    pub(crate) fn of(&self, dir: &Dir, volume_dir: &VolumeDir) -> Option<Note> {
+        let read = |kind| self.read(dir, &file_name(volume_dir, kind));
         read(PENDING).or_else(|| read(LATE)).map(|(_, note)| note)
     }
 
-    /// The sites that have a call pending.
-    pub(crate) fn pending(&self) -> Result<Vec<Site>> {
+    /// The directories that have a call pending.
+    pub(crate) fn pending(&self) -> Result<Vec<VolumeDir>> {
         let Some(dir) = Dir::top(&self.dir)? else { return Ok(Vec::new()) };
         let names = dir.names()?;
         let notes = names.iter().filter_map(|name| self.read(&dir, name.to_str()?));
         Ok(notes
-            .filter_map(|(site, note)| matches!(note, Note::Pending(_)).then_some(site))
+            .filter_map(|(volume_dir, note)| matches!(note, Note::Pending(_)).then_some(volume_dir))
             .collect())
     }
 
-    pub(crate) fn note_pending(&self, site: &Site, record: &Record) {
-        warn(self.write(site, Note::Pending(record.clone())));
+    pub(crate) fn note_pending(&self, volume_dir: &VolumeDir, record: &Record) {
+        warn(self.write(volume_dir, Note::Pending(record.clone())));
     }
 
-    pub(crate) fn note_late(&self, site: &Site, record: &Record) {
-        warn(self.write(site, Note::Late(record.clone())));
+    pub(crate) fn note_late(&self, volume_dir: &VolumeDir, record: &Record) {
+        warn(self.write(volume_dir, Note::Late(record.clone())));
         let writes = self.late_writes.fetch_add(1, Ordering::Relaxed);
         if writes.is_multiple_of(LATE_WRITES_BETWEEN_PRUNINGS) {
             self.prune();
         }
     }
 
-    pub(crate) fn drop_pending(&self, site: &Site) {
-        let unlink = |dir: Dir| dir.unlink(file_name(site, PENDING));
+    pub(crate) fn drop_pending(&self, volume_dir: &VolumeDir) {
+        let unlink = |dir: Dir| dir.unlink(file_name(volume_dir, PENDING));
         warn(Dir::top(&self.dir).and_then(|dir| dir.map_or(Ok(()), unlink)));
     }
 
@@ -94,15 +94,17 @@ impl Notes {
         }
     }
 
-    fn read(&self, dir: &Dir, name: &str) -> Option<(Site, Note)> {
+    fn read(&self, dir: &Dir, name: &str) -> Option<(VolumeDir, Note)> {
         let Ok(SmallFile::Content(bytes)) = dir.read(name, RECORD_LIMIT) else { return None };
-        let (root, site, note) = parse_note(&bytes)?;
-        (root == self.root && name == file_name(&site, kind_of(&note))).then_some((site, note))
+        let (root, volume_dir, note) = parse_note(&bytes)?;
+        (root == self.root && name == file_name(&volume_dir, kind_of(&note)))
+            .then_some((volume_dir, note))
     }
 
-    fn write(&self, site: &Site, note: Note) -> Result<()> {
-        let path = self.dir.join(file_name(site, kind_of(&note)));
-        let content = render_note(self.root.clone(), site.clone(), note).doing("write", &path)?;
+    fn write(&self, volume_dir: &VolumeDir, note: Note) -> Result<()> {
+        let path = self.dir.join(file_name(volume_dir, kind_of(&note)));
+        let content =
+            render_note(self.root.clone(), volume_dir.clone(), note).doing("write", &path)?;
         mountwarden_state::write(&path, &content).doing("write", &path)
     }
 }
@@ -115,8 +117,8 @@ fn kind_of(note: &Note) -> &'static str {
 }
 
 /// Each kind of note has its own file, so that settling is one unlink, which works on a full disk.
-fn file_name(site: &Site, kind: &str) -> String {
-    format!("{}.{kind}", hex::encode(Sha256::digest(site.to_string())))
+fn file_name(volume_dir: &VolumeDir, kind: &str) -> String {
+    format!("{}.{kind}", hex::encode(Sha256::digest(volume_dir.to_string())))
 }
 
 fn warn(result: Result<()>) {

@@ -23,8 +23,8 @@ fn a_device_is_mapped_once_and_unmapped_whoever_holds_it() {
     write(&image, &"x".repeat(4096));
     let device = Device(run("losetup", &["-f", "--show"], &image).trim().to_owned());
     let target = target("a", "pv", VolumeMode::Block);
-    let site = Site::from(target.clone());
-    let published = node.restored(&site);
+    let volume_dir = VolumeDir::from(target.clone());
+    let published = node.restored(&volume_dir);
     write(&published, "");
     assert!(matches!(node.disk.map(&target), Err(Error::Refused { .. })));
     run("mount", &["--bind", &device.0], &published);
@@ -47,18 +47,18 @@ fn a_device_is_mapped_once_and_unmapped_whoever_holds_it() {
     node.disk.unmap(&target).unwrap();
     assert_eq!((ours, content.len(), loops(), is_mounted(&map)), (1, 4096, 0, false));
     node.disk.unmount(&published).unwrap();
-    assert_eq!(node.disk.remove(&site, &ALL).unwrap(), None);
+    assert_eq!(node.disk.remove(&volume_dir, &ALL).unwrap(), None);
     assert!(node.is_bare());
 }
 
 #[test]
 fn reading_the_disk_holds_no_mount_of_a_block_volume() {
     let Some(node) = Node::new() else { return };
-    let sites: [Site; 2] = [
+    let volume_dirs: [VolumeDir; 2] = [
         target("a", "pv", VolumeMode::Block).into(),
         Stage::Block(DirName::new("pv").unwrap()).into(),
     ];
-    let [published, staged] = sites.each_ref().map(|site| node.restored(site));
+    let [published, staged] = volume_dirs.each_ref().map(|volume_dir| node.restored(volume_dir));
     let map = node.root.join("plugins/kubernetes.io/csi/volumeDevices/pv/dev/a");
     tmpfs(&staged);
     for file in [&published, &map] {
@@ -66,23 +66,23 @@ fn reading_the_disk_holds_no_mount_of_a_block_volume() {
         run("mount", &["--bind", "/dev/null"], file);
     }
     let tripwire = Tripwire::set([published, staged, map]);
-    assert_eq!(node.sites().len(), sites.len());
-    assert!(sites.iter().all(|site| node.disk.inspect(site).is_some()));
+    assert_eq!(node.volume_dirs().len(), volume_dirs.len());
+    assert!(volume_dirs.iter().all(|volume_dir| node.disk.inspect(volume_dir).is_some()));
     assert_eq!(tripwire.tripped(), Vec::<std::path::PathBuf>::new());
 }
 
 #[test]
-fn the_shared_record_goes_with_the_last_site() {
+fn the_shared_record_goes_with_the_last_directory() {
     let Some(node) = Node::new() else { return };
-    let target = |pod| Site::from(target(pod, "pv", VolumeMode::Block));
-    let mut sites =
+    let target = |pod| VolumeDir::from(target(pod, "pv", VolumeMode::Block));
+    let mut volume_dirs =
         vec![target("a"), target("b"), Stage::Block(DirName::new("pv").unwrap()).into()];
-    sites.iter().for_each(|site| drop(node.restored(site)));
-    while let Some(last) = sites.last().cloned() {
-        assert_eq!(node.sites(), sites);
+    volume_dirs.iter().for_each(|volume_dir| drop(node.restored(volume_dir)));
+    while let Some(last) = volume_dirs.last().cloned() {
+        assert_eq!(node.volume_dirs(), volume_dirs);
         assert_eq!(node.disk.inspect(&last).unwrap().record, Ok(record()));
         node.disk.remove(&last, &ALL).unwrap();
-        sites.pop();
+        volume_dirs.pop();
     }
     assert!(node.is_bare());
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use mountwarden_core::{DirName, PodUid, Position, Site, Target, VolumeMode};
+use mountwarden_core::{DirName, PodUid, Position, Target, VolumeDir, VolumeMode};
 use mountwarden_disk::{
     KubeletPath, Layout,
     layout::{is_in_csi_dir, volume_name_in},
@@ -13,7 +13,7 @@ use crate::node::*;
 const AZURE: &str = "/subscriptions/1/resourceGroups/2/providers/Microsoft.Compute/disks/3";
 const VSPHERE: &str = "csi.vsphere.vmware.com-[cluster/store] 0/1/disk.vmdk";
 
-fn target_named(name: &str) -> Site {
+fn target_named(name: &str) -> VolumeDir {
     let (pod, dir) = (PodUid::new("a").unwrap(), DirName::new(&name.replace('/', "~")).unwrap());
     Target { pod, dir, mode: VolumeMode::Filesystem }.into()
 }
@@ -30,7 +30,7 @@ fn a_pods_mount_and_its_global_mount_have_one_plugin() {
         let own = KubeletPath::of(&Path::new("pods/u/volumes").join(own)).unwrap();
         let global = KubeletPath::of(&Path::new("plugins/kubernetes.io").join(global)).unwrap();
         assert_eq!((global.plugin(), global.pod()), (own.plugin(), None));
-        assert_eq!(global.site().is_some(), own.plugin().unwrap().is_csi());
+        assert_eq!(global.volume_dir().is_some(), own.plugin().unwrap().is_csi());
     }
 }
 
@@ -93,7 +93,7 @@ fn any_path_in_a_pods_directory_names_the_pod_and_the_volume() {
     assert_eq!(volume_name_in("/k/pods/a/volumes".as_ref()), None);
     let record = Path::new("/k/pods/a/volumes/kubernetes.io~csi/pv/vol_data.json");
     for path in [record, record.parent().unwrap()] {
-        assert_eq!(layout.site_of(path), Some(target_named("pv")));
+        assert_eq!(layout.dir_of(path), Some(target_named("pv")));
     }
 }
 
@@ -108,7 +108,7 @@ fn only_a_mount_above_csi_volumes_can_hide_them() {
         ("/var/k/pods/a/volumes/kubernetes.io~nfs/share", false),
         ("/var/k/pods/a/volumes/kubernetes.io~csi/pv/mount", false),
     ] {
-        assert_eq!(layout.may_hide_sites(path.as_ref()), hides, "{path}");
+        assert_eq!(layout.may_hide_dirs(path.as_ref()), hides, "{path}");
     }
     assert!(is_in_csi_dir("/mirror/plugins/kubernetes.io/csi/pv".as_ref()));
     assert!(!is_in_csi_dir("/mirror/plugins/kubernetes.io/fc/csi".as_ref()));

@@ -28,14 +28,14 @@ impl Node {
         Some(Self { disk, root, scratch })
     }
 
-    /// Restores a site, and returns the driver's path.
-    pub(crate) fn restored(&self, site: &Site) -> PathBuf {
-        self.disk.restore(site, &record()).unwrap();
-        self.disk.layout().path(site)
+    /// Restores a directory, and returns the driver's path.
+    pub(crate) fn restored(&self, volume_dir: &VolumeDir) -> PathBuf {
+        self.disk.restore(volume_dir, &record()).unwrap();
+        self.disk.layout().path(volume_dir)
     }
 
-    pub(crate) fn sites(&self) -> Vec<Site> {
-        self.disk.scan().sites.into_iter().map(|(site, _)| site).collect()
+    pub(crate) fn volume_dirs(&self) -> Vec<VolumeDir> {
+        self.disk.scan().volume_dirs.into_iter().map(|(volume_dir, _)| volume_dir).collect()
     }
 
     pub(crate) fn is_bare(&self) -> bool {
@@ -56,11 +56,11 @@ pub(crate) fn target(pod: &str, dir: &str, mode: VolumeMode) -> Target {
     Target { pod: PodUid::new(pod).unwrap(), dir: DirName::new(dir).unwrap(), mode }
 }
 
-pub(crate) fn site(pod: &str) -> Site {
+pub(crate) fn volume_dir(pod: &str) -> VolumeDir {
     target(pod, "pv", VolumeMode::Filesystem).into()
 }
 
-pub(crate) fn stage() -> Site {
+pub(crate) fn stage() -> VolumeDir {
     Stage::hashed(&record().volume).into()
 }
 

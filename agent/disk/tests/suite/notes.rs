@@ -4,7 +4,7 @@ use mountwarden_disk::{parse_note, render_note};
 
 #[test]
 fn each_kind_of_note_is_read_and_written_as_the_first_release_did() {
-    let sites = [
+    let dirs = [
         r#"{"Target":{"pod":"a","dir":"pv","mode":"Filesystem"}}"#,
         r#"{"Target":{"pod":"a","dir":"pv","mode":"Block"}}"#,
         r#"{"Stage":{"Hashed":["d.io","00"]}}"#,
@@ -16,9 +16,9 @@ fn each_kind_of_note_is_read_and_written_as_the_first_release_did() {
         r#"{"Pending":{"volume":{"driver":"d.io","handle":"h"},"lifecycle":"Persistent","selinux_label":null}}"#,
         r#"{"Late":{"volume":{"driver":"d.io","handle":"h"},"lifecycle":"Ephemeral","selinux_label":"s0"}}"#,
     ];
-    for (site, note) in sites.into_iter().zip(notes.into_iter().cycle()) {
-        let file = format!(r#"{{"version":1,"root":"/r","site":{site},"note":{note}}}"#);
-        let (root, site, note) = parse_note(file.as_bytes()).expect(&file);
-        assert_eq!(String::from_utf8(render_note(root, site, note).unwrap()).unwrap(), file);
+    for (dir, note) in dirs.into_iter().zip(notes.into_iter().cycle()) {
+        let file = format!(r#"{{"version":1,"root":"/r","site":{dir},"note":{note}}}"#);
+        let (root, dir, note) = parse_note(file.as_bytes()).expect(&file);
+        assert_eq!(String::from_utf8(render_note(root, dir, note).unwrap()).unwrap(), file);
     }
 }

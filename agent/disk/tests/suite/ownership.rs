@@ -14,7 +14,8 @@ use crate::node::*;
 #[test]
 fn the_walk_covers_a_deep_volume_and_nothing_else_and_ends_at_the_top() {
     let Some(node) = Node::new() else { return };
-    let (path, target) = (node.restored(&site("a")), target("a", "pv", VolumeMode::Filesystem));
+    let (path, target) =
+        (node.restored(&volume_dir("a")), target("a", "pv", VolumeMode::Filesystem));
     let group = |path: &Path| path.symlink_metadata().unwrap().gid();
     let own = |policy| {
         let mut top_changed = Vec::new();

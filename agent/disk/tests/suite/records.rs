@@ -10,13 +10,13 @@ use crate::node::*;
 #[test]
 fn a_record_has_kubelets_keys_and_is_written_once() {
     let Some(node) = Node::new() else { return };
-    assert!(!node.restored(&site("a")).exists());
+    assert!(!node.restored(&volume_dir("a")).exists());
     let file = node.root.join("pods/a/volumes/kubernetes.io~csi/pv/vol_data.json");
     let id = record().volume.attachment_name("node");
     let keys = r#""driverName":"d.io","nodeName":"node","specVolID":"pv","volumeHandle":"h","volumeLifecycleMode":"Persistent""#;
     assert_eq!(read(&file), format!("{{\"attachmentID\":\"{id}\",{keys}}}\n"));
     let inode = file.metadata().unwrap().ino();
-    node.restored(&site("a"));
+    node.restored(&volume_dir("a"));
     assert_eq!(file.metadata().unwrap().ino(), inode);
     assert_eq!(node.restored(&stage()).metadata().unwrap().mode() & 0o777, 0o750);
 }
@@ -24,7 +24,7 @@ fn a_record_has_kubelets_keys_and_is_written_once() {
 #[test]
 fn bad_entries_hide_no_good_ones() {
     let Some(node) = Node::new() else { return };
-    let file = |pod| node.disk.layout().record_path(&site(pod));
+    let file = |pod| node.disk.layout().record_path(&volume_dir(pod));
     write(file("a"), "\u{feff}{\r\n\"driverName\":\"d.io\",\"volumeHandle\":\"h\",\"x\":[1]}\r\n");
     write(file("b"), "{\"driverNa");
     write(file("c"), &" ".repeat(RECORD_LIMIT + 1));
@@ -34,25 +34,28 @@ fn bad_entries_hide_no_good_ones() {
     write(node.root.join("pods/odd\nname/file"), "");
     write(node.root.join("pods/e/etc-hosts"), "");
     let scan = node.disk.scan();
-    assert_eq!((scan.sites.len(), scan.problems.len()), (6, 1), "{scan:?}");
-    assert_eq!(scan.sites[0].1.record, Ok(record()));
-    for (site, found) in &scan.sites[1..5] {
-        assert!(matches!(found.record, Err(RecordFault::Corrupt(_))), "{site}");
+    assert_eq!((scan.volume_dirs.len(), scan.problems.len()), (6, 1), "{scan:?}");
+    assert_eq!(scan.volume_dirs[0].1.record, Ok(record()));
+    for (dir, found) in &scan.volume_dirs[1..5] {
+        assert!(matches!(found.record, Err(RecordFault::Corrupt(_))), "{dir}");
     }
-    assert_eq!(scan.sites[5].0, Site::Pod(PodUid::new("e").unwrap()));
+    assert_eq!(scan.volume_dirs[5].0, VolumeDir::Pod(PodUid::new("e").unwrap()));
 }
 
 #[test]
-fn a_pending_note_outlasts_its_site_and_a_late_one_a_day() {
+fn a_pending_note_outlasts_its_directory_and_a_late_one_a_day() {
     let Some(node) = Node::new() else { return };
-    let note = || node.disk.inspect(&site("a")).and_then(|found| found.note);
-    node.disk.settle(&site("a"), Some(&record()));
-    node.disk.prepare(&site("a"), &record(), false).unwrap();
+    let note = || node.disk.inspect(&volume_dir("a")).and_then(|found| found.note);
+    node.disk.settle(&volume_dir("a"), Some(&record()));
+    node.disk.prepare(&volume_dir("a"), &record(), false).unwrap();
     tmpfs(&node.root.join("pods"));
-    assert_eq!((node.sites(), note()), (vec![site("a")], Some(Note::Pending(record()))));
-    node.disk.remove(&site("a"), &ALL).unwrap();
+    assert_eq!(
+        (node.volume_dirs(), note()),
+        (vec![volume_dir("a")], Some(Note::Pending(record())))
+    );
+    node.disk.remove(&volume_dir("a"), &ALL).unwrap();
     node.disk.tidy();
-    assert_eq!((node.sites(), note()), (vec![], Some(Note::Late(record()))));
+    assert_eq!((node.volume_dirs(), note()), (vec![], Some(Note::Late(record()))));
     for entry in fs::read_dir(node.scratch.path().join("state/calls")).unwrap() {
         fs::File::open(entry.unwrap().path())
             .unwrap()

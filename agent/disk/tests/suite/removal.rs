@@ -12,10 +12,11 @@ use crate::node::*;
 fn removal_leaves_nothing_and_can_be_repeated() {
     let Some(node) = Node::new() else { return };
     write(node.root.join("pods/a/volume-subpaths/pv/app/0"), "");
-    for site in [site("a"), stage(), Stage::Legacy(DirName::new("old").unwrap()).into()] {
-        write(node.restored(&site).with_file_name("vol_data.json.new"), "{");
-        assert_eq!(node.disk.remove(&site, &ALL).unwrap(), None);
-        assert_eq!(node.disk.remove(&site, &ALL).unwrap(), None);
+    for volume_dir in [volume_dir("a"), stage(), Stage::Legacy(DirName::new("old").unwrap()).into()]
+    {
+        write(node.restored(&volume_dir).with_file_name("vol_data.json.new"), "{");
+        assert_eq!(node.disk.remove(&volume_dir, &ALL).unwrap(), None);
+        assert_eq!(node.disk.remove(&volume_dir, &ALL).unwrap(), None);
     }
     assert!(node.is_bare());
 }
@@ -23,15 +24,15 @@ fn removal_leaves_nothing_and_can_be_repeated() {
 #[test]
 fn files_beneath_a_mount_are_rescued_and_the_volume_is_untouched() {
     let Some(node) = Node::new() else { return };
-    let path = node.restored(&site("a"));
+    let path = node.restored(&volume_dir("a"));
     write(path.join("dir/hidden"), "beneath");
     tmpfs(&path);
     write(path.join("own"), "volume");
-    let rescued = node.disk.prepare(&site("a"), &record(), true).unwrap().unwrap();
+    let rescued = node.disk.prepare(&volume_dir("a"), &record(), true).unwrap().unwrap();
     assert!(rescued.starts_with(node.root.join("rescued/pod/a/volume/pv")));
     assert_eq!(read(rescued.join("mount/dir/hidden")), "beneath");
     assert_eq!(read(path.join("own")), "volume");
-    assert_eq!(node.disk.prepare(&site("a"), &record(), true).unwrap(), None);
+    assert_eq!(node.disk.prepare(&volume_dir("a"), &record(), true).unwrap(), None);
     node.disk.unmount(&path).unwrap();
     node.disk.unmount(&path).unwrap();
     assert_eq!(fs::read_dir(&path).unwrap().count(), 0);
@@ -41,10 +42,10 @@ fn files_beneath_a_mount_are_rescued_and_the_volume_is_untouched() {
 fn removal_rescues_stray_files_and_never_overwrites_a_rescue() {
     let Some(node) = Node::new() else { return };
     let rescues = ["one", "two"].map(|text| {
-        let path = node.restored(&site("a"));
+        let path = node.restored(&volume_dir("a"));
         write(path.join("file"), text);
         write(path.with_file_name("beside"), text);
-        (text, node.disk.remove(&site("a"), &ALL).unwrap().unwrap())
+        (text, node.disk.remove(&volume_dir("a"), &ALL).unwrap().unwrap())
     });
     for (text, dir) in rescues {
         assert_eq!([read(dir.join("mount/file")), read(dir.join("beside"))], [text, text]);
@@ -56,11 +57,11 @@ fn removal_rescues_stray_files_and_never_overwrites_a_rescue() {
 fn a_mount_at_or_deep_in_a_target_stops_its_removal() {
     let Some(node) = Node::new() else { return };
     for (pod, below) in [("a", ""), ("b", "x/y")] {
-        let mount = node.restored(&site(pod)).join(below);
+        let mount = node.restored(&volume_dir(pod)).join(below);
         tmpfs(&mount);
-        assert!(matches!(node.disk.remove(&site(pod), &ALL), Err(Error::Mounted(_))));
+        assert!(matches!(node.disk.remove(&volume_dir(pod), &ALL), Err(Error::Mounted(_))));
         assert!(is_mounted(&mount));
-        assert_eq!(node.disk.inspect(&site(pod)).unwrap().record, Ok(record()));
+        assert_eq!(node.disk.inspect(&volume_dir(pod)).unwrap().record, Ok(record()));
     }
 }
 
@@ -69,10 +70,10 @@ fn symlinks_lead_no_step_out_of_the_root() {
     let Some(node) = Node::new() else { return };
     let outside = node.scratch.path().join("outside");
     tmpfs(&outside.join("m"));
-    symlink(&outside, node.restored(&site("a"))).unwrap();
+    symlink(&outside, node.restored(&volume_dir("a"))).unwrap();
     symlink(&outside, node.root.join("pods/b")).unwrap();
-    assert!(node.disk.remove(&site("a"), &ALL).unwrap().unwrap().join("mount").is_symlink());
-    assert!(matches!(node.disk.restore(&site("b"), &record()), Err(Error::NotADirectory(_))));
+    assert!(node.disk.remove(&volume_dir("a"), &ALL).unwrap().unwrap().join("mount").is_symlink());
+    assert!(matches!(node.disk.restore(&volume_dir("b"), &record()), Err(Error::NotADirectory(_))));
     for path in [node.root.join("pods/b/m"), node.root.join("../outside/m"), outside.join("m")] {
         assert!(node.disk.unmount(&path).is_err());
     }
@@ -83,13 +84,15 @@ fn symlinks_lead_no_step_out_of_the_root() {
 #[test]
 fn without_an_identity_only_empty_directories_go() {
     let Some(node) = Node::new() else { return };
-    let path = node.disk.layout().path(&site("a"));
+    let path = node.disk.layout().path(&volume_dir("a"));
     fs::create_dir_all(path.join("hollow")).unwrap();
     write(path.with_file_name("vol_data.json"), "");
-    let removed = node.disk.remove(&site("a"), &Removal::EmptyDirectories);
+    let removed = node.disk.remove(&volume_dir("a"), &Removal::EmptyDirectories);
     assert!(matches!(removed, Err(Error::Remains { names, .. }) if names == ["vol_data.json"]));
     write(node.root.join("pods/b/etc-hosts"), "theirs");
-    node.disk.remove(&Site::Pod(PodUid::new("b").unwrap()), &Removal::EmptyDirectories).unwrap();
+    node.disk
+        .remove(&VolumeDir::Pod(PodUid::new("b").unwrap()), &Removal::EmptyDirectories)
+        .unwrap();
     assert_eq!(read(node.root.join("pods/b/etc-hosts")), "theirs");
 }
 
@@ -97,28 +100,28 @@ fn without_an_identity_only_empty_directories_go() {
 fn a_rescue_that_no_rename_can_do_fails_and_keeps_the_files() {
     let Some(node) = Node::new() else { return };
     tmpfs(&node.root.join("pods"));
-    let file = node.restored(&site("a")).join("file");
+    let file = node.restored(&volume_dir("a")).join("file");
     write(&file, "data");
-    let error = node.disk.prepare(&site("a"), &record(), true).unwrap_err();
+    let error = node.disk.prepare(&volume_dir("a"), &record(), true).unwrap_err();
     assert!(error.to_string().contains("another mount"), "{error}");
-    assert!(node.disk.remove(&site("a"), &ALL).is_err());
+    assert!(node.disk.remove(&volume_dir("a"), &ALL).is_err());
     assert_eq!(read(file), "data");
 }
 
 #[test]
-fn sites_that_share_parents_come_and_go_in_parallel() {
+fn directories_that_share_parents_come_and_go_in_parallel() {
     let Some(node) = Node::new() else { return };
     let (fs, block) = (VolumeMode::Filesystem, VolumeMode::Block);
     let targets =
         [("a", "x", fs), ("a", "y", fs), ("a", "z", block), ("b", "z", block), ("b", "w", block)];
     thread::scope(|scope| {
         for (pod, dir, mode) in targets {
-            let (node, site) = (&node, Site::from(target(pod, dir, mode)));
+            let (node, volume_dir) = (&node, VolumeDir::from(target(pod, dir, mode)));
             scope.spawn(move || {
                 for _ in 0..200 {
-                    node.restored(&site);
-                    assert_eq!(node.disk.inspect(&site).unwrap().record, Ok(record()));
-                    node.disk.remove(&site, &ALL).unwrap();
+                    node.restored(&volume_dir);
+                    assert_eq!(node.disk.inspect(&volume_dir).unwrap().record, Ok(record()));
+                    node.disk.remove(&volume_dir, &ALL).unwrap();
                 }
             });
         }
@@ -130,12 +133,12 @@ fn sites_that_share_parents_come_and_go_in_parallel() {
 fn a_root_that_is_bound_onto_itself_still_rescues() {
     let Some(node) = Node::new() else { return };
     run("mount", &["--bind", node.root.to_str().unwrap()], &node.root);
-    let path = node.restored(&site("a"));
+    let path = node.restored(&volume_dir("a"));
     write(path.join("file"), "beneath");
     tmpfs(&path);
-    let rescued = node.disk.prepare(&site("a"), &record(), true).unwrap().unwrap();
+    let rescued = node.disk.prepare(&volume_dir("a"), &record(), true).unwrap().unwrap();
     assert_eq!(read(rescued.join("mount/file")), "beneath");
     node.disk.unmount(&path).unwrap();
-    node.disk.remove(&site("a"), &ALL).unwrap();
+    node.disk.remove(&volume_dir("a"), &ALL).unwrap();
     assert!(node.is_bare());
 }

@@ -16,7 +16,7 @@ fn a_root_has_one_manager_and_foreign_pods_need_adopting() {
     let Some(scratch) = isolate() else { return };
     let root = scratch.path().join("root");
     let open = |access| Disk::open(&root, scratch.path().join("state"), "node", access);
-    assert!(open(Access::ReadOnly).unwrap().restore(&site("a"), &record()).is_err());
+    assert!(open(Access::ReadOnly).unwrap().restore(&volume_dir("a"), &record()).is_err());
     assert!(!root.exists());
     write(root.join("pods/a/etc-hosts"), "");
     assert!(matches!(open(MANAGE), Err(Error::NotAdopted(_))));
@@ -51,17 +51,17 @@ fn a_kubelet_is_found_by_its_socket_or_its_arguments() {
 #[test]
 fn a_full_or_read_only_disk_is_named_and_keeps_its_records() {
     let Some(node) = Node::new() else { return };
-    node.restored(&site("a"));
+    node.restored(&volume_dir("a"));
     let Node { disk, root, scratch: _scratch } = node;
     drop(disk);
     assert!(fs::write(root.join("filler"), vec![1; 8 << 20]).is_err());
     for (options, words) in [("remount,rw", "disk is full"), ("remount,ro", "disk is read-only")] {
         run("mount", &["-o", options], &root);
         let disk = Disk::open(&root, root.join("state"), "node", MANAGE).unwrap();
-        disk.prepare(&site("a"), &record(), true).unwrap();
-        let error = disk.restore(&site("b"), &record()).unwrap_err().to_string();
+        disk.prepare(&volume_dir("a"), &record(), true).unwrap();
+        let error = disk.restore(&volume_dir("b"), &record()).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
-        disk.remove(&site("absent"), &ALL).unwrap();
-        assert_eq!(disk.inspect(&site("a")).unwrap().record, Ok(record()));
+        disk.remove(&volume_dir("absent"), &ALL).unwrap();
+        assert_eq!(disk.inspect(&volume_dir("a")).unwrap().record, Ok(record()));
     }
 }

@@ -126,7 +126,8 @@ impl Recorder {
             Some(PodInfo { uid, name: ObjectRef { namespace, name }, .. }) => {
                 json!({"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid})
             }
-            // kubectl finds a Node's Events by its name in place of its UID, as kubelet writes them.
+            // kubectl finds a Node's Events by its name in place of its UID, as kubelet writes
+            // them.
             None => {
                 json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.name})
             }

@@ -131,7 +131,7 @@ impl Populator {
 
         let mut updates = self.differences();
         if !before.secrets_and_attachments().eq(catalog.secrets_and_attachments()) {
-            updates.push(Update::Supplies);
+            updates.push(Update::DependencyChanged);
         }
         match (view.incomplete, &self.list) {
             (Some(why), List::Incomplete(said)) if why == *said => {}

@@ -33,8 +33,8 @@ pub(super) fn pod(node: &Node, spec: &k8s::PodSpec) -> Result<(), ParseError> {
         let devices = container.devices.iter().map(|device| ("volumeDevices", &device.name));
         let mut uses = mounts.enumerate().chain(devices.enumerate());
         if let Some((index, (list, name))) = uses.find(|(_, (_, name))| !names.contains(name)) {
-            let (kind, place) = container.place;
-            let path = format!("spec.{kind}[{place}].{list}[{index}].name");
+            let (kind, position) = container.place;
+            let path = format!("spec.{kind}[{position}].{list}[{index}].name");
             return Err(node.error(&path, format!("spec.volumes has no {}", quoted(name))));
         }
     }

@@ -279,7 +279,8 @@ fn a_volume_stays_resolved_without_its_claim_until_the_pod_drops_it() {
 fn a_changed_secret_or_attachment_is_announced_and_served() {
     let folder = Watched::new();
     let (agent, source) = (&folder.agent, &folder.agent.source);
-    let supplies = || agent.updates().iter().filter(|update| **update == Update::Supplies).count();
+    let supplies =
+        || agent.updates().iter().filter(|update| **update == Update::DependencyChanged).count();
     let key = named("default", "key");
     assert_eq!(agent.run(source.secret(&key)).unwrap()["password"].expose(), "hunter2");
 

@@ -1,4 +1,5 @@
-//! The heart of this suite again, on the oldest and newest kernels. `cargo xtask vm` runs all of it on five.
+//! The heart of this suite again, on the oldest and newest kernels. `cargo xtask vm` runs all of it
+//! on five.
 
 use std::env;
 

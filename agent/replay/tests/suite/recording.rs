@@ -78,8 +78,10 @@ fn a_path_that_is_not_utf8_is_recorded_byte_for_byte() {
         owner: Owner::Host,
     });
     let (kind, message) = (FindingKind::StackedMount, "mounts are stacked".into());
-    let observations = vec![Observation::new(kind, Place::Path(path), Weight::Certain, message)];
-    for log in record(&[mount, Input::Observed(Account { field: "test".into(), observations })]) {
+    let observations =
+        vec![Observation::new(kind, Location::Path(path), Certainty::Certain, message)];
+    for log in record(&[mount, Input::Observed(AuditReport { scope: "test".into(), observations })])
+    {
         let rerun = log.rerun().unwrap();
         assert_eq!((rerun.divergence, rerun.findings), (None, 1));
     }

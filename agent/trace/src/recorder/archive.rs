@@ -52,8 +52,8 @@ impl Archive {
         })
     }
 
-    /// Writes the first of these events that fit one file, or nothing, and returns how many. The oldest
-    /// files go first, so the limit always holds.
+    /// Writes the first of these events that fit one file, or nothing, and returns how many. The
+    /// oldest files go first, so the limit always holds.
     pub(super) fn append(&mut self, events: &[Event]) -> io::Result<usize> {
         let (share, mut count) = (self.limit / SHARES, 0);
         let left = self.files.back().map_or(0, |(_, size)| share.saturating_sub(*size));

@@ -33,7 +33,8 @@ impl Follower for Watcher {
     }
 }
 
-/// Reads and parses mountinfo at each wake-up, as systemd does. It does not even look for what changed.
+/// Reads and parses mountinfo at each wake-up, as systemd does. It does not even look for what
+/// changed.
 pub(super) struct Rereader {
     file: File,
     text: Vec<u8>,
@@ -57,8 +58,8 @@ impl Follower for Rereader {
     }
 }
 
-/// A blocking read of fanotify, and one statmount for each new mount's path. It knows only the mounts
-/// that are made after it, and nothing of who made them.
+/// A blocking read of fanotify, and one statmount for each new mount's path. It knows only the
+/// mounts that are made after it, and nothing of who made them.
 pub(super) struct Floor {
     group: Fanotify,
     table: HashMap<u64, Vec<u8>>,

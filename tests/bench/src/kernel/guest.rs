@@ -1,5 +1,5 @@
-//! What is measured in a guest: the hooks and fentry, which not every machine allows. Emulation slows
-//! all alike, so only the ratios count.
+//! What is measured in a guest: the hooks and fentry, which not every machine allows. Emulation
+//! slows all alike, so only the ratios count.
 
 use std::thread;
 
@@ -24,8 +24,8 @@ fn run_part(options: &Options, part: &str) {
     assert_eq!(new().boot(&command(options, part)).unwrap().wait().unwrap(), 0);
 }
 
-/// A guest that carries the agent and this program. It has [one CPU](Guest::cpus), so that probes can be
-/// attached again and again.
+/// A guest that carries the agent and this program. It has [one CPU](Guest::cpus), so that probes
+/// can be attached again and again.
 pub(crate) fn new() -> Guest {
     let guest = Guest::new(Kernel::Latest).memory_mib(4096);
     guest.binary(binary("mountwarden")).binary(binary("mountwarden-bench"))

@@ -16,9 +16,11 @@ use mountwarden_test_node::mount;
 use mountwarden_test_rig::{is_mounted, mounts};
 use nix::mount::MsFlags;
 
-/// Adds mounts under `<dir>/others` until the table has `size`. Their paths are as long as a runtime's.
+/// Adds mounts under `<dir>/others` until the table has `size`. Their paths are as long as a
+/// runtime's.
 pub(crate) fn fill(dir: &Path, size: usize) {
-    // The kernel's own unmount takes longer the more siblings a mount has, so these get another parent.
+    // The kernel's own unmount takes longer the more siblings a mount has, so these get another
+    // parent.
     let (dir, source) = (dir.join("others"), dir.join("others/sources"));
     if !is_mounted(&dir) {
         mount::tmpfs(&dir);

@@ -1,4 +1,5 @@
-//! The least that a volume manager could do: the reads, durable records and CSI calls, made directly.
+//! The least that a volume manager could do: the reads, durable records and CSI calls, made
+//! directly.
 //!
 //! It keeps no mount table, trace or log, and checks nothing. It is as parallel as the agent.
 
@@ -196,7 +197,8 @@ fn write_record(root: &Path, deepest: &Path, dir: &Path, record: &str) {
     }
 }
 
-/// Removes the record beside a mount point, and so many directories from there up, if they are empty.
+/// Removes the record beside a mount point, and so many directories from there up, if they are
+/// empty.
 fn remove(mount_point: &Path, levels: usize) {
     fs::remove_file(mount_point.with_file_name("vol_data.json")).unwrap();
     mount_point.ancestors().take(levels).for_each(|dir| _ = fs::remove_dir(dir));

@@ -1,8 +1,9 @@
 //! A real kubelet and containerd beside the stand, only to be timed.
 //!
-//! A kubelet changes its whole machine. So the two get mount, PID, cgroup, UTS and IPC namespaces of
-//! their own inside the stand's network, cgroups of their own, and plain files in place of the
-//! sysctls that kubelet sets. No pod is privileged. All of it ends with the namespace's first process.
+//! A kubelet changes its whole machine. So the two get mount, PID, cgroup, UTS and IPC namespaces
+//! of their own inside the stand's network, cgroups of their own, and plain files in place of the
+//! sysctls that kubelet sets. No pod is privileged. All of it ends with the namespace's first
+//! process.
 
 use std::{
     fs,
@@ -101,7 +102,8 @@ impl Kubelet {
         })
     }
 
-    /// Kills it, and returns the seconds from its next start until it has reconstructed its volumes.
+    /// Kills it, and returns the seconds from its next start until it has reconstructed its
+    /// volumes.
     pub(super) fn restart(&mut self) -> f64 {
         kill(Pid::from_raw(self.pid().cast_signed()), Signal::SIGKILL).unwrap();
         self.await_log("kubelet is starting", 2);

@@ -11,7 +11,8 @@ use crate::{
     report::{at_most, time},
 };
 
-/// Each figure's name, and by how much it may grow. The work grows ten times, or for one pod not at all.
+/// Each figure's name, and by how much it may grow. The work grows ten times, or for one pod not at
+/// all.
 const FIGURES: [(&str, f64); 6] = [
     ("set-up's CPU", 12.0),
     ("teardown's CPU", 12.0),

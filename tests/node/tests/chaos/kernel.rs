@@ -11,7 +11,8 @@ use std::{
 use mountwarden_test_node::Node;
 use nix::libc;
 
-/// The id of the mount that a path leads to. Unlike mountinfo's, since Linux 6.8 it is never reused.
+/// The id of the mount that a path leads to. Unlike mountinfo's, since Linux 6.8 it is never
+/// reused.
 #[expect(unsafe_code, reason = "nix has no statx")]
 pub(crate) fn mount_id(path: &Path) -> io::Result<u64> {
     const STATX_MNT_ID_UNIQUE: u32 = 0x4000;

@@ -1,6 +1,7 @@
 //! kubelet has its turn first, and keeps the records that it may need.
 //!
-//! These tests hold the agent to the least time that it must wait, which a slow machine only adds to.
+//! These tests hold the agent to the least time that it must wait, which a slow machine only adds
+//! to.
 
 use std::{
     fs,

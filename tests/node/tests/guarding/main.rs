@@ -2,6 +2,7 @@
 //! met on real nodes. `manage` lays the tree out, and is then stopped.
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+#![allow(clippy::disallowed_methods, reason = "tests remove directories as kubelet does")]
 
 mod checking;
 mod child_namespaces;

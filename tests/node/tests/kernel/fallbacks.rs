@@ -131,7 +131,8 @@ fn in_a_nested_pid_namespace_as_on_kind() {
     assert!(node.agent().wait().success());
 }
 
-/// The dev driver's volumes are binds from the root's own filesystem, which no device number gives away.
+/// The dev driver's volumes are binds from the root's own filesystem, which no device number gives
+/// away.
 #[test]
 fn without_openat2_or_statx_a_bind_is_still_a_mount() {
     let Some(mut node) = Node::with_manifests() else { return };

@@ -14,8 +14,8 @@ fn no_way_of_restarting_disturbs_a_mount_or_calls_the_driver() {
         node.wait_ready(&db);
         let paths = [node.stage(&data), node.target(&db, &data), node.target(&db, &cache)];
         let look = |node: &Node| {
-            let sites = paths.iter().map(|at| (mount::ids(at), fs::read(record_of(at)).unwrap()));
-            (Vec::from_iter(sites), node.driver.calls())
+            let dirs = paths.iter().map(|at| (mount::ids(at), fs::read(record_of(at)).unwrap()));
+            (Vec::from_iter(dirs), node.driver.calls())
         };
         let before = look(&node);
 

@@ -15,7 +15,8 @@ fn add_defaults(names: &mut Names, path: &str, value: &Value) {
     }
 }
 
-/// Adds the types and the choices that a part of `whole`, a JSON Schema, accepts at and below `path`.
+/// Adds the types and the choices that a part of `whole`, a JSON Schema, accepts at and below
+/// `path`.
 pub(crate) fn add_schema(names: &mut Names, path: &str, schema: &Value, whole: &Value) {
     if let Some(reference) = schema["$ref"].as_str() {
         let target = whole.pointer(reference.trim_start_matches('#')).unwrap();

@@ -79,7 +79,8 @@ fn add_a_managers_keys(names: &mut Names, node: &mut Node) {
     node.wait_clean();
 }
 
-/// A mount that a container has taken away, one that is dead, a stack of mounts, and orphans that are held open.
+/// A mount that a container has taken away, one that is dead, a stack of mounts, and orphans that
+/// are held open.
 fn add_an_observers_keys(names: &mut Names, node: &mut Node) {
     let [data, shared, logs] = ["data", "shared", "logs"].map(|name| node.claim(name));
     let pods =

@@ -1,7 +1,8 @@
 //! A root, a state directory, a trace and two bundles that the released binary wrote.
 //!
 //! `record` tells how the node came to this state. It is unpacked as a reboot leaves it, with
-//! nothing mounted. Its running pods are `db`, `web` and `disk`, and `pending` waits for its volume.
+//! nothing mounted. Its running pods are `db`, `web` and `disk`, and `pending` waits for its
+//! volume.
 
 use std::{
     collections::BTreeSet,

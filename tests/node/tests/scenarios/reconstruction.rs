@@ -120,12 +120,12 @@ const DAMAGE: [(&str, Damage); 5] = [
 #[test]
 fn a_wanted_mount_gets_kubelets_record_back_with_no_call() {
     let Some(mut node) = Node::with_manifests() else { return };
-    let mut sites = Vec::new();
+    let mut volume_dirs = Vec::new();
     let tenants = DAMAGE.map(|(name, damage)| {
         let tenants = each_kind(&node, name);
         for path in tenants.iter().flat_map(|tenant| [&tenant.target, &tenant.stage]) {
             if is_mounted(path) {
-                sites.push((path.clone(), record(path).unwrap(), mount::ids(path)));
+                volume_dirs.push((path.clone(), record(path).unwrap(), mount::ids(path)));
                 damage(&record_of(path));
             }
         }
@@ -133,7 +133,7 @@ fn a_wanted_mount_gets_kubelets_record_back_with_no_call() {
     });
     node.start(ADOPT);
     tenants.iter().flatten().for_each(|tenant| node.wait_ready(&tenant.pod));
-    for (path, original, ids) in &sites {
+    for (path, original, ids) in &volume_dirs {
         until(&format!("{path:?} has its record"), || record(path).as_ref() == Some(original));
         assert_eq!(&mount::ids(path), ids);
     }

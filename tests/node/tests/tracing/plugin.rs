@@ -1,6 +1,7 @@
 //! `kubectl mountwarden`, with the real kubectl and API server.
 //!
-//! There is no kubelet here, so a script stands in for `kubectl exec`. `cargo xtask e2e` has the real one.
+//! There is no kubelet here, so a script stands in for `kubectl exec`. `cargo xtask e2e` has the
+//! real one.
 
 use std::{fs, os::unix::fs::symlink, process::Command};
 

@@ -19,8 +19,8 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// Names a Debian mirror, on a machine whose apt uses none.
 const MIRROR: &str = "MOUNTWARDEN_DEBIAN_MIRROR";
 
-/// Makes `dir` of the packages that `choose` names, unless it is there. Tests in any process may ask
-/// at once.
+/// Makes `dir` of the packages that `choose` names, unless it is there. Tests in any process may
+/// ask at once.
 pub(super) fn unpack(
     dir: &Path,
     suite: &str,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use mountwarden_core::{
     Action, Config, Effect, Failure, Input, Mode, Mount, Outcome, Pod, PodUid, Position,
-    PublishContext, Reconciler, Resolution, Site, Step, Time, Update, VolumeId,
+    PublishContext, Reconciler, Resolution, Step, Time, Update, VolumeDir, VolumeId,
 };
 
 use super::{Cast, Fault, Violation, World, driver, invariants::Ledger, kernel};
@@ -13,7 +13,7 @@ use super::{Cast, Fault, Violation, World, driver, invariants::Ledger, kernel};
 pub(crate) struct Agent {
     pub(crate) core: Reconciler,
     pub(crate) now: Time,
-    pub(crate) steps: BTreeMap<Site, (Step, Work)>,
+    pub(crate) steps: BTreeMap<VolumeDir, (Step, Work)>,
 
     /// The kernel's events that are still to be heard.
     pub(crate) events: VecDeque<Input>,
@@ -99,7 +99,7 @@ impl World {
             ledger: Ledger::default(),
         };
         agent.hear_kernel(&self.kernel.mounts);
-        self.disk.scan().for_each(|(site, found)| agent.tell(Input::Found(site, found)));
+        self.disk.scan().for_each(|(dir, found)| agent.tell(Input::Found(dir, found)));
         if self.driver.up {
             agent.tell(Input::DriverUp(cast.driver.clone(), driver::capabilities(cast)));
         }
@@ -145,9 +145,9 @@ impl World {
         let checked = actions.into_iter().try_for_each(|action| {
             self.check_action(cast, &mut agent, &action)?;
             match action {
-                Action::Start(site, step) => _ = agent.steps.insert(site, (step, Work::Due)),
+                Action::Start(dir, step) => _ = agent.steps.insert(dir, (step, Work::Due)),
                 Action::InUse(volume, listed) => _ = agent.unwritten.insert(volume, listed),
-                Action::Setback(_) | Action::Wait(..) | Action::Repair(_) => {}
+                Action::OperationFailed(_) | Action::Wait(..) | Action::Repair(_) => {}
             }
             Ok(())
         });
@@ -158,24 +158,24 @@ impl World {
     pub(crate) fn work(
         &mut self,
         cast: &Cast,
-        site: &Site,
+        dir: &VolumeDir,
         fault: Option<Fault>,
     ) -> Result<(), Violation> {
-        let Some((step, _)) = self.agent.as_ref().and_then(|a| a.steps.get(site)).cloned() else {
+        let Some((step, _)) = self.agent.as_ref().and_then(|a| a.steps.get(dir)).cloned() else {
             return Ok(());
         };
         let outcome = match (&step, fault) {
-            (Step::Call(call), _) => self.call(cast, site, call, fault)?,
+            (Step::Call(call), _) => self.call(cast, dir, call, fault)?,
             (_, Some(Fault::Lie)) => Outcome::Done,
             (_, Some(Fault::ErrorBefore)) => failed(Effect::Ended, "injected"),
-            _ => match self.work_locally(cast, site, &step, fault.is_none()) {
+            _ => match self.work_locally(cast, dir, &step, fault.is_none()) {
                 Ok(_) if fault.is_some() => failed(Effect::Ended, "injected"),
                 Ok(outcome) => outcome,
                 Err(why) => failed(Effect::Ended, why),
             },
         };
         if let Some(agent) = &mut self.agent {
-            agent.steps.insert(site.clone(), (step, Work::Ended(outcome)));
+            agent.steps.insert(dir.clone(), (step, Work::Ended(outcome)));
         }
         Ok(())
     }
@@ -183,42 +183,44 @@ impl World {
     fn work_locally(
         &mut self,
         cast: &Cast,
-        site: &Site,
+        dir: &VolumeDir,
         step: &Step,
         whole: bool,
     ) -> Result<Outcome, &'static str> {
-        let pod = cast.pod_at(site);
-        let shown = self.kernel.top(site, Position::At).map(|mount| mount.content.clone());
+        let pod = cast.pod_at(dir);
+        let shown = self.kernel.top(dir, Position::At).map(|mount| mount.content.clone());
         let must = |done: bool, why| done.then_some(()).ok_or(why);
         match step {
-            Step::Inspect => return Ok(Outcome::Inspected(self.disk.inspect(site))),
+            Step::Inspect => return Ok(Outcome::Inspected(self.disk.inspect(dir))),
             Step::Attach(volume) => {
                 self.sync_node();
                 must(self.in_use.contains(volume), "the volume is not listed as in use")?;
                 return Ok(Outcome::Attached(PublishContext::new()));
             }
-            Step::Census => must(pod.is_none_or(|n| !self.pods[n].processes), "it still runs")?,
-            Step::Restore(record) => self.disk.restore(site, record),
-            Step::Prepare { .. } if !whole => _ = self.disk.mkdir(site),
-            Step::Prepare { record, rescue } => self.disk.prepare(site, record, *rescue),
-            Step::Settle { late } => self.disk.settle(site, late.as_ref()),
+            Step::CheckCgroupEmpty => {
+                must(pod.is_none_or(|n| !self.pods[n].processes), "it still runs")?
+            }
+            Step::Restore(record) => self.disk.restore(dir, record),
+            Step::Prepare { .. } if !whole => _ = self.disk.mkdir(dir),
+            Step::Prepare { record, rescue } => self.disk.prepare(dir, record, *rescue),
+            Step::Settle { late } => self.disk.settle(dir, late.as_ref()),
             Step::Remove(removal) => {
-                must(self.kernel.at(site).next().is_none(), "something is mounted there")?;
-                self.disk.remove(site, removal, whole)?;
+                must(self.kernel.at(dir).next().is_none(), "something is mounted there")?;
+                self.disk.remove(dir, removal, whole)?;
             }
             Step::Own { .. } => {
                 must(shown.is_some(), "it is not a mount")?;
                 let volumes = pod.into_iter().flat_map(|n| cast.volumes(n));
-                self.owned.extend(volumes.filter(|(at, _)| at == site).map(|(_, s)| s.id.clone()));
+                self.owned.extend(volumes.filter(|(at, _)| at == dir).map(|(_, s)| s.id.clone()));
             }
-            Step::Map
-                if shown.is_some() && self.kernel.top(site, Position::DeviceMap).is_some() => {}
-            Step::Map => self.kernel.mount(site, Position::DeviceMap, shown.ok_or("no device")?),
-            Step::Unmap => must(self.kernel.unmount_top(site, Position::DeviceMap), "busy")?,
+            Step::Map if shown.is_some() && self.kernel.top(dir, Position::DeviceMap).is_some() => {
+            }
+            Step::Map => self.kernel.mount(dir, Position::DeviceMap, shown.ok_or("no device")?),
+            Step::Unmap => must(self.kernel.unmount_top(dir, Position::DeviceMap), "busy")?,
             Step::Unmount(path) => {
                 let subpath = *path == kernel::path(Position::SubPath);
                 let position = if subpath { Position::SubPath } else { Position::At };
-                must(self.kernel.unmount_top(site, position), "busy")?;
+                must(self.kernel.unmount_top(dir, position), "busy")?;
             }
             Step::Call(_) | Step::Measure(_) => {}
             Step::Verify(_) | Step::CheckKubeletDone(_) | Step::CheckFiles(_) | Step::Evict(..) => {
@@ -229,14 +231,14 @@ impl World {
     }
 
     /// The table catches up before the reconciler hears how a step ended.
-    pub(crate) fn answer(&mut self, site: &Site) {
+    pub(crate) fn answer(&mut self, dir: &VolumeDir) {
         let Some(agent) = &mut self.agent else { return };
         while !agent.is_caught_up() {
             agent.hear_kernel(&self.kernel.mounts);
         }
-        if let Some((step, Work::Ended(outcome))) = agent.steps.remove(site) {
-            agent.ledger.answered(site, &step, &outcome, &agent.mounts);
-            agent.tell(Input::Finished(site.clone(), outcome));
+        if let Some((step, Work::Ended(outcome))) = agent.steps.remove(dir) {
+            agent.ledger.answered(dir, &step, &outcome, &agent.mounts);
+            agent.tell(Input::Finished(dir.clone(), outcome));
         }
     }
 }

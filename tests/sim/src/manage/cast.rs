@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use mountwarden_core::{
     Content, DirName, DriverName, Life, Lifecycle, ObjectRef, OwnershipPolicy, Pod, PodInfo,
-    PodUid, PodVolume, Resolution, Site, VolumeHandle, VolumeId, VolumeMode, VolumeSpec,
+    PodUid, PodVolume, Resolution, VolumeDir, VolumeHandle, VolumeId, VolumeMode, VolumeSpec,
 };
 
 /// The device of the node's own disk, which a bind from it shares.
@@ -123,7 +123,10 @@ impl Cast {
     }
 
     /// Each of a pod's volumes, with its target.
-    pub(crate) fn volumes(&self, pod: usize) -> impl Iterator<Item = (Site, &Arc<VolumeSpec>)> {
+    pub(crate) fn volumes(
+        &self,
+        pod: usize,
+    ) -> impl Iterator<Item = (VolumeDir, &Arc<VolumeSpec>)> {
         let pod = &self.pods[pod];
         pod.volumes.iter().filter_map(|volume| match &volume.resolution {
             Resolution::Csi(spec) => Some((spec.target(&pod.info.uid).into(), spec)),
@@ -131,8 +134,8 @@ impl Cast {
         })
     }
 
-    pub(crate) fn pod_at(&self, site: &Site) -> Option<usize> {
-        self.pods.iter().position(|pod| site.pod() == Some(&pod.info.uid))
+    pub(crate) fn pod_at(&self, volume_dir: &VolumeDir) -> Option<usize> {
+        self.pods.iter().position(|pod| volume_dir.pod() == Some(&pod.info.uid))
     }
 
     /// What a mount of the volume shows.

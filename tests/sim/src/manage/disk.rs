@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use mountwarden_core::{Found, Note, Record, RecordFault, Removal, Site};
+use mountwarden_core::{Found, Note, Record, RecordFault, Removal, VolumeDir};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Disk {
-    pub(crate) dirs: BTreeMap<Site, Dir>,
+    pub(crate) dirs: BTreeMap<VolumeDir, Dir>,
     /// Directories whose removal is not synced, and which a loss of power brings back.
-    removed: BTreeMap<Site, Dir>,
-    pending: BTreeMap<Site, Record>,
-    late: BTreeMap<Site, Record>,
+    removed: BTreeMap<VolumeDir, Dir>,
+    pending: BTreeMap<VolumeDir, Record>,
+    late: BTreeMap<VolumeDir, Record>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,52 +32,55 @@ impl Dir {
 }
 
 impl Disk {
-    pub(crate) fn mkdir(&mut self, site: &Site) -> &mut Dir {
-        self.removed.remove(site);
+    pub(crate) fn mkdir(&mut self, volume_dir: &VolumeDir) -> &mut Dir {
+        self.removed.remove(volume_dir);
         let empty = Dir { record: Err(RecordFault::Missing), synced: true, stray: false };
-        self.dirs.entry(site.clone()).or_insert(empty)
+        self.dirs.entry(volume_dir.clone()).or_insert(empty)
     }
 
-    pub(crate) fn inspect(&self, site: &Site) -> Option<Found> {
-        let pending = self.pending.get(site).cloned().map(Note::Pending);
-        let note = pending.or_else(|| self.late.get(site).cloned().map(Note::Late));
-        let record = self.dirs.get(site).map(|dir| dir.record.clone());
+    pub(crate) fn inspect(&self, volume_dir: &VolumeDir) -> Option<Found> {
+        let pending = self.pending.get(volume_dir).cloned().map(Note::Pending);
+        let note = pending.or_else(|| self.late.get(volume_dir).cloned().map(Note::Late));
+        let record = self.dirs.get(volume_dir).map(|dir| dir.record.clone());
         let record = record.or_else(|| note.as_ref().map(|_| Err(RecordFault::Missing)))?;
         Some(Found { record, node: None, note })
     }
 
-    pub(crate) fn scan(&self) -> impl Iterator<Item = (Site, Found)> {
-        let noted = self.pending.keys().filter(|site| !self.dirs.contains_key(site));
-        self.dirs.keys().chain(noted).filter_map(|site| Some((site.clone(), self.inspect(site)?)))
+    pub(crate) fn scan(&self) -> impl Iterator<Item = (VolumeDir, Found)> {
+        let noted = self.pending.keys().filter(|volume_dir| !self.dirs.contains_key(volume_dir));
+        self.dirs
+            .keys()
+            .chain(noted)
+            .filter_map(|volume_dir| Some((volume_dir.clone(), self.inspect(volume_dir)?)))
     }
 
-    pub(crate) fn restore(&mut self, site: &Site, record: &Record) {
-        let dir = self.mkdir(site);
+    pub(crate) fn restore(&mut self, volume_dir: &VolumeDir, record: &Record) {
+        let dir = self.mkdir(volume_dir);
         (dir.record, dir.synced) = (Ok(record.clone()), true);
     }
 
-    pub(crate) fn prepare(&mut self, site: &Site, record: &Record, rescue: bool) {
-        self.restore(site, record);
-        self.mkdir(site).stray &= !rescue;
-        self.pending.insert(site.clone(), record.clone());
+    pub(crate) fn prepare(&mut self, volume_dir: &VolumeDir, record: &Record, rescue: bool) {
+        self.restore(volume_dir, record);
+        self.mkdir(volume_dir).stray &= !rescue;
+        self.pending.insert(volume_dir.clone(), record.clone());
     }
 
-    pub(crate) fn settle(&mut self, site: &Site, late: Option<&Record>) {
-        self.late.extend(late.map(|record| (site.clone(), record.clone())));
-        self.pending.remove(site);
+    pub(crate) fn settle(&mut self, volume_dir: &VolumeDir, late: Option<&Record>) {
+        self.late.extend(late.map(|record| (volume_dir.clone(), record.clone())));
+        self.pending.remove(volume_dir);
     }
 
     /// A removal that is cut short takes the record, and leaves the directory.
     pub(crate) fn remove(
         &mut self,
-        site: &Site,
+        volume_dir: &VolumeDir,
         removal: &Removal,
         whole: bool,
     ) -> Result<(), &'static str> {
-        let dir = self.dirs.get(site).cloned();
+        let dir = self.dirs.get(volume_dir).cloned();
         match removal {
             Removal::Everything { late } => {
-                self.late.extend(late.clone().map(|record| (site.clone(), record)));
+                self.late.extend(late.clone().map(|record| (volume_dir.clone(), record)));
             }
             Removal::EmptyDirectories => {
                 if dir
@@ -88,13 +91,13 @@ impl Disk {
                 }
             }
         }
-        self.dirs.remove(site);
+        self.dirs.remove(volume_dir);
         if !whole {
-            self.mkdir(site);
+            self.mkdir(volume_dir);
             return Err("cut short");
         }
-        self.pending.remove(site);
-        self.removed.extend(dir.map(|dir| (site.clone(), Dir { stray: false, ..dir })));
+        self.pending.remove(volume_dir);
+        self.removed.extend(dir.map(|dir| (volume_dir.clone(), Dir { stray: false, ..dir })));
         Ok(())
     }
 

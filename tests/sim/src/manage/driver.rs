@@ -2,7 +2,7 @@
 //! unmounts once and removes all that is left.
 
 use mountwarden_core::{
-    Call, Capabilities, Content, Effect, Outcome, Position, Setup, Site, Stage, VolumeId,
+    Call, Capabilities, Content, Effect, Outcome, Position, Setup, Stage, VolumeDir, VolumeId,
 };
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
 pub(crate) struct Driver {
     pub(crate) up: bool,
     /// Calls that live on after their deadline, or their caller.
-    pub(crate) abandoned: Vec<(Site, Call)>,
+    pub(crate) abandoned: Vec<(VolumeDir, Call)>,
 }
 
 pub(crate) fn capabilities(cast: &Cast) -> Capabilities {
@@ -31,7 +31,7 @@ impl World {
     pub(crate) fn call(
         &mut self,
         cast: &Cast,
-        site: &Site,
+        volume_dir: &VolumeDir,
         call: &Call,
         fault: Option<Fault>,
     ) -> Result<Outcome, Violation> {
@@ -42,19 +42,19 @@ impl World {
             Some(Fault::ErrorBefore) => failed(Effect::Ended, "INTERNAL"),
             Some(Fault::Lie) => Outcome::Done,
             Some(Fault::Timeout) => {
-                self.abandon(cast, site, call);
+                self.abandon(cast, volume_dir, call);
                 failed(Effect::Unknown, "DEADLINE_EXCEEDED")
             }
-            _ => match self.serve(cast, site, call, fault == Some(Fault::MountTwice))? {
+            _ => match self.serve(cast, volume_dir, call, fault == Some(Fault::MountTwice))? {
                 true if fault != Some(Fault::ErrorAfter) => Outcome::Done,
                 _ => failed(Effect::Ended, "INTERNAL"),
             },
         })
     }
 
-    pub(crate) fn abandon(&mut self, cast: &Cast, site: &Site, call: &Call) {
+    pub(crate) fn abandon(&mut self, cast: &Cast, volume_dir: &VolumeDir, call: &Call) {
         if self.driver.up && !self.is_locked(cast, call.volume()) {
-            self.driver.abandoned.push((site.clone(), call.clone()));
+            self.driver.abandoned.push((volume_dir.clone(), call.clone()));
         }
     }
 
@@ -70,39 +70,41 @@ impl World {
     pub(crate) fn serve(
         &mut self,
         cast: &Cast,
-        site: &Site,
+        volume_dir: &VolumeDir,
         call: &Call,
         again: bool,
     ) -> Result<bool, Violation> {
         match call {
-            Call::Stage(setup) => self.stage(cast, site, setup),
+            Call::Stage(setup) => self.stage(cast, volume_dir, setup),
             Call::Publish(setup, stage) => {
-                return Ok(self.publish(cast, site, setup, stage.as_ref(), again));
+                return Ok(self.publish(cast, volume_dir, setup, stage.as_ref(), again));
             }
             Call::Expand(..) => {}
-            Call::Unstage(_) => return Ok(self.kernel.unmount_top(site, stage_position(cast))),
-            Call::Unpublish(_) => return self.unpublish(cast, site),
+            Call::Unstage(_) => {
+                return Ok(self.kernel.unmount_top(volume_dir, stage_position(cast)));
+            }
+            Call::Unpublish(_) => return self.unpublish(cast, volume_dir),
         }
         Ok(true)
     }
 
-    fn stage(&mut self, cast: &Cast, site: &Site, setup: &Setup) {
-        self.disk.mkdir(site);
-        if cast.stage_mounts(&setup.spec) && self.kernel.at(site).next().is_none() {
-            self.kernel.mount(site, stage_position(cast), cast.content(&setup.spec.id));
+    fn stage(&mut self, cast: &Cast, volume_dir: &VolumeDir, setup: &Setup) {
+        self.disk.mkdir(volume_dir);
+        if cast.stage_mounts(&setup.spec) && self.kernel.at(volume_dir).next().is_none() {
+            self.kernel.mount(volume_dir, stage_position(cast), cast.content(&setup.spec.id));
         }
     }
 
     fn publish(
         &mut self,
         cast: &Cast,
-        site: &Site,
+        volume_dir: &VolumeDir,
         setup: &Setup,
         stage: Option<&Stage>,
         again: bool,
     ) -> bool {
-        self.disk.mkdir(site);
-        if !again && self.kernel.top(site, Position::At).is_some() {
+        self.disk.mkdir(volume_dir);
+        if !again && self.kernel.top(volume_dir, Position::At).is_some() {
             return true;
         }
         let unstaged = |stage: &&Stage| self.kernel.at(&(*stage).clone().into()).next().is_none();
@@ -117,22 +119,28 @@ impl World {
             None => cast.content(&setup.spec.id),
         };
         // Only a second mount of the very same thing can be peeled off without a person.
-        if self.kernel.at(site).all(|m| m.position == Position::SubPath || m.content == content) {
-            self.kernel.attach(site, Position::At, content, bare);
+        if self
+            .kernel
+            .at(volume_dir)
+            .all(|m| m.position == Position::SubPath || m.content == content)
+        {
+            self.kernel.attach(volume_dir, Position::At, content, bare);
         }
         true
     }
 
-    fn unpublish(&mut self, cast: &Cast, site: &Site) -> Result<bool, Violation> {
-        let running = cast.pod_at(site).is_some_and(|pod| self.pods[pod].processes);
+    fn unpublish(&mut self, cast: &Cast, volume_dir: &VolumeDir) -> Result<bool, Violation> {
+        let running = cast.pod_at(volume_dir).is_some_and(|pod| self.pods[pod].processes);
         require(!running, "a volume was unpublished under a running pod")?;
-        if !self.kernel.unmount_top(site, Position::At) {
+        if !self.kernel.unmount_top(volume_dir, Position::At) {
             return Ok(false);
         }
-        let mounted =
-            self.kernel.at(site).any(|m| matches!(m.position, Position::At | Position::Below));
+        let mounted = self
+            .kernel
+            .at(volume_dir)
+            .any(|m| matches!(m.position, Position::At | Position::Below));
         require(!mounted, "the driver removed the files of a mount that was left")?;
-        let stray = self.disk.dirs.get(site).is_some_and(|dir| dir.stray);
+        let stray = self.disk.dirs.get(volume_dir).is_some_and(|dir| dir.stray);
         require(!stray, "the driver removed files that lay in the target")?;
         Ok(true)
     }

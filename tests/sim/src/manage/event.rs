@@ -1,6 +1,6 @@
 //! Everything that can happen in the world, and when it can.
 
-use mountwarden_core::{Call, Life, Position, Site, Step, VolumeMode};
+use mountwarden_core::{Call, Life, Position, Step, VolumeDir, VolumeMode};
 
 use super::{Cast, World, agent::Work};
 
@@ -33,9 +33,9 @@ pub enum Event {
     /// It hears the kernel's next event, or resyncs after losing some.
     HearKernel,
     /// A step does its work.
-    Work(Site),
+    Work(VolumeDir),
     /// The reconciler hears how a step ended.
-    Answer(Site),
+    Answer(VolumeDir),
     /// A call that nobody waits for any more does its work.
     Land(usize),
     /// The driver starts and registers.
@@ -44,7 +44,7 @@ pub enum Event {
     Tick,
 
     /// A step goes wrong.
-    Fail(Site, Fault),
+    Fail(VolumeDir, Fault),
     /// The driver dies, and its calls with it.
     DriverStop,
     /// The populator loses sight of every pod.
@@ -56,9 +56,9 @@ pub enum Event {
     /// Someone mounts another filesystem on top of this, or inside it.
     Cover(u64, Position),
     /// A running pod writes to a target at which nothing is mounted.
-    WriteStray(Site),
+    WriteStray(VolumeDir),
     /// A record is cut short, as kubelet's can be.
-    Tear(Site),
+    Tear(VolumeDir),
     /// The agent is killed.
     Crash,
     /// The node loses power, and with it every mount and unsynced write.
@@ -126,9 +126,9 @@ impl World {
             (!agent.is_caught_up(), Event::HearKernel),
         ];
         events.extend(possible.into_iter().filter_map(|(can, event)| can.then_some(event)));
-        events.extend(agent.steps.iter().map(|(site, (_, work))| match work {
-            Work::Due => Event::Work(site.clone()),
-            Work::Ended(_) => Event::Answer(site.clone()),
+        events.extend(agent.steps.iter().map(|(volume_dir, (_, work))| match work {
+            Work::Due => Event::Work(volume_dir.clone()),
+            Work::Ended(_) => Event::Answer(volume_dir.clone()),
         }));
         events
     }
@@ -138,7 +138,7 @@ impl World {
         use Fault::*;
         let steps = self.agent.iter().flat_map(|agent| &agent.steps);
         let due = steps.filter(|(_, (_, work))| *work == Work::Due);
-        due.flat_map(|(site, (step, _))| {
+        due.flat_map(|(volume_dir, (step, _))| {
             let faults: &[Fault] = match step {
                 Step::Call(Call::Publish(..)) => {
                     &[ErrorBefore, ErrorAfter, Unsent, Lie, Timeout, MountTwice]
@@ -149,7 +149,7 @@ impl World {
                 Step::Inspect | Step::Settle { .. } | Step::Measure(_) => &[],
                 _ => &[ErrorBefore],
             };
-            faults.iter().map(|&fault| Event::Fail(site.clone(), fault))
+            faults.iter().map(|&fault| Event::Fail(volume_dir.clone(), fault))
         })
         .collect()
     }
@@ -165,18 +165,18 @@ impl World {
         }
         for mount in self.kernel.leaves() {
             events.push(Event::Unmount(mount.id));
-            let in_use = cast.pod_at(&mount.site).is_some_and(|n| self.pods[n].processes);
+            let in_use = cast.pod_at(&mount.dir).is_some_and(|n| self.pods[n].processes);
             let files =
-                matches!(&mount.site, Site::Target(at) if at.mode == VolumeMode::Filesystem);
+                matches!(&mount.dir, VolumeDir::Target(at) if at.mode == VolumeMode::Filesystem);
             if in_use && files && mount.position == Position::At {
                 events.extend([Position::At, Position::Below].map(|at| Event::Cover(mount.id, at)));
             }
         }
-        for (site, dir) in &self.disk.dirs {
-            events.extend(dir.record.is_ok().then(|| Event::Tear(site.clone())));
-            let in_use = cast.pod_at(site).is_some_and(|n| self.pods[n].processes);
-            if in_use && !dir.stray && self.kernel.top(site, Position::At).is_none() {
-                events.push(Event::WriteStray(site.clone()));
+        for (volume_dir, dir) in &self.disk.dirs {
+            events.extend(dir.record.is_ok().then(|| Event::Tear(volume_dir.clone())));
+            let in_use = cast.pod_at(volume_dir).is_some_and(|n| self.pods[n].processes);
+            if in_use && !dir.stray && self.kernel.top(volume_dir, Position::At).is_none() {
+                events.push(Event::WriteStray(volume_dir.clone()));
             }
         }
         events

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use mountwarden_core::{Content, Input, Mount, Position, Site, Stage};
+use mountwarden_core::{Content, Input, Mount, Position, Stage, VolumeDir};
 
 /// The device of what other people mount.
 pub(crate) const FOREIGN: (u32, u32) = (0, 99);
@@ -15,13 +15,13 @@ pub(crate) struct Kernel {
 }
 
 impl Kernel {
-    pub(crate) fn at<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = &'a Mount> {
-        self.mounts.values().filter(move |mount| mount.site == *site)
+    pub(crate) fn at<'a>(&'a self, dir: &'a VolumeDir) -> impl Iterator<Item = &'a Mount> {
+        self.mounts.values().filter(move |mount| mount.dir == *dir)
     }
 
-    /// The uppermost mount at one of a site's paths.
-    pub(crate) fn top<'a>(&'a self, site: &'a Site, position: Position) -> Option<&'a Mount> {
-        let here = move || self.at(site).filter(move |mount| mount.position == position);
+    /// The uppermost mount at one of a directory's paths.
+    pub(crate) fn top<'a>(&'a self, dir: &'a VolumeDir, position: Position) -> Option<&'a Mount> {
+        let here = move || self.at(dir).filter(move |mount| mount.position == position);
         here().find(|mount| here().all(|upper| upper.parent != mount.id))
     }
 
@@ -34,25 +34,25 @@ impl Kernel {
         self.mounts.values().all(|child| child.parent != id)
     }
 
-    pub(crate) fn mount(&mut self, site: &Site, position: Position, content: Content) {
-        self.attach(site, position, content, None);
+    pub(crate) fn mount(&mut self, dir: &VolumeDir, position: Position, content: Content) {
+        self.attach(dir, position, content, None);
     }
 
     pub(crate) fn attach(
         &mut self,
-        site: &Site,
+        dir: &VolumeDir,
         position: Position,
         content: Content,
         bare_stage: Option<Stage>,
     ) {
-        let inside = self.top(site, Position::At).filter(|_| position == Position::Below);
-        let parent = self.top(site, position).or(inside).map_or(0, |mount| mount.id);
+        let inside = self.top(dir, Position::At).filter(|_| position == Position::Below);
+        let parent = self.top(dir, position).or(inside).map_or(0, |mount| mount.id);
         let id = (1..).find(|id| !self.mounts.contains_key(id)).unwrap_or_default();
         let path = path(position);
         let mount = Mount {
             id,
             parent,
-            site: site.clone(),
+            dir: dir.clone(),
             position,
             path,
             content,
@@ -73,13 +73,13 @@ impl Kernel {
         free
     }
 
-    /// Unmounts the top of one of a site's paths, if anything is there. False if it is busy.
-    pub(crate) fn unmount_top(&mut self, site: &Site, position: Position) -> bool {
-        self.top(site, position).map(|mount| mount.id).is_none_or(|id| self.unmount(id))
+    /// Unmounts the top of one of a directory's paths, if anything is there. False if it is busy.
+    pub(crate) fn unmount_top(&mut self, dir: &VolumeDir, position: Position) -> bool {
+        self.top(dir, position).map(|mount| mount.id).is_none_or(|id| self.unmount(id))
     }
 }
 
-/// The reconciler compares paths only within a site, so they need not name it.
+/// The reconciler compares paths only within a directory, so they need not name it.
 pub(crate) fn path(position: Position) -> PathBuf {
     PathBuf::from(match position {
         Position::At => "at",

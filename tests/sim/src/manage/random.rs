@@ -3,7 +3,7 @@
 use std::{fmt, ops::AddAssign};
 
 use fastrand::Rng;
-use mountwarden_core::{Position, Site, Step};
+use mountwarden_core::{Position, Step, VolumeDir};
 
 use super::{Cast, Event, Violation, World, kernel::FOREIGN, require};
 
@@ -172,23 +172,27 @@ impl World {
         let foreign = self.kernel.leaves().find(|mount| mount.content.device == FOREIGN);
         let bare = self.kernel.mounts.values().filter(|mount| mount.bare_stage.is_some());
         let mut pods =
-            bare.filter(|m| m.position == Position::At).filter_map(|m| cast.pod_at(&m.site));
+            bare.filter(|m| m.position == Position::At).filter_map(|m| cast.pod_at(&m.dir));
         let restart = pods.find(|&pod| self.pods[pod].processes).map(Event::Exit);
         foreign.map(|mount| Event::Unmount(mount.id)).or(restart)
     }
 
     /// An event in words, with the step that it is about.
     fn describe(&self, event: &Event) -> String {
-        let step = |site: &Site| {
-            format!("{:.24}: {}", site.to_string(), self.step_at(site).map_or("", Step::name))
+        let step = |volume_dir: &VolumeDir| {
+            format!(
+                "{:.24}: {}",
+                volume_dir.to_string(),
+                self.step_at(volume_dir).map_or("", Step::name)
+            )
         };
         match event {
-            Event::Work(site) => format!("work    {}", step(site)),
-            Event::Answer(site) => format!("answer  {}", step(site)),
-            Event::Fail(site, fault) => format!("{fault:?} in {}", step(site)),
-            Event::Tear(site) => format!("Tear {:.24}", site.to_string()),
+            Event::Work(volume_dir) => format!("work    {}", step(volume_dir)),
+            Event::Answer(volume_dir) => format!("answer  {}", step(volume_dir)),
+            Event::Fail(volume_dir, fault) => format!("{fault:?} in {}", step(volume_dir)),
+            Event::Tear(volume_dir) => format!("Tear {:.24}", volume_dir.to_string()),
             Event::Unmount(id) => {
-                format!("Unmount {:.24}", self.kernel.mounts[id].site.to_string())
+                format!("Unmount {:.24}", self.kernel.mounts[id].dir.to_string())
             }
             event => format!("{event:?}"),
         }
@@ -221,10 +225,14 @@ impl fmt::Display for Failure {
             let reason = volume.reason.unwrap_or_default();
             writeln!(f, "  now {} {}: {:?} {reason}", pod.uid, volume.name, volume.state)?;
         }
-        for (site, dir) in &world.disk.dirs {
-            let mounts = world.kernel.at(site).count();
+        for (volume_dir, dir) in &world.disk.dirs {
+            let mounts = world.kernel.at(volume_dir).count();
             let record = dir.record.as_ref().map(|record| &record.volume.handle);
-            writeln!(f, "  now {:.24}: {mounts} mounts, record {record:?}", site.to_string())?;
+            writeln!(
+                f,
+                "  now {:.24}: {mounts} mounts, record {record:?}",
+                volume_dir.to_string()
+            )?;
         }
         Ok(())
     }

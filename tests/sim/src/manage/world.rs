@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use mountwarden_core::{
-    Call, Content, Effect, Input, Life, Lifecycle, Position, Record, Setup, Site, Stage, Step,
-    Update, VolumeId, VolumeMode,
+    Call, Content, Effect, Input, Life, Lifecycle, Position, Record, Setup, Stage, Step, Update,
+    VolumeDir, VolumeId, VolumeMode,
 };
 
 use super::{
@@ -60,12 +60,12 @@ impl World {
             let pod = cast.pods[0].info.clone();
             let setup = Setup { pod, spec: spec.clone(), publish_context: Default::default() };
             let staging = stage.clone().map(|stage| (stage.into(), Call::Stage(setup.clone())));
-            for (site, call) in
+            for (volume_dir, call) in
                 staging.into_iter().chain([(target.clone(), Call::Publish(setup, stage))])
             {
-                let dir = self.disk.mkdir(&site);
+                let dir = self.disk.mkdir(&volume_dir);
                 (dir.record, dir.synced) = (Ok(Record::from(&**spec)), false);
-                _ = self.serve(cast, &site, &call, false);
+                _ = self.serve(cast, &volume_dir, &call, false);
             }
             if spec.mode == VolumeMode::Block
                 && self.kernel.top(&target, Position::DeviceMap).is_none()
@@ -108,23 +108,23 @@ impl World {
             Event::Start(n) => self.start(cast, *n),
             Event::Exit(n) => self.pods[*n].processes = false,
             Event::SyncNode => self.sync_node(),
-            Event::Work(site) => self.work(cast, site, None)?,
-            Event::Fail(site, fault) => self.work(cast, site, Some(*fault))?,
+            Event::Work(volume_dir) => self.work(cast, volume_dir, None)?,
+            Event::Fail(volume_dir, fault) => self.work(cast, volume_dir, Some(*fault))?,
             Event::Land(index) => {
-                let (site, call) = self.driver.abandoned.remove(*index);
-                self.serve(cast, &site, &call, false)?;
+                let (volume_dir, call) = self.driver.abandoned.remove(*index);
+                self.serve(cast, &volume_dir, &call, false)?;
             }
             Event::Unmount(id) => _ = self.kernel.unmount(*id),
             Event::Cover(id, position) => {
-                let site = self.kernel.mounts[id].site.clone();
+                let volume_dir = self.kernel.mounts[id].dir.clone();
                 self.kernel.mount(
-                    &site,
+                    &volume_dir,
                     *position,
-                    Content { device: FOREIGN, root: site.to_string().into() },
+                    Content { device: FOREIGN, root: volume_dir.to_string().into() },
                 );
             }
-            Event::WriteStray(site) => self.disk.mkdir(site).stray = true,
-            Event::Tear(site) => self.disk.mkdir(site).tear(),
+            Event::WriteStray(volume_dir) => self.disk.mkdir(volume_dir).stray = true,
+            Event::Tear(volume_dir) => self.disk.mkdir(volume_dir).tear(),
             Event::Crash => self.crash(cast),
             Event::Reboot => self.reboot(),
             Event::Resolve(_) | Event::Relist | Event::BreakList => self.populate(cast, event),
@@ -159,7 +159,7 @@ impl World {
     fn inform(&mut self, cast: &Cast, event: &Event) {
         match event {
             Event::Boot => self.boot(cast),
-            Event::Answer(site) => self.answer(site),
+            Event::Answer(volume_dir) => self.answer(volume_dir),
             Event::DriverStart => self.driver.up = true,
             Event::DriverStop => self.driver = Driver::default(),
             _ => {}
@@ -194,20 +194,20 @@ impl World {
 
     fn start(&mut self, cast: &Cast, n: usize) {
         self.pods[n].processes = true;
-        for (site, spec) in cast.volumes(n).filter(|_| cast.subpaths) {
+        for (volume_dir, spec) in cast.volumes(n).filter(|_| cast.subpaths) {
             if spec.mode == VolumeMode::Filesystem
-                && self.kernel.top(&site, Position::SubPath).is_none()
+                && self.kernel.top(&volume_dir, Position::SubPath).is_none()
             {
-                self.kernel.mount(&site, Position::SubPath, cast.content(&spec.id));
+                self.kernel.mount(&volume_dir, Position::SubPath, cast.content(&spec.id));
             }
         }
     }
 
     /// Calls that were on their way may still reach the driver.
     fn crash(&mut self, cast: &Cast) {
-        for (site, step) in self.agent.take().into_iter().flat_map(|agent| agent.steps) {
+        for (volume_dir, step) in self.agent.take().into_iter().flat_map(|agent| agent.steps) {
             if let (Step::Call(call), Work::Due) = step {
-                self.abandon(cast, &site, &call);
+                self.abandon(cast, &volume_dir, &call);
             }
         }
     }
@@ -223,9 +223,9 @@ impl World {
         self.agent.as_ref().is_some_and(|agent| agent.core.next_deadline().is_some())
     }
 
-    /// The step in flight at a site.
-    pub fn step_at(&self, site: &Site) -> Option<&Step> {
-        self.agent.as_ref()?.steps.get(site).map(|(step, _)| step)
+    /// The step in flight at a directory.
+    pub fn step_at(&self, volume_dir: &VolumeDir) -> Option<&Step> {
+        self.agent.as_ref()?.steps.get(volume_dir).map(|(step, _)| step)
     }
 
     /// Whether the agent says that a pod is ready.

@@ -9,8 +9,8 @@ use std::{
 
 use mountwarden_core::{
     self as core, Action, Capabilities, Content, Input, Life, ObjectRef, Observation, OtherMount,
-    Owner, PodDetails, PodInfo, PodVolume, Position, Propagation, Reconciler, Resolution, Site,
-    Stage, Step, Time, Update,
+    Owner, PodDetails, PodInfo, PodVolume, Position, Propagation, Reconciler, Resolution, Stage,
+    Step, Time, Update, VolumeDir,
 };
 
 use super::{
@@ -25,7 +25,7 @@ pub(super) struct Agent {
     pub(super) core: Reconciler,
     booted: u64,
     /// The steps in flight, each with the time at which it takes effect.
-    pub(super) steps: BTreeMap<Site, (Step, u64)>,
+    pub(super) steps: BTreeMap<VolumeDir, (Step, u64)>,
     pub(super) watch_silent: bool,
     /// What the watch has last told of each pod.
     pub(super) pods: BTreeMap<usize, Watched>,
@@ -77,8 +77,8 @@ impl World {
         self.kernel.changed = self.kernel.mounts.keys().copied().collect();
         self.hear_kernel();
         for dir in Vec::from_iter(self.disk.keys().copied()) {
-            if let Some((site, found)) = self.site(dir).zip(self.inspect(dir)) {
-                self.tell(Input::Found(site, found));
+            if let Some((volume_dir, found)) = self.volume_dir(dir).zip(self.inspect(dir)) {
+                self.tell(Input::Found(volume_dir, found));
             }
         }
         let (mut history, away) =
@@ -125,12 +125,12 @@ impl World {
         }
         for action in actions {
             self.check_action(&action)?;
-            if let Action::Start(site, step) = action {
+            if let Action::Start(volume_dir, step) = action {
                 let longest = if matches!(step, Step::Call(_)) { 5_000 } else { 50 };
                 let at = self.now + self.rng.u64(1..longest);
-                self.agent
-                    .iter_mut()
-                    .for_each(|agent| _ = agent.steps.insert(site.clone(), (step.clone(), at)));
+                self.agent.iter_mut().for_each(|agent| {
+                    _ = agent.steps.insert(volume_dir.clone(), (step.clone(), at))
+                });
             }
         }
         Ok(())
@@ -230,7 +230,7 @@ impl World {
     }
 
     /// The reconciler's name for a CSI volume's directory.
-    pub(super) fn site(&self, dir: Dir) -> Option<Site> {
+    pub(super) fn volume_dir(&self, dir: Dir) -> Option<VolumeDir> {
         let spec = self.cast.volumes[dir.volume()].spec.as_ref()?;
         Some(
             dir.pod().map_or_else(
@@ -241,23 +241,23 @@ impl World {
     }
 
     /// The directory of a target or a stage.
-    pub(super) fn dir(&self, site: &Site) -> Option<Dir> {
+    pub(super) fn dir(&self, volume_dir: &VolumeDir) -> Option<Dir> {
         let mut volumes = self.cast.volumes.iter();
-        match site {
-            Site::Target(target) => Some(Dir::Target {
-                pod: self.pod_of(site)?,
+        match volume_dir {
+            VolumeDir::Target(target) => Some(Dir::Target {
+                pod: self.pod_of(volume_dir)?,
                 volume: volumes.position(|volume| volume.name == target.dir)?,
             }),
-            Site::Stage(stage) => {
+            VolumeDir::Stage(stage) => {
                 let is_here = |spec: &Arc<_>| Stage::of(spec) == *stage;
                 volumes.position(|volume| volume.spec.as_ref().is_some_and(is_here)).map(Dir::Stage)
             }
-            Site::Pod(_) => None,
+            VolumeDir::Pod(_) => None,
         }
     }
 
-    pub(super) fn pod_of(&self, site: &Site) -> Option<usize> {
-        self.pods.iter().position(|pod| Some(&pod.uid) == site.pod())
+    pub(super) fn pod_of(&self, volume_dir: &VolumeDir) -> Option<usize> {
+        self.pods.iter().position(|pod| Some(&pod.uid) == volume_dir.pod())
     }
 
     fn locate(&self, mount: &Mount) -> Input {
@@ -269,7 +269,7 @@ impl World {
             Shows::Filesystem(device) => Content { device: (0, device), root: "/".into() },
             Shows::Part(device) => Content { device: (0, device), root: "/part".into() },
         };
-        let Some(site) = self.site(at) else {
+        let Some(volume_dir) = self.volume_dir(at) else {
             let owner = match at.pod() {
                 Some(pod) => Owner::Pod(self.pods[pod].uid.clone()),
                 None if volume.plugin == Plugin::Fc => Owner::Global,
@@ -288,7 +288,7 @@ impl World {
         Input::Mounted(core::Mount {
             id,
             parent,
-            site,
+            dir: volume_dir,
             position: if matches!(at, Dir::SubPath { .. }) {
                 Position::SubPath
             } else {

@@ -1,9 +1,9 @@
 //! A stand-in for the auditors and the probes. It sees the truth, but only a while after a change.
 
 use mountwarden_core::{
-    Account,
+    AuditReport, Certainty,
     FindingKind::{self, *},
-    Input, Life, Observation, Place, Weight,
+    Input, Life, Location, Observation,
 };
 
 use super::{
@@ -30,33 +30,37 @@ impl World {
         if let Some(agent) = self.agent.as_mut().filter(|agent| agent.observations != observations)
         {
             agent.observations = observations.clone();
-            self.tell(Input::Observed(Account { field: "all".into(), observations }));
+            self.tell(Input::Observed(AuditReport { scope: "all".into(), observations }));
         }
     }
 
     /// Has the reconciler read again each directory that is not as it thinks.
     fn list_root(&mut self) {
         let Some(agent) = &self.agent else { return };
-        let found = self.disk.keys().filter_map(|&dir| self.site(dir).zip(self.inspect(dir)));
-        let differing =
-            found.filter(|(site, found)| !agent.core.agrees(site, found)).map(|it| it.0);
-        let is_gone = |site: &&_| self.dir(site).is_none_or(|dir| !self.disk.contains_key(&dir));
-        for site in Vec::from_iter(differing.chain(agent.core.sites().filter(is_gone).cloned())) {
-            self.tell(Input::Suspect(site));
+        let found = self.disk.keys().filter_map(|&dir| self.volume_dir(dir).zip(self.inspect(dir)));
+        let differing = found
+            .filter(|(volume_dir, found)| !agent.core.agrees(volume_dir, found))
+            .map(|it| it.0);
+        let is_gone =
+            |volume_dir: &&_| self.dir(volume_dir).is_none_or(|dir| !self.disk.contains_key(&dir));
+        for volume_dir in
+            Vec::from_iter(differing.chain(agent.core.dirs().filter(is_gone).cloned()))
+        {
+            self.tell(Input::Suspect(volume_dir));
         }
     }
 
-    pub(super) fn place(&self, dir: Dir) -> Place {
-        self.site(dir).map_or_else(|| Place::Path(path(dir)), Place::Site)
+    pub(super) fn location(&self, dir: Dir) -> Location {
+        self.volume_dir(dir).map_or_else(|| Location::Path(path(dir)), Location::VolumeDir)
     }
 
     fn observe(&self, dir: Dir) -> Vec<Observation> {
-        let seen = |kind: FindingKind, weight| Observation {
+        let seen = |kind: FindingKind, certainty| Observation {
             pod: dir.pod().map(|pod| self.pods[pod].uid.clone()),
             mount: self.kernel.top(dir).map(|top| top.id),
             unmountable: kind == OrphanMount,
-            holds_mount: weight == Weight::Remark && kind != DeadMount,
-            ..Observation::new(kind, self.place(dir), weight, String::new())
+            holds_mount: certainty == Certainty::Remark && kind != DeadMount,
+            ..Observation::new(kind, self.location(dir), certainty, String::new())
         };
         let faults = match dir.pod() {
             Some(pod) => self.observe_target(dir, pod),
@@ -65,12 +69,12 @@ impl World {
         faults
             .into_iter()
             .filter(|(is_so, ..)| *is_so)
-            .map(|(_, kind, weight)| seen(kind, weight))
+            .map(|(_, kind, certainty)| seen(kind, certainty))
             .collect()
     }
 
-    fn observe_target(&self, dir: Dir, pod: usize) -> Vec<(bool, FindingKind, Weight)> {
-        use Weight::*;
+    fn observe_target(&self, dir: Dir, pod: usize) -> Vec<(bool, FindingKind, Certainty)> {
+        use Certainty::*;
         let (volume, shown) = (dir.volume(), self.kernel.shown(dir));
         let listed = self.agent.as_ref().and_then(|agent| agent.pods.get(&pod)).map(|it| it.life);
         let runs = self.pods[pod].runs() && listed.is_some();
@@ -92,13 +96,13 @@ impl World {
         ]
     }
 
-    fn observe_stage(&self, dir: Dir) -> Vec<(bool, FindingKind, Weight)> {
+    fn observe_stage(&self, dir: Dir) -> Vec<(bool, FindingKind, Certainty)> {
         let volume = dir.volume();
         let is_fc = self.cast.volumes[volume].plugin == Plugin::Fc;
         let unused = !self.is_wanted(volume) && !self.kernel.has_references(dir);
         vec![
-            (self.is_dead(dir), DeadMount, Weight::Remark),
-            (is_fc && self.kernel.top(dir).is_some() && unused, OrphanStage, Weight::Passing),
+            (self.is_dead(dir), DeadMount, Certainty::Remark),
+            (is_fc && self.kernel.top(dir).is_some() && unused, OrphanStage, Certainty::Passing),
         ]
     }
 }

@@ -1,5 +1,6 @@
 //! What the CSI drivers and the other plugins do to the node. Each call is idempotent, and trusts
-//! its caller as real drivers do: it binds whatever the stage holds, and erases what it has unmounted.
+//! its caller as real drivers do: it binds whatever the stage holds, and erases what it has
+//! unmounted.
 
 use super::{cast::Plugin, kernel::Dir, world::World};
 

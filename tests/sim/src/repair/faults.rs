@@ -106,7 +106,7 @@ impl World {
                 repairable.retain(|it| it.repair.as_ref().is_some_and(|it| !it.remedy.is_opt_in()));
                 let chosen = if either { repairable.first() } else { repairable.last() };
                 if let Some(finding) = chosen.filter(|_| self.cast.config.mode == Mode::Repair) {
-                    self.tell(Input::Repair(finding.kind, finding.place.clone()));
+                    self.tell(Input::Repair(finding.kind, finding.location.clone()));
                 }
             }
             WriteToBareStage => {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mountwarden_core::{
-    Action, Call, Finding, Life, Mode, PodUid, Remedy, RepairNews, RepairState, Site, Step,
+    Action, Call, Finding, Life, Mode, PodUid, Remedy, RepairEvent, RepairState, Step, VolumeDir,
 };
 
 use super::{
@@ -22,7 +22,7 @@ pub(super) struct Ledger {
     /// The same for each volume, and for faults of the whole node.
     disturbed_volumes: BTreeMap<Option<usize>, u64>,
     /// When each directory's repair began its last checks.
-    checked: BTreeMap<Site, u64>,
+    checked: BTreeMap<VolumeDir, u64>,
     /// When the agent last unpublished each target.
     unpublished: BTreeMap<Dir, u64>,
     /// When the driver last failed kubelet's unpublish of each target.
@@ -76,57 +76,66 @@ impl World {
     /// Holds a decision to the invariants that don't wait for its effect.
     pub(super) fn check_action(&mut self, action: &Action) -> Result<(), Violation> {
         match action {
-            Action::Start(_, Step::Inspect | Step::Census) => Ok(()),
-            Action::Start(site, step) => {
+            Action::Start(_, Step::Inspect | Step::CheckCgroupEmpty) => Ok(()),
+            Action::Start(volume_dir, step) => {
                 if let Step::Verify(_) = step {
-                    self.ledger.checked.insert(site.clone(), self.now);
+                    self.ledger.checked.insert(volume_dir.clone(), self.now);
                 }
                 require(self.cast.config.mode == Mode::Repair, "an observer has acted")
             }
-            Action::Repair(news) => {
+            Action::Repair(repair_event) => {
                 self.note(format_args!(
                     "agent: {:?} of {:?} at {:?}: {:?}",
-                    news.remedy, news.kind, news.place, news.state
+                    repair_event.remedy,
+                    repair_event.kind,
+                    repair_event.location,
+                    repair_event.state
                 ));
-                self.check_news(news)
+                self.check_events(repair_event)
             }
             Action::InUse(..) => {
                 require(false, "the agent has written volumesInUse beside kubelet")
             }
-            Action::Setback(_) | Action::Wait(..) => Ok(()),
+            Action::OperationFailed(_) | Action::Wait(..) => Ok(()),
         }
     }
 
-    fn check_news(&mut self, news: &RepairNews) -> Result<(), Violation> {
+    fn check_events(&mut self, repair_event: &RepairEvent) -> Result<(), Violation> {
         self.ledger.last_repair = self.now;
         let policy = &self.cast.config.repairs;
-        match news.state {
+        match repair_event.state {
             RepairState::Started => {
-                if let Some(dir) = news.place.site().and_then(|site| self.dir(site)) {
-                    _ = if news.manual {
+                if let Some(dir) =
+                    repair_event.location.dir().and_then(|volume_dir| self.dir(volume_dir))
+                {
+                    _ = if repair_event.manual {
                         self.ledger.by_hand.insert(dir)
                     } else {
                         self.ledger.by_hand.remove(&dir)
                     };
                 }
-                let allowed = !news.remedy.is_opt_in() || policy.allow.contains(&news.remedy);
+                let allowed =
+                    !repair_event.remedy.is_opt_in() || policy.allow.contains(&repair_event.remedy);
                 require(allowed, "a repair ran that --allow does not name")?;
                 let outage =
-                    news.remedy == Remedy::Evict && self.evictions_to_come() > policy.burst;
+                    repair_event.remedy == Remedy::Evict && self.evictions_to_come() > policy.burst;
                 require(!outage, "a pod was evicted in an outage that is over the burst")
             }
             RepairState::Done => {
-                *self.tally.repaired.entry(news.remedy).or_default() += 1;
-                let replacement =
-                    self.ledger.replacements.get(&news.uid).and_then(|&pod| self.pods.get(pod));
+                *self.tally.repaired.entry(repair_event.remedy).or_default() += 1;
+                let replacement = self
+                    .ledger
+                    .replacements
+                    .get(&repair_event.uid)
+                    .and_then(|&pod| self.pods.get(pod));
                 let stands = |it: &Finding| {
-                    let relapsed = news.remedy == Remedy::Evict
+                    let relapsed = repair_event.remedy == Remedy::Evict
                         && replacement.is_some_and(|pod| it.uid.as_ref() == Some(&pod.uid));
-                    it.kind == news.kind
-                        && (it.place == news.place || relapsed && it.repair.is_some())
+                    it.kind == repair_event.kind
+                        && (it.location == repair_event.location || relapsed && it.repair.is_some())
                 };
                 require(
-                    !self.findings().iter().any(stands) && self.is_cured(news),
+                    !self.findings().iter().any(stands) && self.is_cured(repair_event),
                     "a fault that stands was called repaired",
                 )
             }
@@ -134,14 +143,17 @@ impl World {
         }
     }
 
-    /// Whether the truth bears out a repair, unless something has just happened that the agent can't
-    /// have seen.
-    fn is_cured(&self, news: &RepairNews) -> bool {
-        let Some(dir) = news.place.site().and_then(|site| self.dir(site)) else { return true };
+    /// Whether the truth bears out a repair, unless something has just happened that the agent
+    /// can't have seen.
+    fn is_cured(&self, repair_event: &RepairEvent) -> bool {
+        let Some(dir) = repair_event.location.dir().and_then(|volume_dir| self.dir(volume_dir))
+        else {
+            return true;
+        };
         let (directory, mounted) = (self.disk.get(&dir), self.kernel.top(dir).is_some());
         let needed = dir.pod().map_or(self.is_wanted(dir.volume()), |pod| self.pods[pod].runs());
         self.now < self.ledger.disturbed + 10_000
-            || match news.remedy {
+            || match repair_event.remedy {
                 Remedy::Restore => {
                     directory.is_none_or(|it| matches!(it.record, RecordFile::Sound(_)))
                 }
@@ -175,17 +187,17 @@ impl World {
     }
 
     /// What a step will have broken if it succeeds now.
-    pub(super) fn harm_of(&self, site: &Site, step: &Step) -> Harm {
+    pub(super) fn harm_of(&self, volume_dir: &VolumeDir, step: &Step) -> Harm {
         let dir = match step {
             Step::Inspect
-            | Step::Census
+            | Step::CheckCgroupEmpty
             | Step::Verify(_)
             | Step::Attach(_)
             | Step::CheckKubeletDone(_)
             | Step::CheckFiles(_) => return None,
-            Step::Evict(..) => return self.harm_of_eviction(self.pod_of(site)?),
+            Step::Evict(..) => return self.harm_of_eviction(self.pod_of(volume_dir)?),
             Step::Unmount(path) => self.mounted_at(path)?,
-            _ => self.dir(site)?,
+            _ => self.dir(volume_dir)?,
         };
         let harm = match step {
             Step::Restore(record) | Step::Prepare { record, .. } => {
@@ -359,11 +371,11 @@ impl World {
     /// A step has succeeded, and has done this harm.
     pub(super) fn account_for(
         &mut self,
-        site: &Site,
+        volume_dir: &VolumeDir,
         step: &Step,
         harm: Harm,
     ) -> Result<(), Violation> {
-        match (step, self.dir(site), self.pod_of(site)) {
+        match (step, self.dir(volume_dir), self.pod_of(volume_dir)) {
             (Step::Call(Call::Unpublish(_)), Some(dir), _) => {
                 _ = self.ledger.unpublished.insert(dir, self.now)
             }
@@ -383,28 +395,29 @@ impl World {
         }
         let Some(harm) = harm else { return Ok(()) };
         // No lock is shared with kubelet or the pods, so the world can change after the last check.
-        let of_pod = self.pod_of(site).map(|pod| self.workload_of(pod).volumes.clone());
-        let volumes = self.dir(site).map(|dir| vec![dir.volume()]).or(of_pod).unwrap_or_default();
+        let of_pod = self.pod_of(volume_dir).map(|pod| self.workload_of(pod).volumes.clone());
+        let volumes =
+            self.dir(volume_dir).map(|dir| vec![dir.volume()]).or(of_pod).unwrap_or_default();
         let concerned = volumes.into_iter().map(Some).chain([None]);
         let disturbed = concerned.filter_map(|it| self.ledger.disturbed_volumes.get(&it)).max();
-        let overtaken = self.ledger.checked.get(site).is_some_and(|at| Some(at) <= disturbed);
+        let overtaken = self.ledger.checked.get(volume_dir).is_some_and(|at| Some(at) <= disturbed);
         require(overtaken || harm == UNSEEN_NEED, harm)?;
         self.note(format_args!("a documented race: {harm}"));
         self.tally.races += 1;
-        self.ledger.raced.extend(self.dir(site).map(Dir::volume));
+        self.ledger.raced.extend(self.dir(volume_dir).map(Dir::volume));
         Ok(())
     }
 
     /// Once the faults have stopped, the node is well or has a finding that says why not.
     pub(super) fn check_at_rest(&mut self) -> Result<(), Violation> {
         let findings = self.findings();
-        for Finding { kind, place, repair, .. } in &findings {
-            self.note(format_args!("at rest: {kind:?} at {place:?}: {repair:?}"));
+        for Finding { kind, location, repair, .. } in &findings {
+            self.note(format_args!("at rest: {kind:?} at {location:?}: {repair:?}"));
         }
         let is_told = |dir: Dir| {
             let id = self.cast.volumes[dir.volume()].id();
             findings.iter().any(|finding| {
-                finding.place == self.place(dir)
+                finding.location == self.location(dir)
                     || dir.pod().is_none() && id.is_some() && finding.volume.as_ref() == id
             })
         };

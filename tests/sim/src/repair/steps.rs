@@ -2,7 +2,7 @@
 
 use mountwarden_core::{
     Call, Effect, Failure, Found, Input, Life, ListedPod, Outcome, Precondition, PublishContext,
-    Record, RecordFault, Removal, Site, Step,
+    Record, RecordFault, Removal, Step, VolumeDir,
 };
 
 use super::{
@@ -19,20 +19,20 @@ impl World {
         let Some(agent) = &mut self.agent else { return Ok(false) };
         let due = Vec::from_iter(agent.steps.extract_if(.., |_, (_, at)| *at <= self.now));
         let mut changed = false;
-        for (site, (step, _)) in due {
-            let harm = self.harm_of(&site, &step);
-            let outcome = self.take(&site, &step);
-            if !matches!(step, Step::Inspect | Step::Census) {
-                self.note(format_args!("agent at {site}: {}: {outcome:?}", step.name()));
+        for (volume_dir, (step, _)) in due {
+            let harm = self.harm_of(&volume_dir, &step);
+            let outcome = self.take(&volume_dir, &step);
+            if !matches!(step, Step::Inspect | Step::CheckCgroupEmpty) {
+                self.note(format_args!("agent at {volume_dir}: {}: {outcome:?}", step.name()));
                 changed = true;
             }
             if outcome == Ok(Outcome::Done) {
-                self.account_for(&site, &step, harm)?;
+                self.account_for(&volume_dir, &step, harm)?;
             }
             let outcome =
                 outcome.unwrap_or_else(|why| Outcome::Failed(Failure::new(Effect::Ended, why)));
             self.hear_kernel();
-            self.tell(Input::Finished(site, outcome));
+            self.tell(Input::Finished(volume_dir, outcome));
         }
         Ok(changed)
     }
@@ -51,9 +51,9 @@ impl World {
         self.kernel.mounts.values().map(|mount| mount.at).find(|&dir| path(dir) == at)
     }
 
-    fn take(&mut self, site: &Site, step: &Step) -> Result<Outcome, &'static str> {
+    fn take(&mut self, volume_dir: &VolumeDir, step: &Step) -> Result<Outcome, &'static str> {
         let refuse = |is_so: bool, why| if is_so { Err(why) } else { Ok(()) };
-        match (step, self.dir(site), self.pod_of(site)) {
+        match (step, self.dir(volume_dir), self.pod_of(volume_dir)) {
             (Step::Inspect, dir, _) => {
                 return Ok(Outcome::Inspected(dir.and_then(|it| self.inspect(it))));
             }
@@ -62,7 +62,7 @@ impl World {
                 refuse(!self.in_use.contains(&dir.volume()), "it is not attached")?;
                 return Ok(Outcome::Attached(PublishContext::new()));
             }
-            (Step::Census, _, Some(pod)) => {
+            (Step::CheckCgroupEmpty, _, Some(pod)) => {
                 refuse(self.pods[pod].runs(), "its processes still run")
             }
             (Step::CheckKubeletDone(uids), ..) => {
@@ -114,7 +114,7 @@ impl World {
                 self.disk.remove(&dir);
                 Ok(())
             }
-            _ => unreachable!("{step:?} is no repair's step at {site}"),
+            _ => unreachable!("{step:?} is no repair's step at {volume_dir}"),
         }
         .map(|()| Outcome::Done)
     }

@@ -6,7 +6,10 @@
 //! something else can still happen of itself.
 
 use mountwarden_core::Step;
-use mountwarden_sim::manage::{Cast, Event, Violation, World};
+use mountwarden_sim::{
+    Violation,
+    manage::{Cast, Event, World},
+};
 use stateright::{Checker, Model, Property};
 
 struct TwoPods {
@@ -27,7 +30,9 @@ fn is_immediate(world: &World, event: &Event) -> bool {
     match event {
         Event::HearUpdate | Event::SyncNode | Event::Report(_) | Event::Boot => true,
         // A step on the agent's own disk commutes with all that could come before its answer.
-        Event::Answer(site) => !matches!(world.step_at(site), Some(Step::Call(_) | Step::Census)),
+        Event::Answer(dir) => {
+            !matches!(world.step_at(dir), Some(Step::Call(_) | Step::CheckCgroupEmpty))
+        }
         _ => false,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, mem, path::Path, time::SystemTime};
 
-use mountwarden_core::{Finding, FindingKind, Place, Position, Site};
+use mountwarden_core::{Finding, FindingKind, Location, Position, VolumeDir};
 use mountwarden_host::Owner;
 use mountwarden_mounts::{Cause, Change, Mount, Update};
 use mountwarden_proto::control::FindingCause;
@@ -32,8 +32,8 @@ struct Event {
 #[derive(Default)]
 pub(super) struct Causes {
     callers: Option<Callers>,
-    recent: HashMap<Place, Event>,
-    older: HashMap<Place, Event>,
+    recent: HashMap<Location, Event>,
+    older: HashMap<Location, Event>,
     /// How many recent places the last sweep left.
     swept: usize,
 }
@@ -46,7 +46,7 @@ impl Causes {
             let callers = self.callers.get_or_insert_with(|| Callers::new(scene.cgroups.clone()));
             let mut owner = |cause| if near { callers.owner(cause) } else { Owner::default() };
             let by = cause.as_ref().map(|cause| (cause.clone(), owner(cause)));
-            self.put(place(scene, &mount.target), Event { deed, time: SystemTime::now(), by });
+            self.put(location(scene, &mount.target), Event { deed, time: SystemTime::now(), by });
         };
         match change {
             Change::Added(mount) => note(mount, Deed::Mounted),
@@ -62,29 +62,32 @@ impl Causes {
         }
     }
 
-    /// Forgets the sites that are gone, once there may be as many of them as of the others.
+    /// Forgets the directories that are gone, once there may be as many of them as of the others.
     pub(super) fn sweep(&mut self, Scene { reconciler, .. }: &Scene) {
         if self.recent.len() > 2 * self.swept {
-            let lasts = |site: &Site| {
-                reconciler.volume_at(site).is_some()
-                    || reconciler.mounts_at(site, Position::At).next().is_some()
-                    || site.pod().is_some_and(|uid| reconciler.listed_pod(uid).is_some())
+            let lasts = |volume_dir: &VolumeDir| {
+                reconciler.volume_at(volume_dir).is_some()
+                    || reconciler.mounts_at(volume_dir, Position::At).next().is_some()
+                    || volume_dir.pod().is_some_and(|uid| reconciler.listed_pod(uid).is_some())
             };
-            self.recent.retain(|place, _| place.site().is_none_or(lasts));
+            self.recent.retain(|location, _| location.dir().is_none_or(lasts));
             self.swept = self.recent.len();
         }
     }
 
-    fn put(&mut self, place: Place, event: Event) {
+    fn put(&mut self, location: Location, event: Event) {
         if self.recent.len() >= GENERATION {
             (self.older, self.swept) = (mem::take(&mut self.recent), 0);
         }
-        self.recent.insert(place, event);
+        self.recent.insert(location, event);
     }
 
     /// The last event at a place, if it did this.
-    fn last(&self, place: &Place, deed: Deed) -> Option<&Event> {
-        self.recent.get(place).or_else(|| self.older.get(place)).filter(|event| event.deed == deed)
+    fn last(&self, location: &Location, deed: Deed) -> Option<&Event> {
+        self.recent
+            .get(location)
+            .or_else(|| self.older.get(location))
+            .filter(|event| event.deed == deed)
     }
 
     /// The event that brought a finding about, if one did and its process is known.
@@ -96,12 +99,12 @@ impl Causes {
             ReadOnly => (Deed::MadeReadOnly, "made read-only"),
             _ => return None,
         };
-        let place = match &finding.place {
-            Place::Path(path) => place(scene, &scene.layout.resolve(path)),
-            site => site.clone(),
+        let location = match &finding.location {
+            Location::Path(path) => location(scene, &scene.layout.resolve(path)),
+            volume_dir => volume_dir.clone(),
         };
-        let direct = self.last(&place, deed).map(|event| (event, action));
-        let cover = || self.cover(scene, &place).filter(|_| deed == Deed::Unmounted);
+        let direct = self.last(&location, deed).map(|event| (event, action));
+        let cover = || self.cover(scene, &location).filter(|_| deed == Deed::Unmounted);
         let (event, action) = direct.or_else(|| Some((cover()?, "covered")))?;
         let (cause, owner) = event.by.as_ref()?;
         let pod = owner.pod.as_ref().and_then(|uid| scene.reconciler.listed_pod(uid));
@@ -117,21 +120,24 @@ impl Causes {
         })
     }
 
-    /// The newest mount on a directory above a site whose own mount is hidden.
-    fn cover(&self, scene: &Scene, place: &Place) -> Option<&Event> {
-        let Place::Site(site) = place else { return None };
-        let above = scene.reconciler.mounts_at(site, Position::Hidden).next()?.path.ancestors();
-        let events = above.filter_map(|dir| self.last(&Place::Path(dir.into()), Deed::Mounted));
+    /// The newest mount on a directory above a directory whose own mount is hidden.
+    fn cover(&self, scene: &Scene, location: &Location) -> Option<&Event> {
+        let Location::VolumeDir(volume_dir) = location else { return None };
+        let above =
+            scene.reconciler.mounts_at(volume_dir, Position::Hidden).next()?.path.ancestors();
+        let events = above.filter_map(|dir| self.last(&Location::Path(dir.into()), Deed::Mounted));
         events.max_by_key(|event| event.time)
     }
 }
 
-/// The site whose volume a mount point holds, or else the mount point.
-fn place(scene: &Scene, mount_point: &Path) -> Place {
+/// The directory whose volume a mount point holds, or else the mount point.
+fn location(scene: &Scene, mount_point: &Path) -> Location {
     match scene.layout.locate(mount_point) {
-        Some((site, Position::At | Position::DeviceMap))
-        | Some((site @ Site::Stage(_), Position::Below)) => Place::Site(site),
-        _ => Place::Path(mount_point.into()),
+        Some((volume_dir, Position::At | Position::DeviceMap))
+        | Some((volume_dir @ VolumeDir::Stage(_), Position::Below)) => {
+            Location::VolumeDir(volume_dir)
+        }
+        _ => Location::Path(mount_point.into()),
     }
 }
 
@@ -146,12 +152,14 @@ mod tests {
 
     #[test]
     fn the_newest_places_are_remembered_and_no_more() {
-        let (mut causes, place) = (Causes::default(), |n| Place::Path(format!("/{n}").into()));
+        let (mut causes, location) =
+            (Causes::default(), |n| Location::Path(format!("/{n}").into()));
         for n in 0..5 * GENERATION {
-            causes.put(place(n), Event { deed: Deed::Mounted, time: SystemTime::now(), by: None });
+            causes
+                .put(location(n), Event { deed: Deed::Mounted, time: SystemTime::now(), by: None });
         }
         assert!(causes.recent.len() + causes.older.len() <= 2 * GENERATION);
-        assert!(causes.last(&place(4 * GENERATION - 1), Deed::Mounted).is_some());
-        assert!(causes.last(&place(0), Deed::Mounted).is_none());
+        assert!(causes.last(&location(4 * GENERATION - 1), Deed::Mounted).is_some());
+        assert!(causes.last(&location(0), Deed::Mounted).is_none());
     }
 }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use clap::{Args, builder::BoolishValueParser};
-use mountwarden_core::{Action, Finding, FindingKind, Input, Place, Time};
+use mountwarden_core::{Action, Finding, FindingKind, Input, Location, Time};
 use mountwarden_kube::NodeCondition;
 use mountwarden_mounts::Change;
 use mountwarden_proto::control::{self, FindingCause};
@@ -51,7 +51,7 @@ pub(crate) struct Origin {
 }
 
 /// Tells findings apart as their ids do, at less cost.
-type Key = (FindingKind, Place);
+type Key = (FindingKind, Location);
 
 /// A finding that has been announced.
 struct Raised {
@@ -98,8 +98,8 @@ impl Announcer {
         for update in &changes.updates {
             self.causes.note(scene, update);
             if !matches!(update.change, Change::Added(_))
-                && let Some((site, _)) = scene.layout.locate(&update.change.mount().target)
-                && let Some(volume) = scene.reconciler.volume_at(&site)
+                && let Some((dir, _)) = scene.layout.locate(&update.change.mount().target)
+                && let Some(volume) = scene.reconciler.volume_at(&dir)
                 && scene.reconciler.is_wanted(volume)
             {
                 self.pace.hurry();
@@ -214,10 +214,10 @@ impl Agent {
 
 fn key(finding: &Finding) -> Key {
     match (finding.kind, &finding.volume) {
-        // Its place is whichever of the waiting sites comes first.
+        // Its place is whichever of the waiting directories comes first.
         (FindingKind::DriverMissing, Some(volume)) => {
-            (finding.kind, Place::Path(volume.driver.as_str().into()))
+            (finding.kind, Location::Path(volume.driver.as_str().into()))
         }
-        _ => (finding.kind, finding.place.clone()),
+        _ => (finding.kind, finding.location.clone()),
     }
 }

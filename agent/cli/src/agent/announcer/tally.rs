@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mountwarden_core::{
-    Action, DriverName, Effect, FindingKind, Input, Outcome, Remedy, RepairState, Site, Step,
+    Action, DriverName, Effect, FindingKind, Input, Outcome, Remedy, RepairState, Step, VolumeDir,
 };
 use tokio::time::Instant;
 use tonic::Code;
@@ -17,7 +17,7 @@ pub(crate) struct Tally {
     /// By remedy, and whether it did its work.
     pub(crate) repairs: BTreeMap<(Remedy, bool), u64>,
     pub(crate) calls: BTreeMap<Method, Calls>,
-    in_flight: BTreeMap<Site, (Method, Instant)>,
+    in_flight: BTreeMap<VolumeDir, (Method, Instant)>,
 }
 
 /// The calls of one method that have ended.
@@ -35,9 +35,9 @@ impl Tally {
 
     pub(super) fn action(&mut self, action: &Action) {
         match action {
-            Action::Start(site, step @ Step::Call(call)) => {
+            Action::Start(dir, step @ Step::Call(call)) => {
                 let method = (call.volume().driver.clone(), step.name());
-                self.in_flight.insert(site.clone(), (method, Instant::now()));
+                self.in_flight.insert(dir.clone(), (method, Instant::now()));
             }
             Action::Repair(news)
                 if matches!(news.state, RepairState::Done | RepairState::Failed(_)) =>
@@ -50,8 +50,8 @@ impl Tally {
     }
 
     pub(super) fn input(&mut self, input: &Input) {
-        let Input::Finished(site, outcome) = input else { return };
-        let Some((method, began)) = self.in_flight.remove(site) else { return };
+        let Input::Finished(dir, outcome) = input else { return };
+        let Some((method, began)) = self.in_flight.remove(dir) else { return };
         let code = match outcome {
             Outcome::Failed(failure) => match (failure.code, failure.effect) {
                 (Some(code), _) => format!("{:?}", Code::from_i32(code)),

@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mountwarden_core::{Account, Finding, FindingKind, Input, Mode, Observation, VolumeId, Weight};
+use mountwarden_core::{
+    AuditReport, Certainty, Finding, FindingKind, Input, Mode, Observation, VolumeId,
+};
 use mountwarden_kube::{Error, Source};
 use tokio::select;
 
@@ -98,7 +100,7 @@ impl Inquiries {
         }
         if let Some((observations, error)) = self.complaints.take() {
             self.note(EVENTS, error.as_ref());
-            inputs.push(Input::Observed(Account { field: EVENTS.into(), observations }));
+            inputs.push(Input::Observed(AuditReport { scope: EVENTS.into(), observations }));
         }
         if self.node.is_due() {
             let source = scene.source.clone();
@@ -127,7 +129,7 @@ impl Inquiries {
 /// Also why Events could not be read, if so. An attachment's error is told without them.
 async fn reasons(source: Source, stuck: Vec<Finding>) -> (Vec<Observation>, Option<Error>) {
     let (mut remarks, mut problem) = (Vec::new(), None);
-    for Finding { kind, place, pod, volume, .. } in stuck {
+    for Finding { kind, location: place, pod, volume, .. } in stuck {
         let mut reasons = Vec::new();
         if let Some(volume) = &volume
             && let Err(Error::NotAttached { name, state }) = source.attachment(volume).await
@@ -142,7 +144,7 @@ async fn reasons(source: Source, stuck: Vec<Finding>) -> (Vec<Observation>, Opti
             }
         }
         if !reasons.is_empty() {
-            remarks.push(Observation::new(kind, place, Weight::Remark, reasons.join("; ")));
+            remarks.push(Observation::new(kind, place, Certainty::Remark, reasons.join("; ")));
         }
     }
     (remarks, problem)

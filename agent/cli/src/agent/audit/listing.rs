@@ -8,7 +8,7 @@ use std::{
 };
 
 use mountwarden_audit::Auditor;
-use mountwarden_core::{Found, Input, Mode, Position, Site, Stage};
+use mountwarden_core::{Found, Input, Mode, Position, Stage, VolumeDir};
 use mountwarden_disk::{KubeletPath, MountPoint};
 
 use super::stages::StageMemory;
@@ -25,12 +25,13 @@ const AFTER_NEWS: Duration = Duration::from_millis(500);
 /// How often it is listed while a running pod lacks a mount, and so may be writing to the disk.
 const WHILE_BARE: Duration = Duration::from_secs(2);
 
-/// For each so many sites, one more health round passes without a listing, up to the longest cycle.
+/// For each so many directories, one more health round passes without a listing, up to the longest
+/// cycle.
 const SITES_PER_ROUND: usize = 125;
 const LONGEST_CYCLE: usize = 20;
 
 struct Listed {
-    sites: BTreeMap<Site, Found>,
+    dirs: BTreeMap<VolumeDir, Found>,
     points: Vec<MountPoint>,
 }
 
@@ -82,16 +83,17 @@ impl Listing {
 
     pub(super) fn poll(&mut self, scene: &Scene, auditor: &mut Auditor) -> Vec<Input> {
         let mut inputs = Vec::from_iter(self.recalled.drain(..).map(Input::StageMounted));
-        if let Some((Listed { sites, points }, took)) = self.chore.take() {
+        if let Some((Listed { dirs, points }, took)) = self.chore.take() {
             self.allowance.spend(took);
             self.rounds_off = if scene.lasting {
-                (sites.len() / SITES_PER_ROUND).min(LONGEST_CYCLE - 1)
+                (dirs.len() / SITES_PER_ROUND).min(LONGEST_CYCLE - 1)
             } else {
                 0
             };
-            let suspects = suspects(scene, &sites);
-            if suspects.iter().any(|site| sites.contains_key(site)) {
-                // It may be a teardown in progress, of which nothing must be left to outlast the grace.
+            let suspects = suspects(scene, &dirs);
+            if suspects.iter().any(|dir| dirs.contains_key(dir)) {
+                // It may be a teardown in progress, of which nothing must be left to outlast the
+                // grace.
                 self.follow_up.restart();
             }
             let least = self.allowance.delay().min(scene.grace / 4);
@@ -108,9 +110,9 @@ impl Listing {
                 timed(|| {
                     // First, while few mounts can be newer than `mounted`.
                     let points = disk.mount_points_given(&mounted);
-                    let sites = BTreeMap::from_iter(disk.scan().sites);
-                    memory.update(stages, |stage| sites.contains_key(&stage.clone().into()));
-                    Listed { sites, points }
+                    let dirs = BTreeMap::from_iter(disk.scan().volume_dirs);
+                    memory.update(stages, |stage| dirs.contains_key(&stage.clone().into()));
+                    Listed { dirs, points }
                 })
             });
         }
@@ -118,16 +120,16 @@ impl Listing {
     }
 }
 
-/// The sites at which the disk is not as the reconciler has it.
-fn suspects(scene: &Scene, on_disk: &BTreeMap<Site, Found>) -> Vec<Site> {
-    // A pod's directory is a site only until it has volumes.
-    let pods: BTreeSet<_> = on_disk.keys().filter_map(Site::pod).collect();
-    let gone = scene.reconciler.sites().filter(|site| match site {
-        Site::Pod(uid) => !pods.contains(uid),
-        site => !on_disk.contains_key(site),
+/// The directories at which the disk is not as the reconciler has it.
+fn suspects(scene: &Scene, on_disk: &BTreeMap<VolumeDir, Found>) -> Vec<VolumeDir> {
+    // A pod's directory is a directory only until it has volumes.
+    let pods: BTreeSet<_> = on_disk.keys().filter_map(VolumeDir::pod).collect();
+    let gone = scene.reconciler.dirs().filter(|dir| match dir {
+        VolumeDir::Pod(uid) => !pods.contains(uid),
+        dir => !on_disk.contains_key(dir),
     });
-    let differs = on_disk.iter().filter(|(site, found)| !scene.reconciler.agrees(site, found));
-    gone.chain(differs.map(|(site, _)| site)).cloned().collect()
+    let differs = on_disk.iter().filter(|(dir, found)| !scene.reconciler.agrees(dir, found));
+    gone.chain(differs.map(|(dir, _)| dir)).cloned().collect()
 }
 
 /// Where the table has mounts, relative to the root.
@@ -139,14 +141,14 @@ fn mounted_paths(Scene { kernel, layout, .. }: &Scene) -> HashSet<PathBuf> {
 }
 
 fn mounted_stages(Scene { reconciler, .. }: &Scene) -> BTreeSet<Stage> {
-    let has = |site: &Site, position| reconciler.mounts_at(site, position).next().is_some();
-    let stage = |site: &Site| match site {
-        Site::Stage(stage) if has(site, Position::At) || has(site, Position::Below) => {
+    let has = |dir: &VolumeDir, position| reconciler.mounts_at(dir, position).next().is_some();
+    let stage = |dir: &VolumeDir| match dir {
+        VolumeDir::Stage(stage) if has(dir, Position::At) || has(dir, Position::Below) => {
             Some(stage.clone())
         }
         _ => None,
     };
-    reconciler.sites().filter_map(stage).collect()
+    reconciler.dirs().filter_map(stage).collect()
 }
 
 fn lacks_a_mount(Scene { reconciler, .. }: &Scene, points: &[MountPoint]) -> bool {

@@ -82,8 +82,8 @@ impl Audit {
                 self.inquiries.read_node(scene);
             }
             Input::Processes(uid, _) => self.auditor.pod_changed(uid),
-            Input::Finished(site, Outcome::Inspected(_)) => {
-                site.pod().into_iter().for_each(|uid| self.auditor.pod_changed(uid));
+            Input::Finished(dir, Outcome::Inspected(_)) => {
+                dir.pod().into_iter().for_each(|uid| self.auditor.pod_changed(uid));
             }
             _ => {}
         }

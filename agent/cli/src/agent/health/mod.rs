@@ -7,7 +7,7 @@ mod worker;
 use std::{collections::BTreeSet, mem, time::Duration};
 
 use mountwarden_audit::{Auditor, MountedVolume, ScanResult};
-use mountwarden_core::{Account, Input, Mode, Observation, PodUid, Update, Weight};
+use mountwarden_core::{AuditReport, Certainty, Input, Mode, Observation, PodUid, Update};
 use mountwarden_disk::KubeletPath;
 use mountwarden_host::HiddenProcesses;
 use mountwarden_mounts as mounts;
@@ -147,7 +147,7 @@ impl Health {
             self.outside.start_blocking(move || timed(|| brief.run()));
         }
         let account =
-            |(field, observations): (&str, _)| Account { field: field.into(), observations };
+            |(field, observations): (&str, _)| AuditReport { scope: field.into(), observations };
         accounts.into_iter().map(account).map(Input::Observed).collect()
     }
 
@@ -171,7 +171,7 @@ impl Health {
         let overtaken = |it: &Observation| {
             self.overtaken.iter().zip(&it.pod).any(|(pods, uid)| pods.contains(uid))
         };
-        seen.into_iter().filter(|it| it.weight != Weight::Certain || !overtaken(it)).collect()
+        seen.into_iter().filter(|it| it.certainty != Certainty::Certain || !overtaken(it)).collect()
     }
 
     /// Resolves when there is something to poll for. It may be cancelled at any point.

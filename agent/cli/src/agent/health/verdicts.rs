@@ -7,7 +7,7 @@ use std::{
 };
 
 use mountwarden_audit::{MountedVolume, server_of};
-use mountwarden_core::{Content, FindingKind, Observation, Weight};
+use mountwarden_core::{Certainty, Content, FindingKind, Observation};
 use mountwarden_host::content;
 use mountwarden_mounts::{Change, Update};
 use nix::errno::Errno;
@@ -75,10 +75,11 @@ impl Verdicts {
             let errno = self.dead.get(&content(&volume.mount))?;
             (FindingKind::DeadMount, format!("it is mounted, and a probe gets {errno}"))
         };
-        let weight = if volume.role.pod().is_some() { Weight::Certain } else { Weight::Remark };
+        let certainty =
+            if volume.role.pod().is_some() { Certainty::Certain } else { Certainty::Remark };
         Some(Observation {
             server: server_of(&volume.mount),
-            ..volume.observe(kind, weight, message)
+            ..volume.observe(kind, certainty, message)
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The disposable process that touches a mount, so that the agent itself never has to.
 //!
-//! It is this binary under another name. It reads paths, each ended by a zero, and answers each with
-//! an error number and a device number.
+//! It is this binary under another name. It reads paths, each ended by a zero, and answers each
+//! with an error number and a device number.
 
 use std::{
     ffi::OsStr,
@@ -39,7 +39,8 @@ impl Worker {
         self.0.id()
     }
 
-    /// 0 if the filesystem at a path answers, ENOENT if another is there by now, and else its error.
+    /// 0 if the filesystem at a path answers, ENOENT if another is there by now, and else its
+    /// error.
     pub(super) async fn ask(&mut self, path: &Path, expected: Device) -> io::Result<i32> {
         let Child { stdin: Some(questions), stdout: Some(answers), .. } = &mut self.0 else {
             return Err(io::ErrorKind::BrokenPipe.into());

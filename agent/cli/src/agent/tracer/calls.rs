@@ -188,8 +188,8 @@ impl Joiner {
     }
 }
 
-/// A container runtime learns what to mask and unmount by trying. It fails so for each container and
-/// each exec probe.
+/// A container runtime learns what to mask and unmount by trying. It fails so for each container
+/// and each exec probe.
 fn is_runtime_trying(call: &Call) -> bool {
     let comm = call.cause.comm.as_encoded_bytes();
     RUNTIMES.iter().any(|name| comm.starts_with(name.as_bytes()))

@@ -7,7 +7,7 @@ mod news;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use mountwarden_core::{Action, Input, Site, Step};
+use mountwarden_core::{Action, Input, Step, VolumeDir};
 use mountwarden_trace::{self as trace, Event, History, Kind, Recorder, State, Volume};
 use tokio::time::{Instant, sleep_until};
 
@@ -34,7 +34,7 @@ pub(crate) struct Tracer {
     recorder: Recorder,
     joiner: Joiner,
     /// The CSI calls that have not ended: each one's event, its start, and whether it was told.
-    calls: BTreeMap<Site, (Event, Instant, bool)>,
+    calls: BTreeMap<VolumeDir, (Event, Instant, bool)>,
 }
 
 fn names(scene: &Scene) -> Names<'_> {
@@ -108,8 +108,8 @@ impl Tracer {
             Input::Desired(update) => desired(scene, update),
             Input::DriverUp(name, _) => driver(name, State::Added),
             Input::DriverDown(name) => driver(name, State::Removed),
-            Input::Finished(site, outcome) => {
-                self.calls.remove(site).map(|(call, began, _)| ended(call, began, outcome))
+            Input::Finished(dir, outcome) => {
+                self.calls.remove(dir).map(|(call, began, _)| ended(call, began, outcome))
             }
             _ => None,
         };
@@ -118,25 +118,26 @@ impl Tracer {
 
     /// The reconciler has asked for this.
     pub(super) fn action(&mut self, scene: &Scene, action: &Action) {
-        let decision = |site, state, why: &str| {
-            names(scene).about(site, event(Kind::Decision, state, Some(why)))
+        let decision = |dir, state, why: &str| {
+            names(scene).about(dir, event(Kind::Decision, state, Some(why)))
         };
         let event = match action {
             // These only look, or are the bookkeeping around a call.
-            Action::Start(_, Step::Inspect | Step::Census | Step::Measure(_) | Step::Verify(_))
+            Action::Start(
+                _,
+                Step::Inspect | Step::CheckCgroupEmpty | Step::Measure(_) | Step::Verify(_),
+            )
             | Action::Start(_, Step::Attach(_) | Step::Prepare { .. } | Step::Settle { .. }) => {
                 return;
             }
-            Action::Start(site, step) => {
+            Action::Start(dir, step) => {
                 let call = Some(step.name().into());
-                let started = Event {
-                    call,
-                    ..decision(site, State::Started, &scene.reconciler.motive(site))
-                };
+                let started =
+                    Event { call, ..decision(dir, State::Started, &scene.reconciler.motive(dir)) };
                 if matches!(step, Step::Call(_)) {
                     let call =
                         Event { kind: Kind::Csi, state: None, message: None, ..started.clone() };
-                    self.calls.insert(site.clone(), (call, Instant::now(), false));
+                    self.calls.insert(dir.clone(), (call, Instant::now(), false));
                 }
                 started
             }
@@ -151,11 +152,11 @@ impl Tracer {
                     ..event(Kind::Decision, State::Changed, Some(what))
                 }
             }
-            Action::Wait(site, why) => decision(site, State::Waiting, why),
-            Action::Setback(setback) if setback.new => {
-                decision(&setback.site, State::Failed, &setback.message)
+            Action::Wait(dir, why) => decision(dir, State::Waiting, why),
+            Action::OperationFailed(failed) if failed.new => {
+                decision(&failed.dir, State::Failed, &failed.message)
             }
-            Action::Setback(_) => return,
+            Action::OperationFailed(_) => return,
             Action::Repair(news) => repair(scene, news),
         };
         self.recorder.record(event);

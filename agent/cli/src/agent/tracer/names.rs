@@ -1,8 +1,8 @@
-//! The pod, claim and volume that a path or a site belongs to, as the trace names them.
+//! The pod, claim and volume that a path or a directory belongs to, as the trace names them.
 
 use std::path::Path;
 
-use mountwarden_core::{PodUid, Reconciler, Site, VolumeId};
+use mountwarden_core::{PodUid, Reconciler, VolumeDir, VolumeId};
 use mountwarden_disk::{KubeletPath, Layout};
 use mountwarden_trace::{Event, Pod, Volume, name};
 
@@ -41,17 +41,16 @@ impl Names<'_> {
         event
     }
 
-    /// An event about a site.
-    pub(super) fn about(self, site: &Site, event: Event) -> Event {
-        let ((target, _), (pod, claim, volume)) =
-            (name(self.layout.path(site)), self.of_site(site));
+    /// An event about a directory.
+    pub(super) fn about(self, dir: &VolumeDir, event: Event) -> Event {
+        let ((target, _), (pod, claim, volume)) = (name(self.layout.path(dir)), self.of_dir(dir));
         Event { target: Some(target), pod, claim, volume, ..event }
     }
 
     pub(super) fn of_path(self, path: &str) -> Affected {
         let (layout, path) = (self.layout, Path::new(path));
         match (layout.locate(&layout.resolve(path)), layout.volume_of(path)) {
-            (Some((site, _)), _) => self.of_site(&site),
+            (Some((dir, _)), _) => self.of_dir(&dir),
             (None, Some(KubeletPath::Volume(uid, plugin, name))) => {
                 let volume =
                     Volume { name: Some(name), driver: Some(plugin.name()), ..Volume::default() };
@@ -61,11 +60,11 @@ impl Names<'_> {
         }
     }
 
-    fn of_site(self, site: &Site) -> Affected {
-        let id = self.reconciler.and_then(|all| all.volume_at(site));
+    fn of_dir(self, dir: &VolumeDir) -> Affected {
+        let id = self.reconciler.and_then(|all| all.volume_at(dir));
         let claim = self.reconciler.and_then(|all| all.claim_of(id?));
         let mut volume = id.map(volume);
-        if let Site::Target(target) = site {
+        if let VolumeDir::Target(target) = dir {
             let pod = self.reconciler.and_then(|all| all.known_pod(&target.pod));
             let mut entries = pod.iter().flat_map(|pod| &pod.volumes);
             let entry = entries.find(|it| it.spec().is_some_and(|spec| spec.dir == target.dir));
@@ -73,7 +72,7 @@ impl Names<'_> {
             (volume.name, volume.spec_name) =
                 (Some(target.dir.to_string()), entry.map(|it| it.name.clone()));
         }
-        (site.pod().map(|uid| self.pod(uid)), claim.map(ToString::to_string), volume)
+        (dir.pod().map(|uid| self.pod(uid)), claim.map(ToString::to_string), volume)
     }
 }
 

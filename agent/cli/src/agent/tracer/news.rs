@@ -1,6 +1,6 @@
 //! The reconciler's news as events: pods, the ends of CSI calls, and repairs.
 
-use mountwarden_core::{Life, Outcome, RepairNews, RepairState, Update};
+use mountwarden_core::{Life, Outcome, RepairEvent, RepairState, Update};
 use mountwarden_trace::{self as trace, Event, Kind, State, Volume, name};
 use tokio::time::Instant;
 use tonic::Code;
@@ -38,7 +38,7 @@ pub(super) fn desired(scene: &Scene, update: &Update) -> Option<Event> {
         Update::Incomplete(why) => {
             told(State::Changed, &format!("the list of pods is not complete: {why}"))
         }
-        Update::Node { .. } | Update::Supplies => return None,
+        Update::Node { .. } | Update::DependencyChanged => return None,
     })
 }
 
@@ -52,10 +52,10 @@ pub(super) fn ended(call: Event, began: Instant, outcome: &Outcome) -> Event {
     Event { state: Some(State::Failed), code: failure.code, error, message, ..call }
 }
 
-pub(super) fn repair(scene: &Scene, news: &RepairNews) -> Event {
-    let (state, message) = match &news.state {
+pub(super) fn repair(scene: &Scene, repair_event: &RepairEvent) -> Event {
+    let (state, message) = match &repair_event.state {
         RepairState::Started => {
-            (State::Started, news.manual.then_some("a person has asked for it"))
+            (State::Started, repair_event.manual.then_some("a person has asked for it"))
         }
         RepairState::Applied => {
             (State::Waiting, Some("it has acted, and the fault has not been seen to go yet"))
@@ -63,22 +63,25 @@ pub(super) fn repair(scene: &Scene, news: &RepairNews) -> Event {
         RepairState::Done => (State::Done, None),
         RepairState::Failed(why) => (State::Failed, Some(why.as_str())),
     };
-    let (target, target_hex) = name(place_path(scene, news.kind, &news.place));
+    let (target, target_hex) = name(place_path(scene, repair_event.kind, &repair_event.location));
     let (pod, claim, volume) = names(scene).of_path(&target);
-    let known = news.pod.as_ref().map(|pod| trace::Pod {
+    let known = repair_event.pod.as_ref().map(|pod| trace::Pod {
         uid: pod.uid.to_string(),
         namespace: Some(pod.name.namespace.clone()),
         name: Some(pod.name.name.clone()),
     });
     let name = volume.and_then(|volume| volume.name);
     Event {
-        call: Some(news.remedy.name().into()),
+        call: Some(repair_event.remedy.name().into()),
         target: Some(target),
         target_hex,
         pod: known.or(pod),
         claim,
-        volume: news.volume.as_ref().map(|id| Volume { name, ..names::volume(id) }),
-        finding: Some(trace::Finding { kind: news.kind.name().into(), ..Default::default() }),
+        volume: repair_event.volume.as_ref().map(|id| Volume { name, ..names::volume(id) }),
+        finding: Some(trace::Finding {
+            kind: repair_event.kind.name().into(),
+            ..Default::default()
+        }),
         ..event(Kind::Repair, state, message)
     }
 }

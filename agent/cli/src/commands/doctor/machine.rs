@@ -131,7 +131,9 @@ pub(super) fn root(NodeArgs { root_dir: root, state_dir, .. }: &NodeArgs, mode: 
             Some(problem) => {
                 Warning.because(problem, "`mountwarden check` lists all that can't be read")
             }
-            None => ok(format!("{root:?} has {} volume and pod directories", scan.sites.len())),
+            None => {
+                ok(format!("{root:?} has {} volume and pod directories", scan.volume_dirs.len()))
+            }
         },
     }
 }

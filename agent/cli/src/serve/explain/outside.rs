@@ -1,4 +1,5 @@
-//! What `/proc` adds to an explanation: each container's own mount, and who holds one that won't go.
+//! What `/proc` adds to an explanation: each container's own mount, and who holds one that won't
+//! go.
 
 use std::path::Path;
 

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mountwarden_core::{Pod, PodUid, Position, Resolution, Site, mask};
+use mountwarden_core::{Pod, PodUid, Position, Resolution, VolumeDir, mask};
 use mountwarden_disk::KubeletPath;
 use mountwarden_mounts::Mount;
 use mountwarden_proto::control::{
@@ -42,7 +42,8 @@ pub(super) struct End {
 
 impl Draft {
     pub(super) fn of(agent: &Agent, subject: Subject) -> Self {
-        let (scene, (sites, pods)) = (&agent.scene, (subject.sites.clone(), subject.pods.clone()));
+        let (scene, (volume_dirs, pods)) =
+            (&agent.scene, (subject.dirs.clone(), subject.pods.clone()));
         let explanation = Explanation {
             node: scene.node.clone(),
             subject: subject.title.clone(),
@@ -55,8 +56,8 @@ impl Draft {
             Self { explanation, subject, ends: Vec::new(), pods: known, busy: Vec::new() };
         // Stages come first.
         let (targets, stages): (Vec<_>, Vec<_>) =
-            sites.iter().partition(|site| site.pod().is_some());
-        stages.into_iter().chain(targets).for_each(|site| draft.add_site(scene, site));
+            volume_dirs.iter().partition(|volume_dir| volume_dir.pod().is_some());
+        stages.into_iter().chain(targets).for_each(|volume_dir| draft.add_dir(scene, volume_dir));
         pods.iter().for_each(|uid| draft.add_other_volumes(scene, uid));
         if let Some(path) = draft.subject.path.clone() {
             let above =
@@ -81,10 +82,13 @@ impl Draft {
             || self.explanation.volumes.iter().any(driver)
     }
 
-    fn add_site(&mut self, scene: &Scene, site: &Site) {
+    fn add_dir(&mut self, scene: &Scene, volume_dir: &VolumeDir) {
         let (reconciler, table) = (&scene.reconciler, scene.kernel.watcher().table());
-        let (described, id) = (reconciler.describe(site), reconciler.volume_at(site));
-        if id.is_none() && described.mounts.is_empty() && reconciler.sites().all(|it| it != site) {
+        let (described, id) = (reconciler.describe(volume_dir), reconciler.volume_at(volume_dir));
+        if id.is_none()
+            && described.mounts.is_empty()
+            && reconciler.dirs().all(|it| it != volume_dir)
+        {
             return;
         }
         let (driver, handle) = id.map(|id| (id.driver.to_string(), id.handle.to_string())).unzip();
@@ -97,7 +101,7 @@ impl Draft {
             volumes.push(ExplainedVolume { name, claim, driver, handle, ..Default::default() });
             volumes.len() - 1
         });
-        let (volume, path) = (&mut volumes[index], scene.layout.path(site));
+        let (volume, path) = (&mut volumes[index], scene.layout.path(volume_dir));
         let at = |position| described.mounts.iter().filter(move |it| it.position == position);
         let top = at(Position::At)
             .chain(at(Position::Below))
@@ -110,8 +114,8 @@ impl Draft {
             (None, Some(_)) => "hidden by a mount above it".into(),
             (None, None) => "no".into(),
         };
-        let pod = site.pod().map(|uid| (uid, self.pods.get(uid)));
-        if let (Site::Target(target), Some((_, pod))) = (site, pod) {
+        let pod = volume_dir.pod().map(|uid| (uid, self.pods.get(uid)));
+        if let (VolumeDir::Target(target), Some((_, pod))) = (volume_dir, pod) {
             let mut entries = pod.iter().flat_map(|pod| &pod.volumes);
             let entry = entries.find(|it| it.spec().is_some_and(|spec| spec.dir == target.dir));
             volume.name = entry.map_or(target.dir.to_string(), |entry| entry.name.clone());
@@ -152,9 +156,9 @@ impl Draft {
         });
     }
 
-    /// A pod's volumes that have no site: those that are not CSI's, and those not resolved.
+    /// A pod's volumes that have no directory: those that are not CSI's, and those not resolved.
     fn add_other_volumes(&mut self, scene: &Scene, uid: &PodUid) {
-        let dir = scene.layout.resolve(&scene.layout.path(&Site::Pod(uid.clone())));
+        let dir = scene.layout.resolve(&scene.layout.path(&VolumeDir::Pod(uid.clone())));
         let mounts = scene.kernel.watcher().table().iter().filter(|it| it.target.starts_with(&dir));
         let other = |path: &&PathBuf| matches!(spot(scene, path), Some(KubeletPath::Volume(_, plugin, _)) if !plugin.is_csi());
         let paths =
@@ -185,7 +189,7 @@ impl Draft {
         }
     }
 
-    /// A mount that the reconciler has no site for.
+    /// A mount that the reconciler has no directory for.
     fn add_mount(&mut self, scene: &Scene, path: &Path) {
         let here =
             Vec::from_iter(scene.kernel.watcher().table().iter().filter(|it| it.target == path));
@@ -198,7 +202,7 @@ impl Draft {
         let uid = spot.as_ref().and_then(KubeletPath::pod);
         let wanted =
             uid.and_then(|uid| scene.reconciler.listed_pod(uid)).is_some_and(Pod::needs_volumes);
-        let place = ExplainedPlace {
+        let location = ExplainedPlace {
             role: if uid.is_some() { "target" } else { "path" }.into(),
             path: Some(shown.clone()),
             path_hex,
@@ -213,7 +217,7 @@ impl Draft {
         self.explanation.volumes.push(ExplainedVolume {
             name: name(path.file_name().unwrap_or(path.as_os_str())).0,
             plugin: spot.as_ref().and_then(KubeletPath::plugin).map(|plugin| plugin.name()),
-            places: vec![place],
+            places: vec![location],
             chain: vec![device(mount), bind],
             ..Default::default()
         });

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mountwarden_core::{Pod, PodUid, Reconciler, Site, VolumeId};
+use mountwarden_core::{Pod, PodUid, Reconciler, VolumeDir, VolumeId};
 use mountwarden_trace::Filter;
 
 use crate::agent::Agent;
@@ -19,8 +19,8 @@ pub(super) struct Subject {
     /// Whether the state or the history has it.
     pub(super) known: bool,
     pub(super) pods: BTreeSet<PodUid>,
-    pub(super) sites: BTreeSet<Site>,
-    /// A path that is at no site, as the table has it.
+    pub(super) dirs: BTreeSet<VolumeDir>,
+    /// A path that is at no directory, as the table has it.
     pub(super) path: Option<PathBuf>,
     /// Its history is what passes any of these.
     pub(super) filters: Vec<Filter>,
@@ -44,30 +44,28 @@ impl Subject {
             }
             (_, Some(first)) => {
                 let claim = reconciler.claim_of(first).map(|claim| format!("claim {claim}"));
-                let sites = volumes.iter().flat_map(|id| reconciler.sites_of_volume(id)).collect();
+                let dirs = volumes.iter().flat_map(|id| reconciler.dirs_of_volume(id)).collect();
                 Self {
                     title: claim.unwrap_or(format!("volume {first}")),
                     known: true,
-                    sites,
+                    dirs,
                     ..Self::default()
                 }
             }
             _ => Self::of_other(reconciler, &text),
         };
         let ids: BTreeSet<_> =
-            subject.sites.iter().filter_map(|site| reconciler.volume_at(site)).collect();
-        let stages = ids
-            .iter()
-            .flat_map(|id| reconciler.sites_of_volume(id))
-            .filter(|it| it.pod().is_none());
-        subject.sites.extend(Vec::from_iter(stages));
+            subject.dirs.iter().filter_map(|dir| reconciler.volume_at(dir)).collect();
+        let stages =
+            ids.iter().flat_map(|id| reconciler.dirs_of_volume(id)).filter(|it| it.pod().is_none());
+        subject.dirs.extend(Vec::from_iter(stages));
         if subject.pods.is_empty() && !ids.is_empty() {
             let volumes = ids.iter().map(ToString::to_string).collect();
             subject.filters.push(Filter { volumes, ..Filter::default() });
         }
         let layout = &agent.scene.layout;
-        let both = |site| [layout.path(site), layout.resolve(&layout.path(site))];
-        let paths: Vec<_> = subject.sites.iter().flat_map(both).collect();
+        let both = |dir| [layout.path(dir), layout.resolve(&layout.path(dir))];
+        let paths: Vec<_> = subject.dirs.iter().flat_map(both).collect();
         subject.filters.extend((!paths.is_empty()).then(|| Filter { paths, ..Filter::default() }));
         subject
     }
@@ -75,17 +73,17 @@ impl Subject {
     fn of_pods(reconciler: &Reconciler, title: String, pods: BTreeSet<PodUid>) -> Self {
         let filter =
             Filter { pods: pods.iter().map(ToString::to_string).collect(), ..Filter::default() };
-        let sites = pods.iter().flat_map(|uid| reconciler.sites_of_pod(uid));
-        let sites = sites.filter(|site| !matches!(site, Site::Pod(_))).collect();
-        Self { title, known: true, pods, sites, path: None, filters: vec![filter] }
+        let dirs = pods.iter().flat_map(|uid| reconciler.dirs_of_pod(uid));
+        let dirs = dirs.filter(|dir| !matches!(dir, VolumeDir::Pod(_))).collect();
+        Self { title, known: true, pods, dirs, path: None, filters: vec![filter] }
     }
 
     fn of_path(agent: &Agent, given: &Path) -> Self {
         let (layout, path) = (&agent.scene.layout, agent.scene.layout.resolve(given));
         let title = format!("path {}", given.display());
         let filters = vec![Filter { paths: vec![given.into(), path.clone()], ..Filter::default() }];
-        match (layout.site_of(&path), layout.volume_of(&path), layout.pod_of(&path)) {
-            (Some(site), ..) => Self { title, sites: [site].into(), filters, ..Self::default() },
+        match (layout.dir_of(&path), layout.volume_of(&path), layout.pod_of(&path)) {
+            (Some(dir), ..) => Self { title, dirs: [dir].into(), filters, ..Self::default() },
             (None, None, Some(uid)) => Self::of_pods(&agent.scene.reconciler, title, [uid].into()),
             _ => Self { title, path: Some(path), filters, ..Self::default() },
         }
@@ -93,7 +91,7 @@ impl Subject {
 
     /// A pod that is only on disk, or what only the history has.
     fn of_other(reconciler: &Reconciler, text: &str) -> Self {
-        let on_disk = PodUid::new(text).ok().filter(|uid| !reconciler.sites_of_pod(uid).is_empty());
+        let on_disk = PodUid::new(text).ok().filter(|uid| !reconciler.dirs_of_pod(uid).is_empty());
         if let Some(uid) = on_disk {
             return Self::of_pods(reconciler, format!("pod {uid}"), [uid].into());
         }
@@ -108,13 +106,12 @@ impl Subject {
 fn volumes_named(reconciler: &Reconciler, text: &str) -> BTreeSet<VolumeId> {
     let text = text.strip_prefix("kubernetes.io/csi/").unwrap_or(text);
     let is_it = |id: &&VolumeId| {
-        let by_dir =
-            |site: &Site| matches!(site, Site::Target(target) if target.dir.as_str() == text);
+        let by_dir = |dir: &VolumeDir| matches!(dir, VolumeDir::Target(target) if target.dir.as_str() == text);
         [id.handle.as_str(), &id.to_string()].contains(&text)
             || reconciler
                 .claim_of(id)
                 .is_some_and(|claim| claim.name == text || claim.to_string() == text)
-            || reconciler.sites_of_volume(id).iter().any(by_dir)
+            || reconciler.dirs_of_volume(id).iter().any(by_dir)
     };
     reconciler.volumes().map(|(id, _)| id).filter(is_it).cloned().collect()
 }

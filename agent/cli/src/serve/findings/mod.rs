@@ -5,7 +5,7 @@ mod words;
 
 use std::{cmp::Reverse, fmt::Write, path::PathBuf};
 
-use mountwarden_core::{Finding, FindingKind, Mode, Place, ProposedRepair, Site};
+use mountwarden_core::{Finding, FindingKind, Location, Mode, ProposedRepair, VolumeDir};
 use mountwarden_proto::control::{self, FindingCause, FindingRepair};
 use mountwarden_trace::name;
 use sha2::{Digest, Sha256};
@@ -25,10 +25,10 @@ pub(crate) fn all(agent: &Agent) -> Vec<control::Finding> {
 
 /// A finding's id, which is the same in every run and release.
 pub(crate) fn id(finding: &Finding) -> String {
-    let key = match (finding.kind, &finding.volume, &finding.place) {
+    let key = match (finding.kind, &finding.volume, &finding.location) {
         (FindingKind::DriverMissing, Some(volume), _) => volume.driver.to_string(),
-        (.., Place::Site(site)) => site.to_string(),
-        (.., Place::Path(path)) => format!("{path:?}"),
+        (.., Location::VolumeDir(volume_dir)) => volume_dir.to_string(),
+        (.., Location::Path(path)) => format!("{path:?}"),
     };
     hex::encode(&Sha256::digest(format!("{} {key}", finding.kind.name()))[..8])
 }
@@ -36,7 +36,7 @@ pub(crate) fn id(finding: &Finding) -> String {
 pub(crate) fn view(agent: &Agent, finding: &Finding) -> control::Finding {
     let (scene, id, seen) = (&agent.scene, id(finding), finding.observation.as_ref());
     let origin = agent.announcer.origin(scene, finding, &id);
-    let (path, path_hex) = name(place_path(scene, finding.kind, &finding.place));
+    let (path, path_hex) = name(place_path(scene, finding.kind, &finding.location));
     // With no grace, nothing has shown that the state lasts.
     let passing = finding.passing && scene.grace.is_zero();
     let volume = finding.volume.as_ref();
@@ -67,18 +67,21 @@ pub(crate) fn view(agent: &Agent, finding: &Finding) -> control::Finding {
 pub(crate) fn place_path(
     Scene { layout, .. }: &Scene,
     kind: FindingKind,
-    place: &Place,
+    location: &Location,
 ) -> PathBuf {
-    match (kind, place) {
-        (_, Place::Path(path)) => path.clone(),
+    match (kind, location) {
+        (_, Location::Path(path)) => path.clone(),
         (FindingKind::DriverMissing, _) => layout.registry(),
-        (FindingKind::BadRecord, Place::Site(site)) => layout.record_path(site),
-        (FindingKind::OrphanRecord, Place::Site(site @ (Site::Target(_) | Site::Stage(_)))) => {
-            let mut dir = layout.record_path(site);
+        (FindingKind::BadRecord, Location::VolumeDir(volume_dir)) => layout.record_path(volume_dir),
+        (
+            FindingKind::OrphanRecord,
+            Location::VolumeDir(volume_dir @ (VolumeDir::Target(_) | VolumeDir::Stage(_))),
+        ) => {
+            let mut dir = layout.record_path(volume_dir);
             dir.pop();
             dir
         }
-        (_, Place::Site(site)) => layout.path(site),
+        (_, Location::VolumeDir(volume_dir)) => layout.path(volume_dir),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use mountwarden_core::{Finding, FindingKind, Place, PodInfo, PodUid, Site};
+use mountwarden_core::{Finding, FindingKind, Location, PodInfo, PodUid, VolumeDir};
 use mountwarden_disk::layout::volume_name_in;
 use mountwarden_proto::control::{FindingCause, PodName};
 
@@ -31,20 +31,20 @@ pub(super) fn of(finding: &Finding) -> Option<String> {
         plugin.map(|plugin| format!("plugin {plugin}")),
     ];
     let details = Vec::from_iter(details.into_iter().flatten()).join(", ");
-    let dir = match &finding.place {
-        Place::Site(Site::Target(target)) => Some(target.dir.to_string()),
-        Place::Site(_) => None,
-        Place::Path(path) => volume_name_in(path),
+    let dir = match &finding.location {
+        Location::VolumeDir(VolumeDir::Target(target)) => Some(target.dir.to_string()),
+        Location::VolumeDir(_) => None,
+        Location::Path(path) => volume_name_in(path),
     };
     let name = dir.or_else(|| Some(volume?.handle.to_string()));
     let pod = finding.pod.as_ref().map(|pod| pod.name.to_string());
     let pod = pod.or_else(|| Some(finding.uid.as_ref()?.to_string()));
-    let subject = match (name, pod, &finding.place) {
+    let subject = match (name, pod, &finding.location) {
         (Some(name), Some(pod), _) => format!("volume {name} of pod {pod}"),
         (Some(name), None, _) => format!("volume {name}"),
-        (None, Some(pod), Place::Site(_)) => format!("the directory of pod {pod}"),
-        (None, Some(pod), Place::Path(_)) => format!("pod {pod}"),
-        (None, None, Place::Path(_)) if details.is_empty() => return None,
+        (None, Some(pod), Location::VolumeDir(_)) => format!("the directory of pod {pod}"),
+        (None, Some(pod), Location::Path(_)) => format!("pod {pod}"),
+        (None, None, Location::Path(_)) if details.is_empty() => return None,
         (None, None, _) => "a volume".into(),
     };
     Some(if details.is_empty() { subject } else { format!("{subject} ({details})") })

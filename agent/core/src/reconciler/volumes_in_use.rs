@@ -2,11 +2,11 @@
 //! mounted: listed before its first step, and withdrawn after its last.
 
 use super::Reconciler;
-use crate::{Action, VolumeId, node::Attachment, store::Listing};
+use crate::{Action, VolumeId, store::Listing, world::Attachment};
 
 impl Reconciler {
     /// Lists or withdraws a volume, and forgets one of which nothing is left.
-    pub(super) fn interlock(&mut self, id: &VolumeId) {
+    pub(super) fn update_in_use(&mut self, id: &VolumeId) {
         let node = &self.node;
         let Some(volume) = node.volumes.get(id) else { return };
         let present =
@@ -16,23 +16,25 @@ impl Reconciler {
         match (present, listed) {
             (true, false) if attachable => self.list(id, true),
             (true, _) => {}
-            (false, true) if self.may_be_here(id) => _ = self.lingering.insert(id.clone()),
+            (false, true) if self.may_be_here(id) => {
+                _ = self.awaiting_withdrawal.insert(id.clone())
+            }
             (false, _) => {
                 if listed {
                     self.list(id, false);
                 }
                 if let Some(volume) = self.node.volumes.remove(id) {
-                    self.node.homes.remove(&volume.home);
+                    self.node.hashed_stages.remove(&volume.hashed_stage);
                 }
             }
         }
     }
 
-    /// Whether a volume that nothing names could still be wanted or mounted under another guise.
+    /// Whether a volume that nothing names could still be wanted or mounted under another name.
     fn may_be_here(&self, id: &VolumeId) -> bool {
         let node = &self.node;
         let claim = node.volumes.get(id).and_then(|volume| volume.claim.as_ref());
-        let unnamed_mount = || node.mounted.sites().any(|site| node.volume_at(site).is_none());
+        let unnamed_mount = || node.mounted.dirs().any(|dir| node.volume_at(dir).is_none());
         node.desired.listing != Listing::Complete
             || node.desired.unread_claim(claim).is_some()
             || claim.is_none() && unnamed_mount()

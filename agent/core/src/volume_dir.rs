@@ -1,4 +1,5 @@
-//! Places under the root, named without paths. The disk crate maps them to kubelet's layout.
+//! The directories of CSI volumes under kubelet's root, named without paths. The disk crate maps
+//! them to kubelet's layout.
 
 use std::fmt;
 
@@ -60,18 +61,18 @@ impl Stage {
     }
 }
 
-/// A place that the reconciler makes decisions about. At most one step is in flight for each.
+/// A directory that the reconciler makes decisions about. At most one step is in flight for each.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Site {
-    /// A volume's place under a pod.
+pub enum VolumeDir {
+    /// The directory in which a volume is published for a pod.
     Target(Target),
-    /// A volume's place for the node.
+    /// The directory in which a volume is staged for the node.
     Stage(Stage),
     /// A pod's directory in which no CSI volume was found.
     Pod(PodUid),
 }
 
-impl Site {
+impl VolumeDir {
     /// The pod that it belongs to.
     pub fn pod(&self) -> Option<&PodUid> {
         match self {
@@ -90,20 +91,21 @@ impl Site {
     }
 }
 
-impl From<Target> for Site {
+impl From<Target> for VolumeDir {
     fn from(target: Target) -> Self {
         Self::Target(target)
     }
 }
 
-impl From<Stage> for Site {
+impl From<Stage> for VolumeDir {
     fn from(stage: Stage) -> Self {
         Self::Stage(stage)
     }
 }
 
-/// Each site prints differently, and the same in every release: ids and file names derive from it.
-impl fmt::Display for Site {
+/// Each directory prints differently, and the same in every release: ids and file names derive from
+/// it.
+impl fmt::Display for VolumeDir {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Target(Target { pod, dir, mode }) => match mode {
@@ -118,7 +120,7 @@ impl fmt::Display for Site {
     }
 }
 
-/// Where a mount point lies in relation to its site.
+/// Where a mount point lies in relation to its directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Position {
     /// On the path that the driver is given.

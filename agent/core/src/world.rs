@@ -1,19 +1,21 @@
-//! All that is known of the node, and the questions that planning and reporting both ask of it.
+//! The desired and actual state of the node, and the queries that planning and reporting share.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Capabilities, Config, DriverName, FindingKind, Life, Lifecycle, Mode, ObjectRef, Place, Pod,
-    PodUid, Position, PublishContext, Record, Site, Stage, Time, VolumeId, VolumeMode, VolumeSpec,
+    Capabilities, Config, DriverName, FindingKind, Life, Lifecycle, Location, Mode, ObjectRef, Pod,
+    PodUid, Position, PublishContext, Record, Stage, Time, VolumeDir, VolumeId, VolumeMode,
+    VolumeSpec,
     store::{
-        Desired, Entry, Key, Listing, Mounted, Observed, OptOuts, Phase, Recorded, Standing, Want,
+        Desired, DesiredVolume, Entry, Key, Listing, Mounted, Observed, OptOuts, Phase, Readiness,
+        Recorded,
     },
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Node {
+pub(crate) struct WorldState {
     pub(crate) config: Config,
     pub(crate) desired: Desired,
     pub(crate) recorded: Recorded,
@@ -24,7 +26,8 @@ pub(crate) struct Node {
     pub(crate) drivers: BTreeMap<DriverName, Driver>,
     pub(crate) volumes: BTreeMap<VolumeId, Volume>,
     /// From each known volume's hashed stage back to it.
-    pub(crate) homes: BTreeMap<Stage, VolumeId>,
+    #[serde(rename = "homes")]
+    pub(crate) hashed_stages: BTreeMap<Stage, VolumeId>,
     #[serde(default)]
     pub(crate) opt_outs: OptOuts,
     /// What kubelet lists in the Node's `volumesInUse`, as last read.
@@ -43,7 +46,8 @@ pub(crate) struct Driver {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Volume {
     /// Its hashed stage.
-    pub(crate) home: Stage,
+    #[serde(rename = "home")]
+    pub(crate) hashed_stage: Stage,
     /// The last claim that was seen to stand for it.
     pub(crate) claim: Option<ObjectRef>,
     pub(crate) attachment: Attachment,
@@ -66,7 +70,7 @@ pub(crate) enum Attachment {
     Listed(Option<PublishContext>),
 }
 
-impl Node {
+impl WorldState {
     pub(crate) fn new(config: Config) -> Self {
         Self {
             config,
@@ -77,7 +81,7 @@ impl Node {
             processes: BTreeMap::new(),
             drivers: BTreeMap::new(),
             volumes: BTreeMap::new(),
-            homes: BTreeMap::new(),
+            hashed_stages: BTreeMap::new(),
             opt_outs: OptOuts::default(),
             in_use: BTreeSet::new(),
         }
@@ -109,8 +113,8 @@ impl Node {
     }
 
     /// Whether a probe has found this stage's filesystem dead.
-    pub(crate) fn is_dead(&self, stage: &Site) -> bool {
-        self.observed.mentions(&(FindingKind::DeadMount, Place::Site(stage.clone())))
+    pub(crate) fn is_dead(&self, stage: &VolumeDir) -> bool {
+        self.observed.mentions(&(FindingKind::DeadMount, Location::VolumeDir(stage.clone())))
     }
 
     /// The pod and the volume that a finding is about.
@@ -119,33 +123,36 @@ impl Node {
         key: &'a Key,
     ) -> (Option<&'a PodUid>, Option<&'a VolumeId>) {
         let seen = self.observed.get(key).map(|(seen, _)| seen);
-        let site = key.1.site();
+        let dir = key.1.dir();
         (
-            site.and_then(Site::pod).or_else(|| seen?.pod.as_ref()),
-            site.and_then(|site| self.volume_at(site)).or_else(|| seen?.volume.as_ref()),
+            dir.and_then(VolumeDir::pod).or_else(|| seen?.pod.as_ref()),
+            dir.and_then(|dir| self.volume_at(dir)).or_else(|| seen?.volume.as_ref()),
         )
     }
 
-    /// The volume that a site is recorded for, or else wanted for.
-    pub(crate) fn volume_at(&self, site: &Site) -> Option<&VolumeId> {
-        match (self.recorded.get(site), site) {
+    /// The volume that a directory is recorded for, or else wanted for.
+    pub(crate) fn volume_at(&self, dir: &VolumeDir) -> Option<&VolumeId> {
+        match (self.recorded.get(dir), dir) {
             (Some(entry), _) => entry.volume(),
-            (None, Site::Target(target)) => self.desired.want(target).map(|want| &want.spec.id),
-            (None, Site::Stage(stage)) => self.desired.volume_for(stage),
-            (None, Site::Pod(_)) => None,
+            (None, VolumeDir::Target(target)) => {
+                self.desired.want(target).map(|want| &want.spec.id)
+            }
+            (None, VolumeDir::Stage(stage)) => self.desired.volume_for(stage),
+            (None, VolumeDir::Pod(_)) => None,
         }
     }
 
-    /// The wish that a site serves. A site recorded for another volume than is wanted serves none.
-    pub(crate) fn want_at<'a>(&'a self, site: &Site) -> Option<Want<'a>> {
-        let volume = self.volume_at(site)?;
-        match site {
-            Site::Target(target) => self.desired.want(target).filter(|w| w.spec.id == *volume),
-            Site::Stage(stage) => self
+    /// The desired volume that maps to a directory. There is none if the directory is recorded for
+    /// another volume.
+    pub(crate) fn want_at<'a>(&'a self, dir: &VolumeDir) -> Option<DesiredVolume<'a>> {
+        let volume = self.volume_at(dir)?;
+        match dir {
+            VolumeDir::Target(target) => self.desired.want(target).filter(|w| w.spec.id == *volume),
+            VolumeDir::Stage(stage) => self
                 .desired
                 .wants_of(volume)
                 .find(|&want| self.stage_of(want.spec).as_ref() == Some(stage) && self.fits(want)),
-            Site::Pod(_) => None,
+            VolumeDir::Pod(_) => None,
         }
     }
 
@@ -154,20 +161,21 @@ impl Node {
         if spec.lifecycle == Lifecycle::Ephemeral {
             return None;
         }
-        let recorded = self.recorded.stages_of(&spec.id).filter_map(|site| match site {
-            Site::Stage(stage) if stage.mode() == spec.mode => Some((site, stage)),
+        let recorded = self.recorded.stages_of(&spec.id).filter_map(|dir| match dir {
+            VolumeDir::Stage(stage) if stage.mode() == spec.mode => Some((dir, stage)),
             _ => None,
         });
-        let best = recorded.min_by_key(|(site, _)| !self.mounted.holds_volume(site));
+        let best = recorded.min_by_key(|(dir, _)| !self.mounted.holds_volume(dir));
         Some(match (best, spec.mode, self.volumes.get(&spec.id)) {
             (Some((_, stage)), ..) => stage.clone(),
-            (None, VolumeMode::Filesystem, Some(volume)) => volume.home.clone(),
+            (None, VolumeMode::Filesystem, Some(volume)) => volume.hashed_stage.clone(),
             (None, ..) => Stage::of(spec),
         })
     }
 
-    /// Whether a wish can be served from its volume's stage, which has one SELinux label for all.
-    pub(crate) fn fits(&self, want: Want<'_>) -> bool {
+    /// Whether a desired volume can be published from its stage, which has one SELinux label for
+    /// all pods.
+    pub(crate) fn fits(&self, want: DesiredVolume<'_>) -> bool {
         let begun = self.recorded.get(&want.spec.target(&want.pod.info.uid).into()).is_some();
         let staged = self.stage_of(want.spec).and_then(|stage| self.recorded.get(&stage.into()));
         let label = staged.and_then(Entry::identity).map(|record| &record.selinux_label);
@@ -180,35 +188,35 @@ impl Node {
     }
 
     /// The stage whose bare directory is bound at a target, in place of a volume.
-    pub(crate) fn bare_bind(&self, site: &Site) -> Option<&Stage> {
-        if !matches!(site, Site::Target(_)) || self.mounts_nothing(self.volume_at(site)?) {
+    pub(crate) fn bare_bind(&self, dir: &VolumeDir) -> Option<&Stage> {
+        if !matches!(dir, VolumeDir::Target(_)) || self.mounts_nothing(self.volume_at(dir)?) {
             return None;
         }
-        self.mounted.at(site, Position::At).find_map(|mount| mount.bare_stage.as_ref())
+        self.mounted.at(dir, Position::At).find_map(|mount| mount.bare_stage.as_ref())
     }
 
     /// Whether the kernel shows a volume at a target, as far as its driver makes it show at all.
-    pub(crate) fn shows(&self, site: &Site, spec: &VolumeSpec) -> bool {
+    pub(crate) fn shows(&self, dir: &VolumeDir, spec: &VolumeSpec) -> bool {
         match spec.mode {
             // A driver may publish a device as a link or a node, but the map is always a mount.
-            VolumeMode::Block => self.mounted.has(site, Position::DeviceMap),
+            VolumeMode::Block => self.mounted.has(dir, Position::DeviceMap),
             VolumeMode::Filesystem if self.mounts_nothing(&spec.id) => true,
             VolumeMode::Filesystem => {
-                self.mounted.has(site, Position::At) && self.bare_bind(site).is_none()
+                self.mounted.has(dir, Position::At) && self.bare_bind(dir).is_none()
             }
         }
     }
 
     /// Whether a pod could use this volume now.
-    pub(crate) fn is_ready(&self, site: &Site, spec: &VolumeSpec) -> bool {
-        let serving = self.recorded.get(site).is_some_and(|entry| {
-            entry.standing == Standing::Serving && entry.volume() == Some(&spec.id)
+    pub(crate) fn is_ready(&self, dir: &VolumeDir, spec: &VolumeSpec) -> bool {
+        let serving = self.recorded.get(dir).is_some_and(|entry| {
+            entry.readiness == Readiness::Serving && entry.volume() == Some(&spec.id)
         });
         // A stage that is only being repeated, and has lost nothing, takes nothing from a pod.
         let staged = self.missing_stage(spec).is_none_or(|stage| {
-            self.recorded.get(&stage.into()).is_some_and(|e| e.standing == Standing::Serving)
+            self.recorded.get(&stage.into()).is_some_and(|e| e.readiness == Readiness::Serving)
         });
-        serving && staged && self.shows(site, spec)
+        serving && staged && self.shows(dir, spec)
     }
 
     /// The stage that a volume should have and lacks. Where nothing tells, none is expected.

@@ -1,21 +1,22 @@
-//! Applies news from the populator, the kernel and the drivers, and marks what it bears on.
+//! Applies events from the populator, the kernel and the drivers, and marks the directories that
+//! they affect as dirty.
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
 use super::Reconciler;
 use crate::{
-    AccessMode, Capabilities, DriverName, Mount, PodUid, Position, Site, Stage, Time, Update,
+    AccessMode, Capabilities, DriverName, Mount, PodUid, Position, Stage, Time, Update, VolumeDir,
     VolumeId,
-    node::{Attachment, Driver, Volume},
     plan::Wait,
-    store::{Desired, Entry, Listing, Phase, Standing, Want},
+    store::{Desired, DesiredVolume, Entry, Listing, Phase, Readiness},
+    world::{Attachment, Driver, Volume},
 };
 
-/// How long held sites wait for their next look, for each hundred of them.
+/// How long held directories wait to be planned again, for each hundred of them.
 const HELD_PAUSE: Duration = Duration::from_millis(100);
 
 impl Reconciler {
-    pub(super) fn desire(&mut self, now: Time, update: Update) {
+    pub(super) fn apply_update(&mut self, now: Time, update: Update) {
         match update {
             Update::Pod(pod) => {
                 let (uid, opts_out) = (pod.info.uid.clone(), pod.details.opts_out);
@@ -29,9 +30,9 @@ impl Reconciler {
             Update::Complete => self.change_listing(Listing::Complete),
             Update::Incomplete(why) => self.change_listing(Listing::Incomplete(why)),
             Update::Node { in_use, attached } => self.read_node(&in_use, &attached),
-            Update::Supplies => self.hasten_where(|reconciler, site| {
-                let failed = reconciler.tasks.get(site).and_then(|task| task.retry.as_ref());
-                failed.is_some() && reconciler.node.want_at(site).is_some()
+            Update::DependencyChanged => self.skip_backoff_where(|reconciler, dir| {
+                let failed = reconciler.tasks.get(dir).and_then(|task| task.retry.as_ref());
+                failed.is_some() && reconciler.node.want_at(dir).is_some()
             }),
         }
     }
@@ -51,10 +52,10 @@ impl Reconciler {
         if self.node.desired.listing != listing {
             self.node.desired.ever_complete |= listing == Listing::Complete;
             self.node.desired.listing = listing;
-            self.changed.sites.extend(self.tasks.keys().cloned());
-            // A site that rereads its record while it waits for the list has been backing off.
-            self.hasten_where(|reconciler, site| {
-                matches!(reconciler.tasks[site].waiting, Some(Wait::PodList(_)))
+            self.dirty.dirs.extend(self.tasks.keys().cloned());
+            // A directory that rereads its record while it waits for the list has been backing off.
+            self.skip_backoff_where(|reconciler, dir| {
+                matches!(reconciler.tasks[dir].waiting, Some(Wait::PodList(_)))
             });
         }
     }
@@ -66,7 +67,7 @@ impl Reconciler {
         if before == after {
             return;
         }
-        let mut sites: BTreeSet<Site> = self.node.recorded.of_pod(uid).cloned().collect();
+        let mut dirs: BTreeSet<VolumeDir> = self.node.recorded.of_pod(uid).cloned().collect();
         for pod in before.iter().chain(&after) {
             for (volume, spec) in pod.volumes.iter().filter_map(|v| Some((v, v.spec()?))) {
                 let known = self.volume_mut(&spec.id);
@@ -74,30 +75,31 @@ impl Reconciler {
                 if spec.policy.attach_required && known.attachment == Attachment::Unneeded {
                     known.attachment = Attachment::Unlisted;
                 }
-                sites.insert(spec.target(uid).into());
-                sites.extend(self.node.stage_of(spec).map(Site::from));
+                dirs.insert(spec.target(uid).into());
+                dirs.extend(self.node.stage_of(spec).map(VolumeDir::from));
                 self.suspect(Stage::Legacy(spec.dir.clone()).into());
             }
         }
-        for site in &sites {
-            self.hasten(site);
-            if let Some(task) = self.tasks.get_mut(site) {
-                task.revoke_clearance();
+        for dir in &dirs {
+            self.skip_backoff(dir);
+            if let Some(task) = self.tasks.get_mut(dir) {
+                task.forget_verified();
             }
         }
-        self.recall_held(now);
+        self.recheck_held(now);
         self.forget_pod_if_gone(uid);
     }
 
-    /// Any pod's news may free the sites that wait for a claim. After a restart that is every stage,
-    /// while the claims come in one by one, so many sites share one look among much news.
-    fn recall_held(&mut self, now: Time) {
+    /// A change to any pod may free the directories that wait for a claim. After a restart that is
+    /// every stage, while the claims come in one by one, so many directories are planned again once
+    /// for many changes.
+    fn recheck_held(&mut self, now: Time) {
         let held = mem::take(&mut self.held);
         match u32::try_from(held.len() / 100).unwrap_or(u32::MAX) {
-            0 => self.changed.sites.extend(held),
+            0 => self.dirty.dirs.extend(held),
             hundreds => {
                 let due = now + HELD_PAUSE.saturating_mul(hundreds);
-                self.timers.extend(held.into_iter().map(|site| (due, site)));
+                self.timers.extend(held.into_iter().map(|dir| (due, dir)));
             }
         }
     }
@@ -118,15 +120,15 @@ impl Reconciler {
         }
     }
 
-    /// What is known of a volume, which is marked as changed.
+    /// Returns what is known of a volume, and marks the volume as dirty.
     pub(super) fn volume_mut(&mut self, id: &VolumeId) -> &mut Volume {
-        self.changed.volumes.insert(id.clone());
+        self.dirty.volumes.insert(id.clone());
         self.node.volumes.entry(id.clone()).or_insert_with(|| {
-            let home = Stage::hashed(id);
-            self.node.homes.insert(home.clone(), id.clone());
-            self.changed.sites.insert(home.clone().into());
+            let hashed_stage = Stage::hashed(id);
+            self.node.hashed_stages.insert(hashed_stage.clone(), id.clone());
+            self.dirty.dirs.insert(hashed_stage.clone().into());
             Volume {
-                home,
+                hashed_stage,
                 claim: None,
                 attachment: Attachment::Unneeded,
                 stage_mounts: false,
@@ -136,33 +138,33 @@ impl Reconciler {
         })
     }
 
-    /// Files what is known of a site, in place of whatever was.
-    pub(super) fn record(&mut self, site: &Site, entry: Entry) {
-        self.touch(site);
-        self.node.recorded.insert(site, entry);
-        self.touch(site);
+    /// Replaces what is recorded of a directory.
+    pub(super) fn record(&mut self, dir: &VolumeDir, entry: Entry) {
+        self.mark_dirty(dir);
+        self.node.recorded.insert(dir, entry);
+        self.mark_dirty(dir);
     }
 
-    /// Marks a site as changed, with whatever depends on it. A target's news leaves its volume's
-    /// other targets alone, so that many pods can share one at no cost to each other.
-    pub(super) fn touch(&mut self, site: &Site) {
+    /// Marks a directory as dirty, with whatever depends on it. A change to a target leaves its
+    /// volume's other targets alone, so that many pods can share one at no cost to each other.
+    pub(super) fn mark_dirty(&mut self, dir: &VolumeDir) {
         let node = &self.node;
         let dependent =
-            |other: &&Site| other.pod().is_none() || node.recorded.anonymous().contains(other);
-        self.changed.sites.insert(site.clone());
-        self.changed.sites.extend(node.mounted.sharing(site).filter(dependent).cloned());
-        let Some(id) = node.volume_at(site).cloned() else { return };
-        let rival = |want: Want<'_>| {
-            want.spec.access == AccessMode::ReadWriteOncePod || Some(want.spec.mode) != site.mode()
+            |other: &&VolumeDir| other.pod().is_none() || node.recorded.anonymous().contains(other);
+        self.dirty.dirs.insert(dir.clone());
+        self.dirty.dirs.extend(node.mounted.sharing(dir).filter(dependent).cloned());
+        let Some(id) = node.volume_at(dir).cloned() else { return };
+        let rival = |want: DesiredVolume<'_>| {
+            want.spec.access == AccessMode::ReadWriteOncePod || Some(want.spec.mode) != dir.mode()
         };
-        if site.pod().is_none() || node.desired.wants_of(&id).any(rival) {
-            self.changed.throughout.insert(id.clone());
+        if dir.pod().is_none() || node.desired.wants_of(&id).any(rival) {
+            self.dirty.throughout.insert(id.clone());
         }
         self.volume_mut(&id);
     }
 
     pub(super) fn mounted(&mut self, mount: Mount) {
-        let site = mount.site.clone();
+        let dir = mount.dir.clone();
         let old = self.node.mounted.get(mount.id);
         let same = |old: &Mount| {
             (&old.path, old.position, &old.content) == (&mount.path, mount.position, &mount.content)
@@ -171,39 +173,39 @@ impl Reconciler {
             self.unmounted(mount.id);
         }
         self.node.mounted.insert(mount);
-        self.touch(&site);
-        self.hasten(&site);
+        self.mark_dirty(&dir);
+        self.skip_backoff(&dir);
     }
 
     pub(super) fn unmounted(&mut self, id: u64) {
         if let Some(other) = self.node.mounted.remove_other(id) {
-            self.changed.sites.extend(self.node.mounted.showing(&other.content).cloned());
+            self.dirty.dirs.extend(self.node.mounted.showing(&other.content).cloned());
         }
-        let Some(site) = self.node.mounted.get(id).map(|mount| mount.site.clone()) else { return };
-        self.touch(&site);
-        self.hasten(&site);
-        if let Some(running) = self.tasks.get_mut(&site).and_then(|task| task.running.as_mut()) {
+        let Some(dir) = self.node.mounted.get(id).map(|mount| mount.dir.clone()) else { return };
+        self.mark_dirty(&dir);
+        self.skip_backoff(&dir);
+        if let Some(running) = self.tasks.get_mut(&dir).and_then(|task| task.running.as_mut()) {
             running.saw_unmount = true;
         }
-        let had_volume = self.node.mounted.holds_volume(&site);
+        let had_volume = self.node.mounted.holds_volume(&dir);
         let Some(mount) = self.node.mounted.remove(id) else { return };
         if mount.bare_stage.is_some() {
-            self.changed.throughout.extend(self.node.volume_at(&site).cloned());
+            self.dirty.throughout.extend(self.node.volume_at(&dir).cloned());
         }
         let lost = match mount.position {
-            Position::DeviceMap => !self.node.mounted.has(&site, Position::DeviceMap),
-            _ => had_volume && !self.node.mounted.holds_volume(&site),
+            Position::DeviceMap => !self.node.mounted.has(&dir, Position::DeviceMap),
+            _ => had_volume && !self.node.mounted.holds_volume(&dir),
         };
         if lost {
-            self.lose(&site);
+            self.mark_lost(&dir);
         }
     }
 
-    /// A site that was set up is so no longer, whatever may be mounted there next.
-    pub(super) fn lose(&mut self, site: &Site) {
-        let Some(entry) = self.node.recorded.get_mut(site) else { return };
-        if entry.standing == Standing::Serving {
-            entry.standing = Standing::Missing;
+    /// Notes that a directory has lost its mount. A later mount there does not undo this.
+    pub(super) fn mark_lost(&mut self, dir: &VolumeDir) {
+        let Some(entry) = self.node.recorded.get_mut(dir) else { return };
+        if entry.readiness == Readiness::Serving {
+            entry.readiness = Readiness::Missing;
         }
         if matches!(entry.phase, Phase::Up(_) | Phase::Inherited) {
             entry.phase = Phase::Uncertain;
@@ -214,38 +216,38 @@ impl Reconciler {
         self.node.drivers.insert(name.clone(), Driver { can, present: true });
         self.missed.remove(name);
         self.restart_graces_of(now, name);
-        self.hasten_where(|reconciler, site| reconciler.is_served_by(site, name));
-        self.touch_driver(name);
+        self.skip_backoff_where(|reconciler, dir| reconciler.is_served_by(dir, name));
+        self.mark_driver_dirty(name);
     }
 
     pub(super) fn driver_down(&mut self, name: &DriverName) {
         if let Some(driver) = self.node.drivers.get_mut(name) {
             driver.present = false;
-            self.touch_driver(name);
+            self.mark_driver_dirty(name);
         }
     }
 
-    fn is_served_by(&self, site: &Site, driver: &DriverName) -> bool {
-        self.node.volume_at(site).is_some_and(|volume| volume.driver == *driver)
+    fn is_served_by(&self, dir: &VolumeDir, driver: &DriverName) -> bool {
+        self.node.volume_at(dir).is_some_and(|volume| volume.driver == *driver)
     }
 
-    fn touch_driver(&mut self, name: &DriverName) {
+    fn mark_driver_dirty(&mut self, name: &DriverName) {
         let volumes = self.node.volumes.keys().filter(|volume| volume.driver == *name);
-        self.changed.throughout.extend(volumes.cloned());
+        self.dirty.throughout.extend(volumes.cloned());
     }
 
-    /// Cuts a site's backoff short, since there is news of it.
-    pub(super) fn hasten(&mut self, site: &Site) {
-        self.changed.sites.insert(site.clone());
-        if let Some(retry) = self.tasks.get_mut(site).and_then(|task| task.retry.as_mut()) {
+    /// Ends a directory's backoff, because something about it has changed.
+    pub(super) fn skip_backoff(&mut self, dir: &VolumeDir) {
+        self.dirty.dirs.insert(dir.clone());
+        if let Some(retry) = self.tasks.get_mut(dir).and_then(|task| task.retry.as_mut()) {
             retry.at = None;
         }
     }
 
-    fn hasten_where(&mut self, concerned: impl Fn(&Self, &Site) -> bool) {
-        let sites: Vec<_> = self.tasks.keys().filter(|s| concerned(self, s)).cloned().collect();
-        for site in &sites {
-            self.hasten(site);
+    fn skip_backoff_where(&mut self, concerned: impl Fn(&Self, &VolumeDir) -> bool) {
+        let dirs: Vec<_> = self.tasks.keys().filter(|s| concerned(self, s)).cloned().collect();
+        for dir in &dirs {
+            self.skip_backoff(dir);
         }
     }
 }
