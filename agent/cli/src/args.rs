@@ -1,114 +1,22 @@
-//! The command line.
+//! The flags that several commands share, and the parsers of their values.
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+use anyhow::{Context, anyhow};
 use clap::{
-    Args, Parser, Subcommand, ValueEnum,
-    builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser},
+    Args, ValueEnum,
+    builder::{PossibleValuesParser, TypedValueParser},
 };
-use mountwarden_core::{DriverName, ObjectRef};
+use mountwarden_core::{self as core, DriverName, ObjectRef, Remedy};
+use mountwarden_kube::Origin;
+use mountwarden_mounts as mounts;
+use mountwarden_output::Output;
+use mountwarden_runtime::Config;
 
-use crate::{
-    agent::{announcer, health, kernel, repairs, tape, tracer},
-    commands::{bundle, check, doctor, explain, manual, repair, replay, trace, wait},
-};
+use crate::namespace;
 
 /// Longer than anyone means, and short enough to add to any clock.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
-
-/// Keeps a Kubernetes node's volumes true to the kernel.
-#[derive(Parser)]
-#[command(version)]
-pub(crate) struct Cli {
-    #[command(subcommand)]
-    pub(crate) command: Command,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum Command {
-    /// Run the agent until SIGTERM or SIGINT. It leaves every mount in place.
-    Run(Box<RunArgs>),
-    /// Show pods, volumes and findings.
-    Status(ShowArgs),
-    /// Wait until volumes are ready or released. Exits 1 on time-out, with the reason.
-    Wait(wait::WaitArgs),
-    /// Show the agent's mount table.
-    Mounts(ShowArgs),
-    /// Audit the node once, with no agent running. Exits 1 if a finding is above `notice`.
-    Check(Box<check::CheckArgs>),
-    /// Say whether this machine has what the agent needs, and what to do if not. Exits 1 if it does
-    /// not.
-    Doctor(Box<doctor::DoctorArgs>),
-    /// Run the repair of one finding. Exits 1 if it is refused or fails.
-    Repair(repair::RepairArgs),
-    /// Say how a pod, claim, volume or path stands, how it got there, and what to do.
-    Explain(explain::ExplainArgs),
-    /// Show what has happened to mounts and volumes, or follow it live.
-    Trace(Box<trace::TraceArgs>),
-    /// Save the node's state and history in one file, for a bug report.
-    Bundle(bundle::BundleArgs),
-    /// Read a bundle, and run its inputs through the reconciler. It needs no root.
-    Replay(replay::ReplayArgs),
-    /// Print the script that completes commands and flags in a shell.
-    Completions(manual::CompletionsArgs),
-    /// Write a manual page for each command.
-    Man(manual::ManArgs),
-}
-
-#[derive(Args)]
-pub(crate) struct RunArgs {
-    /// What the agent may do.
-    #[arg(long, env = "MOUNTWARDEN_MODE", default_value = "observe")]
-    pub(crate) mode: Mode,
-    #[command(flatten)]
-    pub(crate) node: NodeArgs,
-    /// How often to probe FUSE and network mounts, and look for what no event tells. 0 turns it
-    /// off.
-    #[arg(long, env = "MOUNTWARDEN_PROBE_INTERVAL", value_name = "DURATION")]
-    #[arg(default_value = "30s", value_parser = duration)]
-    pub(crate) probe_interval: Duration,
-    /// Let `manage` take over pods that another manager left in the root.
-    #[arg(long, env = "MOUNTWARDEN_ADOPT", value_parser = BoolishValueParser::new())]
-    pub(crate) adopt: bool,
-    /// How long a state that may be passing lasts before it is reported, or a fault before it is
-    /// repaired.
-    #[arg(long, env = "MOUNTWARDEN_GRACE", value_name = "DURATION")]
-    #[arg(default_value = "5m", value_parser = duration)]
-    pub(crate) grace: Duration,
-    /// The deadline of each CSI call.
-    #[arg(long, env = "MOUNTWARDEN_CSI_TIMEOUT", value_name = "DURATION")]
-    #[arg(default_value = "2m", value_parser = period)]
-    pub(crate) csi_timeout: Duration,
-    /// How often to publish again for a driver that requires it.
-    #[arg(long, env = "MOUNTWARDEN_REPUBLISH_INTERVAL", value_name = "DURATION")]
-    #[arg(default_value = "1m", value_parser = period)]
-    pub(crate) republish_interval: Duration,
-    /// About how often to ask the API server whether a volume in use has grown. At most 150 are
-    /// asked about in this time.
-    #[arg(long, env = "MOUNTWARDEN_RESIZE_INTERVAL", value_name = "DURATION")]
-    #[arg(default_value = "5m", value_parser = period)]
-    pub(crate) resize_interval: Duration,
-    /// How often `manage` asks drivers for each volume's usage, when metrics are served.
-    #[arg(long, env = "MOUNTWARDEN_STATS_INTERVAL", value_name = "DURATION")]
-    #[arg(default_value = "1m", value_parser = period)]
-    pub(crate) stats_interval: Duration,
-    #[command(flatten)]
-    pub(crate) control: ControlArgs,
-    /// Serve /metrics, /healthz and /readyz here, as in 127.0.0.1:9090 or :9090.
-    #[arg(long, env = "MOUNTWARDEN_HTTP_ADDR", value_name = "ADDR", value_parser = address)]
-    pub(crate) http_addr: Option<SocketAddr>,
-    /// What to log, as in `debug` or `info,mountwarden_kube=debug`.
-    #[arg(long, env = "MOUNTWARDEN_LOG", value_name = "FILTER", default_value = "info")]
-    pub(crate) log: String,
-    #[command(flatten)]
-    pub(crate) repairs: repairs::RepairFlags,
-    #[command(flatten)]
-    pub(crate) announcer: announcer::AnnouncerFlags,
-    #[command(flatten)]
-    pub(crate) tracer: tracer::TracerFlags,
-    #[command(flatten)]
-    pub(crate) tape: tape::TapeFlags,
-}
 
 /// The flags that describe the node, which `run`, `check` and `doctor` share.
 #[derive(Args)]
@@ -142,9 +50,51 @@ pub(crate) struct NodeArgs {
     #[arg(long, env = "MOUNTWARDEN_CGROUP_ROOT", value_name = "DIR")]
     pub(crate) cgroup_root: Option<PathBuf>,
     #[command(flatten)]
-    pub(crate) kernel: kernel::KernelFlags,
-    #[command(flatten)]
-    pub(crate) health: health::HealthFlags,
+    pub(crate) kernel: KernelFlags,
+    /// How long a probe waits for a filesystem before that counts as hung.
+    #[arg(long, env = "MOUNTWARDEN_PROBE_TIMEOUT", value_name = "DURATION")]
+    #[arg(default_value = "10s", value_parser = period)]
+    probe_timeout: Duration,
+}
+
+impl NodeArgs {
+    pub(crate) fn node_name(&self) -> anyhow::Result<String> {
+        if let Some(name) = &self.node_name {
+            return Ok(name.clone());
+        }
+        let host =
+            nix::unistd::gethostname().context("can't read the host name; give --node-name")?;
+        // kubelet names its Node in lower case.
+        node_name(&host.to_string_lossy().trim().to_lowercase())
+            .map_err(|rule| anyhow!("the host name is {host:?}, but {rule}; give --node-name"))
+    }
+
+    /// The source of pods that the flags name, or else the cluster that this runs in.
+    pub(crate) fn origin(&self) -> Option<Origin> {
+        let manifests = self.manifests.clone().map(Origin::Manifests);
+        let in_cluster = std::env::var_os("KUBERNETES_SERVICE_HOST")
+            .map(|_| namespace::service_account().map_or(Origin::Infer, Origin::ServiceAccount));
+        manifests.or_else(|| self.kubeconfig.clone().map(Origin::Kubeconfig)).or(in_cluster)
+    }
+
+    /// Pods come from `fallback` if there is no [`Self::origin`].
+    pub(crate) fn config(&self, mode: core::Mode, fallback: Origin) -> anyhow::Result<Config> {
+        let node = self.node_name()?;
+        Ok(Config {
+            reconciler: core::Config {
+                node: Some(node.clone()),
+                no_mount_drivers: self.no_mount_driver.iter().cloned().collect(),
+                ..core::Config::new(mode)
+            },
+            node,
+            root_dir: self.root_dir.clone(),
+            state_dir: self.state_dir.clone(),
+            origin: self.origin().unwrap_or(fallback),
+            csi_endpoints: self.csi_endpoint.clone(),
+            cgroup_root: self.cgroup_root.clone(),
+            probe_timeout: self.probe_timeout,
+        })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -174,10 +124,63 @@ pub(crate) struct ShowArgs {
     pub(crate) control: ControlArgs,
 }
 
+#[derive(Args)]
+pub(crate) struct KernelFlags {
+    /// How to follow the mount table.
+    #[arg(long, env = "MOUNTWARDEN_MOUNT_EVENTS", default_value = "auto")]
+    mount_events: MountEvents,
+    /// Where eBPF meets the mount calls.
+    #[arg(long, env = "MOUNTWARDEN_CALL_PROBES", default_value = "tracepoints")]
+    call_probes: CallProbes,
+    /// The size of the buffer between the kernel and the agent.
+    #[arg(long, env = "MOUNTWARDEN_RING_KIB", value_name = "KIB", default_value_t = 1024)]
+    #[arg(value_parser = clap::value_parser!(u32).range(4..=65_536))]
+    ring_kib: u32,
+    /// Enter the mount namespace of this process, or of this file, and look up every path there.
+    #[arg(long, env = "MOUNTWARDEN_MOUNT_NAMESPACE", value_name = "PID|FILE")]
+    pub(crate) mount_namespace: Option<PathBuf>,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Output {
-    Text,
-    Json,
+enum MountEvents {
+    /// eBPF if it can be had, and else mountinfo.
+    Auto,
+    /// eBPF, or fail.
+    Ebpf,
+    /// Read mountinfo again whenever the kernel says that it has changed.
+    Mountinfo,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum CallProbes {
+    /// At their tracepoints, which adds a little to every system call on the node.
+    Tracepoints,
+    /// At their own functions, which adds nothing to other calls. Not every kernel allows it.
+    Fentry,
+}
+
+impl KernelFlags {
+    pub(crate) fn options(&self) -> mounts::Options {
+        let source = match self.mount_events {
+            MountEvents::Auto => mounts::Source::Auto,
+            MountEvents::Ebpf => mounts::Source::Ebpf,
+            MountEvents::Mountinfo => mounts::Source::Mountinfo,
+        };
+        let calls = match self.call_probes {
+            CallProbes::Tracepoints => mounts::CallProbes::Tracepoints,
+            CallProbes::Fentry => mounts::CallProbes::Fentry,
+        };
+        mounts::Options {
+            source,
+            calls,
+            ring_bytes: self.ring_kib << 10,
+            ..mounts::Options::default()
+        }
+    }
+}
+
+pub(crate) fn opt_in() -> impl TypedValueParser<Value = Remedy> {
+    named(Remedy::ALL.iter().copied().filter(|remedy| remedy.is_opt_in()).collect(), Remedy::name)
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -209,7 +212,7 @@ fn endpoint(text: &str) -> Result<PathBuf, &'static str> {
     if path.is_absolute() { Ok(path) } else { Err("write a Unix socket as unix:///PATH") }
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub(crate) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let whole = match text.split_once(':') {
         Some(("", port)) => format!("0.0.0.0:{port}"),
         Some(("localhost", port)) => format!("127.0.0.1:{port}"),
@@ -227,7 +230,7 @@ pub(crate) fn pod(text: &str) -> Result<ObjectRef, &'static str> {
     }
 }
 
-pub(crate) fn node_name(text: &str) -> Result<String, &'static str> {
+fn node_name(text: &str) -> Result<String, &'static str> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '_');
     let valid = text.len() <= 253
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -237,18 +240,7 @@ pub(crate) fn node_name(text: &str) -> Result<String, &'static str> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
-
-    #[test]
-    fn every_flag_of_run_reads_its_own_variable() {
-        let cli = Cli::command();
-        for flag in cli.find_subcommand("run").unwrap().get_arguments() {
-            let name = flag.get_long().unwrap().to_uppercase().replace('-', "_");
-            assert_eq!(flag.get_env().unwrap().to_str().unwrap(), format!("MOUNTWARDEN_{name}"));
-        }
-    }
 
     #[test]
     fn durations_take_a_unit_unless_they_are_zero() {

@@ -1,37 +1,67 @@
 //! The `mountwarden` binary: the agent, and the commands that ask it things.
 //!
-//! The agent's main loop is in [`agent`].
+//! It has only flags and commands. The main loop is in the crate `mountwarden-runtime`.
 
-mod agent;
 mod args;
+mod client;
 mod commands;
-mod kubectl;
 mod namespace;
-mod serve;
-mod text;
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser, Subcommand};
+use mountwarden_output::{complain, replay};
 
 use crate::{
-    args::{Cli, Command},
-    text::Text,
+    args::ShowArgs,
+    commands::{bundle, check, doctor, explain, manual, mounts, repair, run, status, trace, wait},
 };
 
-/// The command could not do its job. 1 is for an answer of "no".
-const FAILED: u8 = 2;
-
-fn main() -> ExitCode {
-    agent::heap::configure();
-    let other_role = agent::health::run_as_worker().map(Ok).or_else(kubectl::run_as_plugin);
-    other_role.unwrap_or_else(|| run(Cli::parse().command)).unwrap_or_else(|error| complain(&error))
+/// Keeps a Kubernetes node's volumes true to the kernel.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
 }
 
-fn complain(error: &anyhow::Error) -> ExitCode {
-    let _ = writeln!(std::io::stderr(), "mountwarden: {}", Text(format_args!("{error:#}")));
-    ExitCode::from(FAILED)
+#[derive(Subcommand)]
+enum Command {
+    /// Run the agent until SIGTERM or SIGINT. It leaves every mount in place.
+    Run(Box<run::RunArgs>),
+    /// Show pods, volumes and findings.
+    Status(ShowArgs),
+    /// Wait until volumes are ready or released. Exits 1 on time-out, with the reason.
+    Wait(wait::WaitArgs),
+    /// Show the agent's mount table.
+    Mounts(ShowArgs),
+    /// Audit the node once, with no agent running. Exits 1 if a finding is above `notice`.
+    Check(Box<check::CheckArgs>),
+    /// Say whether this machine has what the agent needs, and what to do if not. Exits 1 if it does
+    /// not.
+    Doctor(Box<doctor::DoctorArgs>),
+    /// Run the repair of one finding. Exits 1 if it is refused or fails.
+    Repair(repair::RepairArgs),
+    /// Say how a pod, claim, volume or path stands, how it got there, and what to do.
+    Explain(explain::ExplainArgs),
+    /// Show what has happened to mounts and volumes, or follow it live.
+    Trace(Box<trace::TraceArgs>),
+    /// Save the node's state and history in one file, for a bug report.
+    Bundle(bundle::BundleArgs),
+    /// Read a bundle, and run its inputs through the reconciler. It needs no root.
+    Replay(replay::ReplayArgs),
+    /// Print the script that completes commands and flags in a shell.
+    Completions(manual::CompletionsArgs),
+    /// Write a manual page for each command.
+    Man(manual::ManArgs),
+}
+
+fn main() -> ExitCode {
+    mountwarden_runtime::configure_allocator();
+    let worker = mountwarden_monitor::run_as_probe_worker().map(Ok);
+    let other_role = worker.or_else(mountwarden_kubectl::run_as_plugin);
+    other_role.unwrap_or_else(|| run(Cli::parse().command)).unwrap_or_else(|error| complain(&error))
 }
 
 fn run(command: Command) -> Result<ExitCode> {
@@ -42,27 +72,43 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Trace(args) if args.standalone => Some(&args.kernel),
         _ => None,
     };
-    kernel.and_then(|flags| flags.mount_namespace.as_deref()).map(namespace::enter).transpose()?;
+    if let Some(namespace) = kernel.and_then(|flags| flags.mount_namespace.as_deref()) {
+        namespace::enter(namespace)?;
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("can't start the runtime")?;
     let result = runtime.block_on(async {
         match command {
-            Command::Run(args) => agent::run(*args).await.map(|()| ExitCode::SUCCESS),
-            Command::Status(args) => commands::status::status(&args).await,
-            Command::Wait(args) => commands::wait::wait(&args).await,
-            Command::Mounts(args) => commands::mounts::mounts(&args).await,
-            Command::Check(args) => commands::check::check(*args).await,
-            Command::Doctor(args) => commands::doctor::doctor(*args).await,
-            Command::Completions(args) => commands::manual::completions(&args),
-            Command::Man(args) => commands::manual::man(&args),
-            Command::Repair(args) => commands::repair::repair(args).await,
-            Command::Explain(args) => commands::explain::explain(args).await,
-            Command::Trace(args) => commands::trace::trace(*args).await,
-            Command::Bundle(args) => commands::bundle::bundle(args).await,
-            Command::Replay(args) => commands::replay::replay(args),
+            Command::Run(args) => run::run(&args).await,
+            Command::Status(args) => status::status(&args).await,
+            Command::Wait(args) => wait::wait(&args).await,
+            Command::Mounts(args) => mounts::mounts(&args).await,
+            Command::Check(args) => check::check(*args).await,
+            Command::Doctor(args) => doctor::doctor(*args).await,
+            Command::Completions(args) => manual::completions(&args, Cli::command()),
+            Command::Man(args) => manual::man(&args, Cli::command()),
+            Command::Repair(args) => repair::repair(args).await,
+            Command::Explain(args) => explain::explain(args).await,
+            Command::Trace(args) => trace::trace(*args).await,
+            Command::Bundle(args) => bundle::bundle(args).await,
+            Command::Replay(args) => replay::replay(args),
         }
     });
     // A step may be stuck in the kernel. Each is safe to abandon, so none delays the exit.
     runtime.shutdown_background();
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flag_of_run_reads_its_own_variable() {
+        let cli = Cli::command();
+        for flag in cli.find_subcommand("run").unwrap().get_arguments() {
+            let name = flag.get_long().unwrap().to_uppercase().replace('-', "_");
+            assert_eq!(flag.get_env().unwrap().to_str().unwrap(), format!("MOUNTWARDEN_{name}"));
+        }
+    }
 }

@@ -36,7 +36,7 @@ pub use details::*;
 pub use finding::Finding;
 pub use identity::*;
 pub use input::*;
-pub use kind::FindingKind;
+pub use kind::{CauseKind, FindingKind, Severity};
 pub use observation::*;
 pub use pod::*;
 pub use reconciler::Reconciler;

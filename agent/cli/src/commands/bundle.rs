@@ -1,15 +1,10 @@
 //! `mountwarden bundle`.
 
-use std::{
-    fs::{self, File},
-    io::{self, BufWriter, IsTerminal, Write},
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{io::Write, path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Args;
+use mountwarden_output::{bundle::save, json};
 use mountwarden_proto::control::{
     GetSnapshotRequest, ReadTraceRequest, bundler_client::BundlerClient,
     tracing_client::TracingClient,
@@ -19,8 +14,10 @@ use mountwarden_replay::{
     bundle::{Bundle, History, Manifest},
 };
 
-use super::{PATIENCE, answer, channel, json};
-use crate::args::ControlArgs;
+use crate::{
+    args::ControlArgs,
+    client::{PATIENCE, answer, channel},
+};
 
 #[derive(Args)]
 pub(crate) struct BundleArgs {
@@ -58,28 +55,4 @@ pub(crate) async fn bundle(args: BundleArgs) -> Result<ExitCode> {
     };
     save(&args.file, |out| Ok(bundle.write(history, out)?))?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Has a bundle written whole or not at all, for its owner's eyes only.
-pub(crate) fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    if path == Path::new("-") {
-        ensure!(!io::stdout().is_terminal(), "a bundle is no text: name a file, or redirect it");
-        return write(&mut io::stdout());
-    }
-    let draft = path.with_added_extension(format!("{}.part", std::process::id()));
-    let save = || {
-        let replaceable = |old: fs::Metadata| {
-            let is_bundle = |file| mountwarden_replay::bundle::read(file, |_| Ok(())).is_ok();
-            old.is_file() && (old.len() == 0 || File::open(path).is_ok_and(is_bundle))
-        };
-        ensure!(fs::symlink_metadata(path).ok().is_none_or(replaceable), "something else is there");
-        let mut file =
-            BufWriter::new(File::options().write(true).create_new(true).mode(0o600).open(&draft)?);
-        let written = write(&mut file)
-            .and_then(|()| Ok(file.flush().and_then(|()| fs::rename(&draft, path))?));
-        written.inspect_err(|_| _ = fs::remove_file(&draft))
-    };
-    save().with_context(|| format!("can't write the bundle {path:?}"))?;
-    eprintln!("mountwarden: wrote {path:?}");
-    Ok(())
 }

@@ -1,17 +1,15 @@
 //! `mountwarden check`.
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use clap::Args;
+use mountwarden_core::{Mode, Severity};
+use mountwarden_kube::Origin;
+use mountwarden_output::{Output, status};
 use mountwarden_proto::control::CheckReport;
 
-use super::{json, print, status};
-use crate::{
-    agent::once,
-    args::{NodeArgs, Output},
-    serve::findings::{self, Severity},
-};
+use crate::args::NodeArgs;
 
 #[derive(Args)]
 pub(crate) struct CheckArgs {
@@ -23,18 +21,17 @@ pub(crate) struct CheckArgs {
 }
 
 pub(crate) async fn check(args: CheckArgs) -> Result<ExitCode> {
-    let agent = once::look(&args.node).await?;
+    let mut config = args.node.config(Mode::Observe, Origin::Nothing)?;
+    config.reconciler.grace = Duration::ZERO;
+    let snapshot = mountwarden_runtime::check(config).await?;
     let report = CheckReport {
-        node: agent.scene.node.clone(),
-        pods_known: agent.scene.reconciler.is_ready(),
-        findings: findings::all(&agent),
-        problems: agent.problems(),
-        blind_spots: agent.blind_spots(),
+        node: snapshot.state.node.clone(),
+        pods_known: snapshot.state.reconciler.is_ready(),
+        findings: snapshot.finding_views(),
+        problems: snapshot.problems(),
+        blind_spots: snapshot.blind_spots(),
     };
-    print(&match args.output {
-        Output::Json => json(&report)?,
-        Output::Text => text(&report),
-    })?;
+    args.output.print(&report, text)?;
     let sound = report.findings.iter().all(|finding| finding.severity == Severity::Notice.name());
     Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

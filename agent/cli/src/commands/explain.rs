@@ -4,15 +4,16 @@ use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::Path, process::ExitCo
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use mountwarden_output::{status, table};
 use mountwarden_proto::control::{
     ExplainRequest, ExplainedPlace, ExplainedVolume, Explanation, explainer_client::ExplainerClient,
 };
+use mountwarden_report::who;
+use mountwarden_trace::Escaped;
 
-use super::{PATIENCE, answer, channel, json, print, status, table};
 use crate::{
-    args::{Output, ShowArgs},
-    serve::explain::who,
-    text::Text,
+    args::ShowArgs,
+    client::{PATIENCE, answer, channel},
 };
 
 #[derive(Args)]
@@ -37,10 +38,7 @@ pub(crate) async fn explain(args: ExplainArgs) -> Result<ExitCode> {
         .max_decoding_message_size(usize::MAX);
     let request = ExplainRequest { subject: subject.into_vec(), history: args.history };
     let explanation = answer(agent.explain(request), 4 * PATIENCE).await?;
-    print(&match args.show.output {
-        Output::Json => json(&explanation)?,
-        Output::Text => text(&explanation),
-    })
+    args.show.output.print(&explanation, text)
 }
 
 fn lexical(path: &Path) -> OsString {
@@ -66,7 +64,9 @@ fn text(explanation: &Explanation) -> String {
         };
         sections.push(table(["HOLDER", "HOW"], holders.iter().map(row)));
     }
-    sections.extend((!findings.is_empty()).then(|| status::findings(findings)));
+    if !findings.is_empty() {
+        sections.push(status::findings(findings));
+    }
     if !history.is_empty() {
         let rows = history.iter().map(|it| [it.time.clone(), it.kind.clone(), it.text.clone()]);
         sections.push(table(["TIME", "KIND", "WHAT"], rows));
@@ -109,5 +109,5 @@ fn volume(volume: &ExplainedVolume) -> String {
         table(["CHAIN", "STATE", "NAME"], links)
     };
     let indented: String = (places + &chain).lines().map(|line| format!("  {line}\n")).collect();
-    format!("Volume {}\n{indented}", Text(format!("{}{names}", volume.name)))
+    format!("Volume {}\n{indented}", Escaped(format!("{}{names}", volume.name)))
 }

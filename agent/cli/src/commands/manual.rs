@@ -4,11 +4,9 @@
 use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
-
-use super::print;
-use crate::args::Cli;
+use mountwarden_output::print;
 
 #[derive(Args)]
 pub(crate) struct CompletionsArgs {
@@ -22,15 +20,14 @@ pub(crate) struct ManArgs {
     dir: PathBuf,
 }
 
-pub(crate) fn completions(args: &CompletionsArgs) -> Result<ExitCode> {
+pub(crate) fn completions(args: &CompletionsArgs, mut cli: Command) -> Result<ExitCode> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "mountwarden", &mut script);
+    clap_complete::generate(args.shell, &mut cli, "mountwarden", &mut script);
     print(&String::from_utf8(script)?)
 }
 
-pub(crate) fn man(ManArgs { dir }: &ManArgs) -> Result<ExitCode> {
-    let written =
-        fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(Cli::command(), dir));
+pub(crate) fn man(ManArgs { dir }: &ManArgs, cli: Command) -> Result<ExitCode> {
+    let written = fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(cli, dir));
     written
         .map(|()| ExitCode::SUCCESS)
         .with_context(|| format!("can't write the manual to {dir:?}"))

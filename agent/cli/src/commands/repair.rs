@@ -6,12 +6,11 @@ use anyhow::Result;
 use clap::Args;
 use mountwarden_core::Remedy;
 use mountwarden_proto::control::{RunRepairRequest, repairs_client::RepairsClient};
+use mountwarden_trace::Escaped;
 
-use super::{answer, channel, json, print};
 use crate::{
-    agent::repairs::opt_in,
-    args::{Output, ShowArgs},
-    text::Text,
+    args::{ShowArgs, opt_in},
+    client::{answer, channel},
 };
 
 /// A repair may take several calls of a driver.
@@ -36,10 +35,7 @@ pub(crate) async fn repair(args: RepairArgs) -> Result<ExitCode> {
     let allow = args.allow.iter().map(|remedy| remedy.name().into()).collect();
     let request = RunRepairRequest { finding: args.finding, dry_run: args.dry_run, allow };
     let report = answer(agent.run(request), PATIENCE).await?;
-    print(&match args.show.output {
-        Output::Json => json(&report)?,
-        Output::Text => format!("{}: {}\n", report.result, Text(&report.message)),
-    })?;
+    args.show.output.print(&report, |it| format!("{}: {}\n", it.result, Escaped(&it.message)))?;
     let well = matches!(report.result.as_str(), "planned" | "done");
     Ok(if well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -5,13 +5,14 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use mountwarden_core::ObjectRef;
+use mountwarden_output::print;
 use mountwarden_proto::control::{WaitRequest, wait_request};
+use mountwarden_trace::Escaped;
 use tokio::time::{Instant, sleep};
 
-use super::{PATIENCE, answer, connect, print};
 use crate::{
     args::{ControlArgs, duration, pod},
-    text::Text,
+    client::{PATIENCE, answer, connect},
 };
 
 /// How long an agent that was started just before this command may take to listen.
@@ -50,12 +51,12 @@ pub(crate) async fn wait(args: &WaitArgs) -> Result<ExitCode> {
         Condition::Released => (wait_request::Condition::Released, "released"),
     };
     ensure!(!args.node || word == "released", "--node goes with --for released");
-    let subject = Text(args.pod.as_ref().map_or("the node".into(), ToString::to_string));
+    let subject = Escaped(args.pod.as_ref().map_or("the node".into(), ToString::to_string));
     let Some(reason) = unmet(args, condition).await? else {
         return print(&format!("{subject} is {word}\n"));
     };
     let timeout = humantime::format_duration(args.timeout);
-    eprintln!("{subject} is not {word} after {timeout}: {}", Text(reason));
+    eprintln!("{subject} is not {word} after {timeout}: {}", Escaped(reason));
     Ok(ExitCode::FAILURE)
 }
 

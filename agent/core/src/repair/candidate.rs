@@ -42,6 +42,7 @@ impl Candidate {
                 || volume.is_some() && node.mounted.has(dir, Position::SubPath)
         };
         match key {
+            (kind, _) if !kind.has_remedy() => None,
             (MissingMount, Location::VolumeDir(_))
                 if allows(Remedy::Evict) && !allows(Remedy::Republish) =>
             {

@@ -18,6 +18,11 @@ pub struct History {
 }
 
 impl History {
+    /// Why events don't reach the disk, if they don't.
+    pub fn problem(&self) -> Option<String> {
+        self.queue.problem()
+    }
+
     /// Every event that is still kept, oldest first, those of earlier runs included.
     ///
     /// This and the cursor wait for the disk, so use them on a thread that may block.

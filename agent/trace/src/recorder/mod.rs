@@ -35,7 +35,7 @@ pub struct Recorder(History);
 
 impl Recorder {
     /// Continues the trace in `dir`, and keeps it within `limit` bytes. It does not wait for the
-    /// disk, whose failures show as a [`Self::problem`].
+    /// disk, whose failures show as a [`History::problem`].
     pub fn start(dir: PathBuf, limit: u64) -> Self {
         let history = History { dir: dir.clone(), queue: Arc::default() };
         let queue = history.queue.clone();
@@ -54,11 +54,6 @@ impl Recorder {
     /// A handle with which any thread can read what is recorded.
     pub fn history(&self) -> History {
         self.0.clone()
-    }
-
-    /// Why events don't reach the disk, if they don't.
-    pub fn problem(&self) -> Option<String> {
-        self.0.queue.problem()
     }
 }
 

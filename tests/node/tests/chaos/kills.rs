@@ -83,7 +83,7 @@ fn live(churn: &mut Churn, boot_times: &mut [Duration; 2]) -> Log {
     }
     let source = churn.rng.usize(..2);
     let events = ["ebpf", "mountinfo"][source];
-    let flags = ["--mount-events", events, "--log", "info,mountwarden::agent=debug"];
+    let flags = ["--mount-events", events, "--log", "info,mountwarden_executor=debug"];
     let (mut log, start) = (Log::from_now(&churn.node), Instant::now());
     churn.node.launch(&mut churn.node.run_command(&flags));
     let plan = churn.rng.u8(..100);

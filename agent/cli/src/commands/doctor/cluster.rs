@@ -13,14 +13,11 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{
+use super::verdict::{
     Status::{Failed, Warning},
     Verdict, ok,
 };
-use crate::{
-    agent::boot::{named_origin, node_name},
-    args::{Mode, NodeArgs},
-};
+use crate::args::{Mode, NodeArgs};
 
 /// How long the pods and their claims may take to be read.
 const PATIENCE: Duration = Duration::from_secs(12);
@@ -29,11 +26,11 @@ const ACCESS: &str = "check --kubeconfig or --manifests, the way to the API serv
 /// Also returns the drivers that the pods need.
 pub(super) async fn pods(args: &NodeArgs, mode: Mode) -> (Verdict, BTreeSet<DriverName>) {
     let failed = |verdict| (verdict, BTreeSet::new());
-    let node = match node_name(args) {
+    let node = match args.node_name() {
         Ok(node) => node,
         Err(error) => return failed(Failed.because(error, "pass --node-name")),
     };
-    let options = Options::new(named_origin(args).unwrap_or(Origin::Infer), &node);
+    let options = Options::new(args.origin().unwrap_or(Origin::Infer), &node);
     let (source, updates) = match Source::start(options).await {
         Ok(started) => started,
         Err(error) => {
@@ -56,7 +53,7 @@ pub(super) async fn pods(args: &NodeArgs, mode: Mode) -> (Verdict, BTreeSet<Driv
 async fn list(source: &Source, mut updates: Receiver<Update>) -> Result<Vec<Pod>, String> {
     let (mut pods, mut complete, give_up) = (BTreeMap::new(), false, Instant::now() + PATIENCE);
     loop {
-        // A source's problem comes with no news.
+        // A source's problem comes with no event.
         match timeout(Duration::from_millis(50), updates.recv()).await {
             Ok(Some(Update::Pod(pod))) if pod.needs_volumes() => {
                 drop(pods.insert(pod.info.uid.clone(), pod))

@@ -12,7 +12,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{
+use super::verdict::{
     Status::{self, Failed, Warning},
     Verdict, ok,
 };
@@ -86,19 +86,19 @@ pub(super) fn privileges(mode: Mode) -> Verdict {
 }
 
 pub(super) fn processes(node: &NodeArgs, mode: Mode) -> Verdict {
-    let Some(blindness) = ProcSnapshot::take().hidden_processes() else {
+    let Some(hidden) = ProcSnapshot::take().hidden_processes() else {
         return ok("the host's processes are in sight");
     };
     let holds_repairs = mode == Mode::Repair && node.cgroup_root.is_none();
-    let text = blindness.to_string();
+    let text = hidden.to_string();
     let (detail, remedy) = text.split_once("; ").unwrap_or((&text, "run privileged"));
     (if holds_repairs { Failed } else { Warning }).because(detail, remedy)
 }
 
 pub(super) fn cgroups(node: &NodeArgs, mode: Mode) -> Verdict {
-    let census =
+    let checked =
         PodUid::new("none").map(|pod| Cgroups::new(node.cgroup_root.clone()).check_empty(&pod));
-    match census {
+    match checked {
         Ok(Err(CgroupError::CannotLook { path, reason })) => {
             let (detail, remedy) =
                 reason.split_once("; ").unwrap_or((&reason, "check --cgroup-root"));
@@ -140,8 +140,8 @@ pub(super) fn root(NodeArgs { root_dir: root, state_dir, .. }: &NodeArgs, mode: 
 
 pub(super) fn propagation(node: &NodeArgs, mode: Mode) -> Verdict {
     let root = nearest(&node.root_dir).canonicalize().unwrap_or_default();
-    let (survey, own) = (ProcSnapshot::take(), Namespace::id_of(std::process::id()).ok());
-    let here = survey.namespaces().find(|namespace| Some(namespace.id()) == own);
+    let (proc, own) = (ProcSnapshot::take(), Namespace::id_of(std::process::id()).ok());
+    let here = proc.namespaces().find(|namespace| Some(namespace.id()) == own);
     let Some(mount) = here.and_then(|namespace| namespace.mount_for(&root)) else {
         return Warning.because("the root's mount can't be found", "check that /proc is mounted");
     };
@@ -158,7 +158,7 @@ pub(super) fn propagation(node: &NodeArgs, mode: Mode) -> Verdict {
             format!("the root is on {at:?}, from which no unmount reaches the host"),
             "give its volumeMount `mountPropagation: Bidirectional`",
         ),
-        _ if Namespace::id_of(1).ok() == own && survey.hidden_processes().is_none() => Warning.because(
+        _ if Namespace::id_of(1).ok() == own && proc.hidden_processes().is_none() => Warning.because(
             format!("the root is on {at:?}, which is not shared, as a kubelet in this namespace would make it"),
             "if kubelet has a mount namespace of its own, name that with --mount-namespace",
         ),

@@ -2,18 +2,18 @@
 
 mod cluster;
 mod machine;
+mod verdict;
 
-use std::{fmt::Display, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
+use mountwarden_output::Output;
+use mountwarden_trace::Escaped;
 use serde::Serialize;
 
-use super::{json, print};
-use crate::{
-    args::{Mode, NodeArgs, Output},
-    text::Text,
-};
+use self::verdict::{Status, Verdict};
+use crate::args::{Mode, NodeArgs};
 
 #[derive(Args)]
 pub(crate) struct DoctorArgs {
@@ -39,34 +39,6 @@ struct Check {
     verdict: Verdict,
 }
 
-#[derive(Serialize)]
-struct Verdict {
-    status: Status,
-    detail: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    remedy: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Status {
-    Ok,
-    /// The agent runs, and does less or costs more than it could.
-    Warning,
-    /// It can't do the mode's job.
-    Failed,
-}
-
-fn ok(detail: impl Display) -> Verdict {
-    Verdict { status: Status::Ok, detail: detail.to_string(), remedy: None }
-}
-
-impl Status {
-    fn because(self, detail: impl Display, remedy: impl Display) -> Verdict {
-        Verdict { status: self, detail: detail.to_string(), remedy: Some(remedy.to_string()) }
-    }
-}
-
 pub(crate) async fn doctor(DoctorArgs { output, mode, node }: DoctorArgs) -> Result<ExitCode> {
     let (pods, needed) = cluster::pods(&node, mode).await;
     let checks = [
@@ -82,10 +54,7 @@ pub(crate) async fn doctor(DoctorArgs { output, mode, node }: DoctorArgs) -> Res
         ("drivers", cluster::drivers(&node, needed).await),
     ];
     let report = Report { checks: checks.map(|(name, verdict)| Check { name, verdict }).into() };
-    print(&match output {
-        Output::Json => json(&report)?,
-        Output::Text => report.checks.iter().map(line).collect(),
-    })?;
+    output.print(&report, |report| report.checks.iter().map(line).collect())?;
     let fails = report.checks.iter().any(|check| check.verdict.status == Status::Failed);
     Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
@@ -96,6 +65,6 @@ fn line(Check { name, verdict: Verdict { status, detail, remedy } }: &Check) -> 
         Status::Warning => "warning",
         Status::Failed => "FAILED",
     };
-    let remedy = remedy.as_ref().map(|remedy| format!("{:23}Remedy: {}\n", "", Text(remedy)));
-    format!("{word:<9}{name:<14}{}\n{}", Text(detail), remedy.unwrap_or_default())
+    let remedy = remedy.as_ref().map(|remedy| format!("{:23}Remedy: {}\n", "", Escaped(remedy)));
+    format!("{word:<9}{name:<14}{}\n{}", Escaped(detail), remedy.unwrap_or_default())
 }

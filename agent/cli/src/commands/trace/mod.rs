@@ -21,10 +21,9 @@ use tokio::{
 use tonic::transport::Channel;
 
 use self::printer::{Form, Printer};
-use super::{PATIENCE, answer, channel};
 use crate::{
-    agent::kernel::KernelFlags,
-    args::{ControlArgs, duration, named},
+    args::{ControlArgs, KernelFlags, duration, named},
+    client::{PATIENCE, answer, channel},
 };
 
 #[derive(Args)]
@@ -120,7 +119,9 @@ pub(crate) async fn trace(args: TraceArgs) -> Result<ExitCode> {
     let mut printer = Printer::new(args.output, args.filter.filter()?);
     let printed = match &args.file {
         Some(file) => saved::read(file, &mut printer),
-        None if args.standalone => until_signal(standalone::follow(&args, &mut printer)).await,
+        None if args.standalone => {
+            until_signal(standalone::follow(&args.kernel, &args.root_dir, &mut printer)).await
+        }
         None => match (channel(&args.control.socket).await, args.state_dir.join("trace")) {
             (Ok(agent), _) => until_signal(stream(agent, &args, &mut printer)).await,
             (Err(_), folder) if !args.follow && folder.is_dir() => {

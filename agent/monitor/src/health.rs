@@ -1,0 +1,209 @@
+//! Runs the health checks: the probes, and the scans of devices and of other mount namespaces.
+
+use std::{collections::BTreeSet, mem, time::Duration};
+
+use mountwarden_audit::{Auditor, MountedVolume, ScanResult};
+use mountwarden_core::{AuditReport, Certainty, Input, Mode, Observation, PodUid, Update};
+use mountwarden_disk::KubeletPath;
+use mountwarden_host::HiddenProcesses;
+use mountwarden_mounts as mounts;
+use mountwarden_node::NodeState;
+use mountwarden_pacing::{BackgroundTask, Backoff, Pace, Throttle, cpu_timed};
+use tokio::{select, time::Instant};
+
+use crate::probes::Probes;
+
+/// The least time between an event and the scan of other namespaces that it requests.
+const GATHER: Duration = Duration::from_millis(250);
+
+pub(crate) struct Health {
+    probes: Probes,
+    /// The first round is still to come, once the pods are known.
+    first_round: bool,
+    devices: BackgroundTask<Vec<Observation>>,
+    lost_devices: bool,
+    namespaces: BackgroundTask<(ScanResult, Duration)>,
+    /// Paces the scans that events request, by their CPU time.
+    on_events: Throttle,
+    recheck: Backoff,
+    /// The last scan saw something, which may pass with no event.
+    unsettled: bool,
+    /// The pods whose mounts have changed since that scan began, if any volume's have.
+    overtaken: Option<BTreeSet<PodUid>>,
+    scanning: bool,
+    hidden_processes: Option<HiddenProcesses>,
+}
+
+impl Health {
+    pub(crate) fn start(state: &NodeState, probe_timeout: Duration, now: Instant) -> Self {
+        let mut health = Self {
+            probes: Probes::new(probe_timeout, state),
+            first_round: !state.probe_interval.is_zero(),
+            devices: BackgroundTask::default(),
+            lost_devices: false,
+            namespaces: BackgroundTask::default(),
+            on_events: Throttle::new(Pace::SCAN),
+            recheck: Backoff::RECHECK,
+            unsettled: false,
+            overtaken: Some(BTreeSet::new()),
+            scanning: false,
+            hidden_processes: None,
+        };
+        health.scan_soon(now);
+        health
+    }
+
+    pub(crate) fn mounts_changed(
+        &mut self,
+        state: &NodeState,
+        updates: &[mounts::Update],
+        paths: &[KubeletPath],
+        now: Instant,
+    ) {
+        let storage = |path: &&KubeletPath| path.plugin().is_some_and(|it| it.is_storage());
+        if paths.iter().any(|path| storage(&path)) {
+            let pods = paths.iter().filter(storage).filter_map(KubeletPath::pod).cloned();
+            self.overtaken.get_or_insert_default().extend(pods);
+            self.probes.results.mounts_changed(state, updates);
+            if self.lost_devices {
+                self.devices.request(now);
+            }
+            self.scan_soon(now);
+        }
+    }
+
+    pub(crate) fn on_input(&mut self, input: &Input, now: Instant) {
+        match input {
+            Input::Desired(Update::Pod(pod))
+                if pod.running
+                    && pod.volumes.iter().any(|it| it.claim.is_some() || it.spec().is_some()) =>
+            {
+                self.scan_soon(now)
+            }
+            Input::Desired(Update::Complete) if mem::take(&mut self.first_round) => self.round(now),
+            _ => {}
+        }
+    }
+
+    /// A scan costs in proportion to the node, so the events of many pods share one.
+    fn scan_soon(&mut self, now: Instant) {
+        self.scan_at(if self.unsettled { now } else { self.on_events.ready_at(now) + GATHER });
+    }
+
+    pub(crate) fn scan_at(&mut self, at: Instant) {
+        self.recheck.restart();
+        self.namespaces.request(at);
+    }
+
+    pub(crate) fn round(&mut self, now: Instant) {
+        self.probes.round();
+        self.devices.request(now);
+        if self.unsettled {
+            self.namespaces.request(now);
+        }
+    }
+
+    pub(crate) fn poll(
+        &mut self,
+        state: &NodeState,
+        auditor: &mut Auditor,
+        now: Instant,
+    ) -> Vec<Input> {
+        let mut accounts =
+            Vec::from_iter(self.probes.poll(state, auditor).map(|seen| ("probes", seen)));
+        if let Some(seen) = self.devices.take() {
+            self.lost_devices = !seen.is_empty();
+            accounts.push(("devices", seen));
+        }
+        if self.devices.is_due(now) {
+            let volumes = auditor.volumes_on_devices(state.view());
+            self.devices.start_blocking(now, move || lost_devices(&volumes));
+        }
+        if let Some((result, took)) = self.namespaces.take() {
+            self.on_events.charge(now, took);
+            accounts.push(("namespaces", self.conclude(state, auditor, result, now)));
+        }
+        if self.namespaces.is_due(now) {
+            let calls = state.mounts.watcher().pending_calls();
+            let (request, took) =
+                cpu_timed(|| auditor.scan_request(state.view(), state.clock.now(), calls));
+            (self.overtaken, self.scanning) = (None, true);
+            self.namespaces.start_blocking(now, move || {
+                let (result, scan_took) = cpu_timed(|| request.run());
+                (result, took + scan_took)
+            });
+        }
+        let account =
+            |(field, observations): (&str, _)| AuditReport { scope: field.into(), observations };
+        accounts.into_iter().map(account).map(Input::Observed).collect()
+    }
+
+    fn conclude(
+        &mut self,
+        state: &NodeState,
+        auditor: &mut Auditor,
+        result: ScanResult,
+        now: Instant,
+    ) -> Vec<Observation> {
+        (self.hidden_processes, self.scanning) = (result.hidden_processes, false);
+        let seen = auditor.apply_scan(state.view(), result);
+        self.unsettled = !seen.is_empty();
+        if let Some(delay) = self.recheck.next().filter(|_| self.unsettled && state.lasting) {
+            self.namespaces.request(now + delay);
+        }
+        // A repair's grace starts when the holder lets go, and that comes with no event.
+        if state.mode == Mode::Repair && seen.iter().any(|it| it.holds_mount) {
+            self.namespaces.request(now + (state.grace / 10).max(GATHER));
+        }
+        // A container was compared with a mount that the host no longer has.
+        let overtaken = |it: &Observation| {
+            self.overtaken.iter().zip(&it.pod).any(|(pods, uid)| pods.contains(uid))
+        };
+        seen.into_iter().filter(|it| it.certainty != Certainty::Certain || !overtaken(it)).collect()
+    }
+
+    pub(crate) async fn wake(&mut self) {
+        select! {
+            () = self.probes.wake() => {}
+            () = self.devices.wake() => {}
+            () = self.namespaces.wake() => {}
+        }
+    }
+
+    pub(crate) fn is_current(&self) -> bool {
+        self.overtaken.is_none() && !self.scanning
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.probes.is_settled() && self.devices.is_idle() && self.namespaces.is_idle()
+    }
+
+    pub(crate) fn problems(&self) -> Vec<String> {
+        let blind =
+            self.hidden_processes.map(|why| format!("containers and other namespaces: {why}"));
+        blind.into_iter().chain(self.probes.problem()).collect()
+    }
+}
+
+/// A stage gets a finding of its own only if no pod has the volume.
+fn lost_devices(volumes: &[MountedVolume]) -> Vec<Observation> {
+    let of_pods = volumes.iter().filter(|volume| volume.role.pod().is_some());
+    let in_pods: BTreeSet<_> =
+        of_pods.map(|volume| (volume.mount.device, &volume.mount.root)).collect();
+    let is_reported = |it: &&MountedVolume| {
+        it.role.pod().is_some() || !in_pods.contains(&(it.mount.device, &it.mount.root))
+    };
+    let mut sound = BTreeSet::new();
+    let lost = |volume: &MountedVolume| {
+        // Each raw volume is its own device's node, though all those lie on one filesystem.
+        let key = Some(volume.mount.device).filter(|(major, _)| *major != 0);
+        if key.is_some_and(|device| sound.contains(&device)) {
+            return None;
+        }
+        volume.lost_device().or_else(|| {
+            sound.extend(key);
+            None
+        })
+    };
+    volumes.iter().filter(is_reported).filter_map(lost).collect()
+}

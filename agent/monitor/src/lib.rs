@@ -1,0 +1,15 @@
+//! Runs the audits and the probes at their pace, and gives what they see to the reconciler.
+
+#![forbid(unsafe_code)]
+
+mod api_server;
+mod health;
+mod monitor;
+mod mounted_stages;
+mod probe_results;
+mod probe_worker;
+mod probes;
+mod root_scan;
+
+pub use monitor::Monitor;
+pub use probe_worker::run_as_probe_worker;

@@ -1,0 +1,98 @@
+//! What `/proc` adds to an explanation: each container's own mount, and who holds one that won't
+//! go.
+
+use std::path::Path;
+
+use mountwarden_audit::entries;
+use mountwarden_host::{
+    Hold, Namespace, ProcSnapshot, Process, container_namespaces, content, shows,
+};
+use mountwarden_proto::control::{Actor, ChainLink, MountHolder};
+
+use super::state::{Draft, MountPoint};
+use crate::names::{container_name, pod_name};
+
+/// How many holders of one mount are named.
+const NAMED: usize = 20;
+
+pub(super) fn add(draft: &mut Draft<'_>) {
+    let proc = ProcSnapshot::take();
+    let watched = Namespace::id_of(std::process::id()).unwrap_or_default();
+    for point in &draft.mount_points {
+        let links = containers(draft, &proc, watched, point);
+        draft.explanation.volumes[point.volume].chain.extend(links);
+        let unwanted = !point.wanted && point.role.is_some();
+        let Some(mount) =
+            point.mount.as_ref().filter(|_| unwanted || draft.busy.contains(&point.path))
+        else {
+            continue;
+        };
+        let mut holders = proc.holders(&content(mount), watched);
+        // A copy that propagation takes away with this one is in nobody's way.
+        holders.retain(|holder| !matches!(holder.hold, Hold::Mount(_)));
+        holders.sort_by_key(|holder| holder.mount != Some(mount.id));
+        let named = holders.iter().take(NAMED).map(|holder| MountHolder {
+            path: point.path.to_string_lossy().into(),
+            process: holder.process.as_ref().map(|process| actor(draft, process)),
+            hold: holder.hold.to_string(),
+            direct: holder.mount == Some(mount.id),
+        });
+        let named = Vec::from_iter(named);
+        draft.explanation.holders.extend(named);
+    }
+    draft.explanation.holders.sort_by_key(|holder| !holder.direct);
+}
+
+fn actor(draft: &Draft<'_>, Process { pid, comm, owner }: &Process) -> Actor {
+    let pod = owner.pod.as_ref().and_then(|uid| draft.state.reconciler.known_pod(uid));
+    Actor {
+        pid: *pid,
+        comm: comm.clone(),
+        uid: None,
+        container: owner.container.clone(),
+        container_name: container_name(pod, &owner.container),
+        pod: owner.pod.as_ref().map(|uid| pod_name(uid, pod.map(|pod| &*pod.info))),
+    }
+}
+
+fn containers(
+    draft: &Draft<'_>,
+    proc: &ProcSnapshot,
+    watched: u64,
+    point: &MountPoint,
+) -> Vec<ChainLink> {
+    let pod = point
+        .role
+        .as_ref()
+        .and_then(|role| Some((role, draft.state.reconciler.known_pod(role.pod()?)?)));
+    let (Some((role, pod)), mut links) = (pod, Vec::new()) else { return Vec::new() };
+    for container in &pod.details.containers {
+        let is_its = |it: &Process| {
+            it.owner.pod.as_ref() == Some(&pod.info.uid)
+                && container.is(it.owner.container.as_ref(), pod)
+        };
+        let others = proc.namespaces().filter(|it| it.id() != watched);
+        let processes = others.flat_map(|it| it.processes().iter().map(move |one| (one, it)));
+        let namespaces = container_namespaces(processes.filter(|(process, _)| is_its(process)));
+        for used in container
+            .mounts
+            .iter()
+            .filter(|used| entries(pod, role).any(|it| it.name == used.volume))
+        {
+            let path = Path::new(&used.path);
+            let held = Vec::from_iter(namespaces.iter().flat_map(|it| it.mounts_at(path)));
+            let (state, broken) = match (held.first(), &point.mount) {
+                _ if namespaces.is_empty() => ("no running container found", false),
+                (None, _) => ("its mounts can't be read", false),
+                (Some(_), Some(host)) if held.iter().any(|held| shows(held, &content(host))) => {
+                    ("has what the host has", false)
+                }
+                (Some(_), Some(_)) => ("holds another mount than the host has", true),
+                (Some(_), None) => ("keeps what was there when it started", false),
+            };
+            let name = format!("{}:{}", container.name, used.path);
+            links.push(ChainLink { role: "container".into(), name, state: state.into(), broken });
+        }
+    }
+    links
+}

@@ -1,0 +1,58 @@
+//! What the main loop publishes after each turn.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+
+use mountwarden_core::{DriverName, VolumeId};
+use mountwarden_csi::Usage;
+use mountwarden_node::{MountStats, NodeState, TrackedFinding};
+use mountwarden_trace::History;
+use tokio::sync::watch;
+
+use crate::{counters::Counters, findings::Origins};
+
+/// The agent's state at the end of one turn.
+///
+/// All that grows with the node is shared with the loop, so making a snapshot is cheap. Readers pay
+/// for what they compute from it. One that is held into the next turn makes the loop copy its
+/// state.
+pub struct Snapshot {
+    /// The reconciler and the settings.
+    pub state: NodeState<MountStats>,
+    /// When findings began, and who caused them.
+    pub origins: Arc<Origins>,
+    /// What has happened since the start.
+    pub counters: Arc<Counters>,
+    /// The registered drivers.
+    pub drivers: Vec<DriverName>,
+    /// The last reading of each published volume.
+    pub usage: Arc<BTreeMap<VolumeId, Usage>>,
+    /// What the loop itself knows to be wrong with its inputs.
+    pub loop_problems: Vec<String>,
+    /// What the monitor can't look at.
+    pub monitor_blind_spots: Vec<String>,
+    /// The trace, if one is kept.
+    pub trace: Option<History>,
+    /// Why the history of repairs can't be saved, if one is kept.
+    pub repair_history_problem: Option<watch::Receiver<Option<String>>>,
+}
+
+impl Snapshot {
+    /// Every finding, with the gravest kinds first and the oldest of each kind first.
+    pub fn findings(&self) -> Vec<TrackedFinding> {
+        let mut found = self.state.reconciler.findings(self.state.clock.now());
+        found.sort_by_key(|it| (Reverse(it.kind.severity()), it.kind, it.since));
+        found.into_iter().map(|finding| self.origins.track(&self.state, finding)).collect()
+    }
+
+    /// What is wrong with the agent's inputs. The source's problems change between turns.
+    pub fn problems(&self) -> Vec<String> {
+        [self.state.source.problems(), self.loop_problems.clone()].concat()
+    }
+
+    /// What the agent can't look at or can't save. None of it holds a pod up.
+    pub fn blind_spots(&self) -> Vec<String> {
+        let trace = self.trace.as_ref().and_then(History::problem);
+        let repairs = self.repair_history_problem.as_ref().and_then(|it| it.borrow().clone());
+        self.monitor_blind_spots.iter().cloned().chain(trace).chain(repairs).collect()
+    }
+}

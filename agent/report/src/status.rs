@@ -1,0 +1,124 @@
+//! The agent's state as the control API's messages.
+
+use mountwarden_core::{Mode, PodReport, VolumeReport, VolumeState, mask};
+use mountwarden_disk::Layout;
+use mountwarden_mounts::{ActiveSource, Mount, Table};
+use mountwarden_node::NodeState;
+use mountwarden_proto::control;
+use mountwarden_trace::name;
+
+use crate::{findings::view, snapshot::Snapshot};
+
+impl Snapshot {
+    /// What `mountwarden status` shows.
+    pub fn status(&self) -> control::Status {
+        let NodeState { reconciler, mounts, layout, .. } = &self.state;
+        let mount_events_reason = match &mounts.source {
+            ActiveSource::Mountinfo { why } => Some(why.to_string()),
+            ActiveSource::Tracepoints { why, .. } => Some(format!("tracepoints only: {why}")),
+            ActiveSource::Fanotify { why } => {
+                Some(format!("with fanotify in place of hooks: {why}"))
+            }
+            _ => None,
+        };
+        let mut pods: Vec<_> = reconciler.pods().map(|report| pod(layout, report)).collect();
+        pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        let volumes = reconciler.volumes().map(|(id, staged)| control::Volume {
+            driver: id.driver.to_string(),
+            handle: id.handle.to_string(),
+            staged,
+        });
+        let counts = mounts.counters;
+        control::Status {
+            mode: mode(self.state.mode).into(),
+            ready: reconciler.is_ready(),
+            mount_events: mounts.source.name().into(),
+            mount_events_reason,
+            pods,
+            volumes: volumes.collect(),
+            findings: self.finding_views(),
+            drivers: self.drivers.iter().map(ToString::to_string).collect(),
+            problems: self.problems(),
+            blind_spots: self.blind_spots(),
+            repair_problem: reconciler.repair_problem(),
+            counters: Some(control::Counters {
+                mountinfo_reads: counts.mountinfo_reads,
+                mountinfo_reads_since_boot: counts.mountinfo_reads_since_boot,
+                events: counts.events,
+                dropped_events: counts.dropped_events,
+                resyncs: counts.resyncs.total(),
+                statmount_calls: counts.statmount_calls,
+            }),
+        }
+    }
+
+    /// The findings as people and scripts get them.
+    pub fn finding_views(&self) -> Vec<control::Finding> {
+        self.findings().iter().map(|tracked| view(&self.state, tracked)).collect()
+    }
+}
+
+pub(crate) fn mode(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Observe => "observe",
+        Mode::Repair => "repair",
+        Mode::Manage => "manage",
+    }
+}
+
+fn pod(layout: &Layout, PodReport { info, ready, volumes }: PodReport) -> control::Pod {
+    control::Pod {
+        namespace: info.name.namespace.clone(),
+        name: info.name.name.clone(),
+        uid: info.uid.to_string(),
+        ready,
+        volumes: volumes.into_iter().map(|report| volume(layout, report)).collect(),
+    }
+}
+
+fn volume(layout: &Layout, report: VolumeReport) -> control::PodVolume {
+    let state = match report.state {
+        VolumeState::Unmanaged => "unmanaged",
+        VolumeState::Unresolved => "unresolved",
+        VolumeState::Pending => "pending",
+        VolumeState::Mounted => "mounted",
+        VolumeState::Published => "published",
+        VolumeState::Releasing => "releasing",
+        VolumeState::Released => "released",
+    };
+    let (target, id) = report.location.unzip();
+    let path = target.map(|target| layout.pod_path(&target));
+    control::PodVolume {
+        name: report.name,
+        state: state.into(),
+        path: path.map(|path| path.to_string_lossy().into()),
+        driver: id.as_ref().map(|id| id.driver.to_string()),
+        handle: id.as_ref().map(|id| id.handle.to_string()),
+        reason: report.reason,
+    }
+}
+
+/// What `mountwarden mounts` shows.
+pub fn mount_list(table: &Table) -> control::MountList {
+    control::MountList { mounts: table.iter().map(mount).collect() }
+}
+
+fn mount(mount: &Mount) -> control::Mount {
+    let (target, target_hex) = name(mount.target.as_os_str());
+    let (root, root_hex) = name(mount.root.as_os_str());
+    let (source, source_hex) = name(mask::source(&mount.source));
+    let (fstype, fstype_hex) = name(&mount.fstype);
+    control::Mount {
+        id: mount.id,
+        parent_id: mount.parent_id,
+        target,
+        root,
+        source,
+        fstype,
+        options: mount.options.clone(),
+        target_hex,
+        root_hex,
+        source_hex,
+        fstype_hex,
+    }
+}

@@ -1,0 +1,188 @@
+//! The three parts of a turn: decide, wait for one event, and handle it.
+
+use std::sync::Arc;
+
+use mountwarden_core::{Action, Input, Mode, Update};
+use mountwarden_csi::{DriverEvent, Registry};
+use mountwarden_executor::{Executor, FinishedStep, RepairHistoryFile};
+use mountwarden_monitor::Monitor;
+use mountwarden_mounts::Watcher;
+use mountwarden_node::{Event, MountChanges, NodeState};
+use mountwarden_pacing::sleep_until_some;
+use mountwarden_report::{FindingTracker, Snapshot, Tracer};
+use tokio::{select, sync::mpsc::Receiver, time::Instant};
+
+use crate::{
+    error::Error, exclusion::KubeletExclusion, heap, locator::Locator, subscribers::Subscribers,
+};
+
+/// For each so many mounts, one more health round passes without a resync, up to the longest cycle.
+const MOUNTS_PER_ROUND: usize = 500;
+const LONGEST_CYCLE: usize = 10;
+
+/// Owns the reconciler, gives it its inputs, and starts what it asks for.
+pub(crate) struct Agent {
+    pub(crate) state: NodeState,
+    pub(crate) executor: Executor,
+    pub(crate) subscribers: Subscribers,
+    pub(crate) locator: Locator,
+    pub(crate) exclusion: KubeletExclusion,
+    pub(crate) pods: Receiver<Update>,
+    pub(crate) drivers: Receiver<DriverEvent>,
+    pub(crate) registry: Registry,
+    /// The entries of the root that boot could not read.
+    pub(crate) unreadable: Vec<String>,
+    pub(crate) last_round: Instant,
+    pub(crate) rounds_since_resync: usize,
+}
+
+/// What has ended a wait.
+pub(crate) enum Wake {
+    Step(FinishedStep),
+    Pod(Update),
+    Driver(DriverEvent),
+    Round,
+    /// The mount table, a deadline, a request or background work needs a turn.
+    Other,
+}
+
+impl Agent {
+    /// Acts on all that is known.
+    pub(crate) fn decide(&mut self) {
+        // Each audit sees what the one before has told the reconciler.
+        for poll in [Monitor::count_processes, Monitor::poll_audits, Monitor::poll_health] {
+            for input in poll(&mut self.subscribers.monitor, &self.state) {
+                self.input(input);
+            }
+        }
+        let now = self.state.clock.now();
+        let actions = Arc::make_mut(&mut self.state.reconciler).poll(now);
+        let Self { state, subscribers, executor, .. } = self;
+        subscribers.dispatch(state, Event::Polled(now, &actions));
+        for action in actions {
+            match action {
+                Action::Start(dir, step) => executor.start(dir, step, &state.reconciler),
+                Action::InUse(volume, listed) => state.source.set_in_use(volume, listed),
+                Action::OperationFailed(_) | Action::Repair(_) | Action::Wait(..) => {}
+            }
+        }
+        if let Some(tracker) = &mut subscribers.findings {
+            let (cleared, raised) = tracker.poll(state);
+            for event in cleared.iter().map(Event::Cleared).chain(raised.iter().map(Event::Raised))
+            {
+                subscribers.dispatch(state, event);
+            }
+        }
+    }
+
+    /// When the next turn is due if nothing happens.
+    pub(crate) fn deadline(&mut self) -> Option<Instant> {
+        let own = self.state.reconciler.next_deadline().map(|it| self.state.clock.instant(it));
+        own.into_iter().chain(self.subscribers.deadline()).min()
+    }
+
+    /// Waits for one event or the deadline. It is cancel safe, and changes nothing that a snapshot
+    /// shares.
+    pub(crate) async fn wait(&mut self, deadline: Option<Instant>) -> Result<Wake, Error> {
+        let interval = self.state.probe_interval;
+        let round = (!interval.is_zero()).then(|| self.last_round + interval);
+        Ok(select! {
+            changed = self.state.mounts.changed() => changed.map(|()| Wake::Other)?,
+            step = self.executor.finished() => Wake::Step(step?),
+            Some(event) = self.drivers.recv() => Wake::Driver(event),
+            Some(update) = self.pods.recv(), if self.exclusion.is_clear() => Wake::Pod(update),
+            () = sleep_until_some(round) => Wake::Round,
+            () = sleep_until_some(deadline) => Wake::Other,
+            () = self.subscribers.monitor.wake() => Wake::Other,
+            checked = self.exclusion.check() => checked.map(|()| Wake::Other)?,
+        })
+    }
+
+    /// Brings the mount table up to date, and only then gives the event to the reconciler. So a
+    /// driver's answer is judged by what the driver really did.
+    pub(crate) fn handle(&mut self, wake: Wake) -> Result<(), Error> {
+        let input = match wake {
+            Wake::Step(step) => Some(self.executor.conclude(step)),
+            Wake::Pod(update) => Some(Input::Desired(update)),
+            Wake::Driver(event) => Some(self.on_driver_event(event)),
+            Wake::Round => self.round().map(|()| None)?,
+            Wake::Other => None,
+        };
+        let changes = self.state.mounts.update(Watcher::catch_up)?;
+        self.on_mounts(&changes);
+        if let Some(input) = input {
+            self.input(input);
+        }
+        Ok(())
+    }
+
+    /// Looks for the changes that come with no event. Each round finds a filesystem that has gone
+    /// read-only, and a large table is fetched whole less often.
+    fn round(&mut self) -> Result<(), Error> {
+        self.last_round = Instant::now();
+        heap::trim();
+        let cycle = 1 + self.state.mounts.watcher().table().len() / MOUNTS_PER_ROUND;
+        self.rounds_since_resync += 1;
+        let changes = if self.rounds_since_resync >= cycle.min(LONGEST_CYCLE) {
+            self.rounds_since_resync = 0;
+            self.state.mounts.update(Watcher::resync)?
+        } else {
+            self.state.mounts.update(Watcher::check_filesystems)?
+        };
+        self.on_mounts(&changes);
+        self.subscribers.dispatch(&self.state, Event::Round);
+        Ok(())
+    }
+
+    fn on_mounts(&mut self, changes: &MountChanges) {
+        self.subscribers.dispatch(&self.state, Event::Mounts(changes));
+        for input in self.locator.translate(self.state.mounts.watcher().table(), &changes.updates) {
+            self.input(input);
+        }
+    }
+
+    fn on_driver_event(&mut self, event: DriverEvent) -> Input {
+        self.exclusion.announce(&event);
+        match event {
+            DriverEvent::Up(driver) => {
+                let input = Input::DriverUp(driver.name().clone(), driver.capabilities());
+                self.executor.add_driver(driver);
+                input
+            }
+            DriverEvent::Down(name) | DriverEvent::Withdrawn(name) => {
+                self.executor.remove_driver(&name);
+                Input::DriverDown(name)
+            }
+        }
+    }
+
+    /// Gives an input to the subscribers and the reconciler. After boot, every input goes this way.
+    pub(crate) fn input(&mut self, input: Input) {
+        let now = self.state.clock.now();
+        self.subscribers.dispatch(&self.state, Event::Input(now, &input));
+        Arc::make_mut(&mut self.state.reconciler).handle(now, input);
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let Self { state, subscribers, executor, .. } = self;
+        let mut loop_problems = Vec::from_iter(self.exclusion.problem());
+        loop_problems.extend_from_slice(&self.unreadable);
+        if state.mode != Mode::Observe && state.reconciler.pod_list_problem().is_some() {
+            loop_problems.push("nothing is torn down until the list of pods is complete".into());
+        }
+        Snapshot {
+            state: state.share(),
+            origins: subscribers.findings.as_ref().map(FindingTracker::origins).unwrap_or_default(),
+            counters: subscribers.counters.clone(),
+            drivers: executor.drivers().cloned().collect(),
+            usage: executor.usage(),
+            loop_problems,
+            monitor_blind_spots: subscribers.monitor.blind_spots(),
+            trace: subscribers.tracer.as_ref().map(Tracer::history),
+            repair_history_problem: subscribers
+                .repair_history
+                .as_ref()
+                .map(RepairHistoryFile::problem),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The agent's settings.
+
+use std::{path::PathBuf, time::Duration};
+
+use mountwarden_kube::Origin;
+use mountwarden_report::LogFormat;
+
+/// Describes the node, for a daemon and for a single check alike.
+pub struct Config {
+    /// The Node's name.
+    pub node: String,
+    /// The directory in kubelet's layout.
+    pub root_dir: PathBuf,
+    /// The directory of the agent's own files.
+    pub state_dir: PathBuf,
+    /// Where pods come from.
+    pub origin: Origin,
+    /// The sockets of the drivers that have no registrar.
+    pub csi_endpoints: Vec<PathBuf>,
+    /// A directory that holds every pod's cgroup, if the host's own is not to be used.
+    pub cgroup_root: Option<PathBuf>,
+    /// How long a probe waits before its filesystem counts as hung.
+    pub probe_timeout: Duration,
+    /// The mode, the grace and the bounds on repairs.
+    pub reconciler: mountwarden_core::Config,
+}
+
+/// The settings that only a daemon has.
+pub struct DaemonConfig {
+    /// How to follow the mount table.
+    pub mounts: mountwarden_mounts::Options,
+    /// Whether `manage` may take over pods that another manager left in the root.
+    pub adopt: bool,
+    /// The deadline of each CSI call.
+    pub csi_timeout: Duration,
+    /// The time between health rounds. Zero means that there are none.
+    pub probe_interval: Duration,
+    /// About how often to ask whether a volume in use has grown.
+    pub resize_interval: Duration,
+    /// Whether to keep the Node's condition `VolumeProblem`.
+    pub node_condition: bool,
+    /// The form of the log's lines.
+    pub log_format: LogFormat,
+    /// How much disk the trace may take.
+    pub trace_bytes: u64,
+    /// How much of the reconciler's inputs to keep for a bundle. Zero means none.
+    pub replay_log_bytes: usize,
+}

@@ -1,0 +1,135 @@
+//! How others reach the main loop: requests go in, and snapshots come out.
+
+use std::{sync::Arc, time::Duration};
+
+use mountwarden_core::{ObjectRef, Remedy, RepairState};
+use mountwarden_mounts::Table;
+use mountwarden_node::TrackedFinding;
+use mountwarden_replay::ReplayLog;
+use mountwarden_report::Snapshot;
+use mountwarden_trace::History;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::Instant,
+};
+
+/// The main loop has ended, or is about to.
+#[derive(Debug, thiserror::Error)]
+#[error("it is stopping")]
+pub struct Stopped;
+
+/// What a caller can wait for.
+pub enum Condition {
+    /// All of this pod's volumes are set up.
+    PodReady(ObjectRef),
+    /// This pod has no volume left.
+    PodReleased(ObjectRef),
+    /// Every volume of the node is free.
+    NodeReleased,
+}
+
+/// A repair that a person asks for.
+pub struct RepairRequest {
+    /// The finding's id, or the start of it.
+    pub id: String,
+    /// The opt-in repairs that are allowed this once.
+    pub allow: Vec<Remedy>,
+    /// Whether only to say what would be done.
+    pub dry_run: bool,
+}
+
+/// The answer to a [`RepairRequest`].
+pub enum RepairAnswer {
+    /// No finding has the id.
+    NotFound,
+    /// Several findings' ids begin so.
+    Ambiguous,
+    /// The finding has no repair, or the agent is a manager and makes none.
+    NoRemedy(Box<TrackedFinding>),
+    /// The finding has this repair.
+    Decided(Box<TrackedFinding>, Remedy, RepairDecision),
+}
+
+/// What becomes of a repair that was asked for.
+pub enum RepairDecision {
+    /// It is refused for this reason.
+    Held(String),
+    /// It would run, but this was a dry run.
+    Planned,
+    /// It runs. The receiver resolves when it has ended, or has taken its last step.
+    Started(oneshot::Receiver<RepairState>),
+}
+
+pub(crate) type Reply<T> = oneshot::Sender<T>;
+/// A snapshot, and a copy of the mount table from the same turn.
+pub(crate) type Inspection = (Snapshot, Table);
+
+pub(crate) enum Request {
+    Inspect(Reply<Inspection>),
+    Bundle(Reply<Inspection>, Reply<Result<ReplayLog, String>>),
+    Trace(Reply<History>),
+    Repair(RepairRequest, Reply<RepairAnswer>),
+    Wait(Wait),
+}
+
+pub(crate) struct Wait {
+    pub(crate) condition: Condition,
+    pub(crate) asked: Instant,
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) reply: Reply<Result<(), String>>,
+}
+
+/// A handle to a daemon. The loop answers each request after the mount table has caught up.
+#[derive(Clone)]
+pub struct Handle {
+    pub(crate) requests: mpsc::Sender<Request>,
+    pub(crate) published: watch::Receiver<Option<Arc<Snapshot>>>,
+}
+
+impl Handle {
+    /// Returns the state after the last turn. It sends no request, and waits only for boot.
+    pub async fn snapshot(&self) -> Result<Arc<Snapshot>, Stopped> {
+        let mut published = self.published.clone();
+        published.wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).ok_or(Stopped)
+    }
+
+    /// Returns a snapshot, and a copy of the mount table from the same turn.
+    pub async fn inspect(&self) -> Result<Inspection, Stopped> {
+        self.request(Request::Inspect).await
+    }
+
+    /// As [`Self::inspect`], with the replay log up to that turn or the reason why there is none.
+    pub async fn bundle(&self) -> Result<(Inspection, Result<ReplayLog, String>), Stopped> {
+        let (log_reply, log) = oneshot::channel();
+        let inspection = self.request(|reply| Request::Bundle(reply, log_reply)).await?;
+        let log = log.await.unwrap_or_else(|_| Err("the tape's recorder has stopped".into()));
+        Ok((inspection, log))
+    }
+
+    /// Records the calls that are in flight at this moment, and returns the trace.
+    pub async fn trace(&self) -> Result<History, Stopped> {
+        self.request(Request::Trace).await
+    }
+
+    /// Starts the repair of one finding, if it may run.
+    pub async fn repair(&self, request: RepairRequest) -> Result<RepairAnswer, Stopped> {
+        self.request(|reply| Request::Repair(request, reply)).await
+    }
+
+    /// Returns when the condition holds, or at the time-out with the reason why it does not.
+    pub async fn wait(
+        &self,
+        condition: Condition,
+        timeout: Duration,
+    ) -> Result<Result<(), String>, Stopped> {
+        let asked = Instant::now();
+        let deadline = asked.checked_add(timeout);
+        self.request(|reply| Request::Wait(Wait { condition, asked, deadline, reply })).await
+    }
+
+    async fn request<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, Stopped> {
+        let (reply, answer) = oneshot::channel();
+        self.requests.send(request(reply)).await.map_err(|_| Stopped)?;
+        answer.await.map_err(|_| Stopped)
+    }
+}

@@ -1,0 +1,98 @@
+//! The control socket, which only root, or the agent's own user, may use.
+
+use std::{
+    fs::{self, DirBuilder, Permissions},
+    io::{self, ErrorKind},
+    os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use mountwarden_proto::control::{
+    bundler_server::BundlerServer, control_server::ControlServer,
+    explainer_server::ExplainerServer, repairs_server::RepairsServer,
+    tracing_server::TracingServer,
+};
+use mountwarden_runtime::Handle;
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::service::Service;
+
+/// The pause after a failed accept, which is most likely for lack of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// How long a listener that says nothing is taken for an agent on its way out.
+const EXIT_PATIENCE: Duration = Duration::from_secs(15);
+
+/// Removes the socket's file when it is dropped.
+pub struct Socket(PathBuf);
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// Waits for an agent that has been told to stop to be gone.
+///
+/// The kernel takes about a second to detach its programs, and until then it keeps its socket and
+/// the root's lock. A live agent writes to a new connection at once, and an exiting one resets it.
+pub async fn await_predecessor(path: &Path) {
+    if let Ok(stream) = UnixStream::connect(path).await {
+        let _ = tokio::time::timeout(EXIT_PATIENCE, stream.readable()).await;
+    }
+}
+
+/// Serves the control API in the background.
+pub fn listen(path: &Path, handle: Handle) -> io::Result<Socket> {
+    let listener = bind(path)?;
+    let incoming = futures::stream::unfold(listener, async |listener| {
+        Some((io::Result::Ok(accept(&listener).await), listener))
+    });
+    let service = Service(handle);
+    let server = tonic::transport::Server::builder()
+        .add_service(BundlerServer::new(service.clone()))
+        .add_service(ControlServer::new(service.clone()))
+        .add_service(ExplainerServer::new(service.clone()))
+        .add_service(RepairsServer::new(service.clone()))
+        .add_service(TracingServer::new(service));
+    tokio::spawn(server.serve_with_incoming(incoming));
+    Ok(Socket(path.into()))
+}
+
+fn bind(path: &Path) -> io::Result<UnixListener> {
+    if let Some(parent) = path.parent() {
+        DirBuilder::new().recursive(true).mode(0o750).create(parent)?;
+    }
+    match fs::symlink_metadata(path) {
+        Ok(found) if !found.file_type().is_socket() => {
+            return Err(io::Error::other("a file is in the way"));
+        }
+        Ok(_) => match std::os::unix::net::UnixStream::connect(path) {
+            Ok(_) => {
+                return Err(io::Error::other(
+                    "another agent listens there: stop it, or choose another socket",
+                ));
+            }
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(path)?,
+            Err(error) => return Err(error),
+        },
+        Err(_) => {}
+    }
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+/// Accepts the next trusted peer. The file's mode alone would leave a moment after the bind.
+async fn accept(listener: &UnixListener) -> UnixStream {
+    let trusted = [0, nix::unistd::geteuid().as_raw()];
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) if stream.peer_cred().is_ok_and(|p| trusted.contains(&p.uid())) => {
+                return stream;
+            }
+            Ok(_) => {}
+            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+        }
+    }
+}
