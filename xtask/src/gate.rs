@@ -18,8 +18,12 @@ pub(crate) struct Options {
     filters: Vec<OsString>,
 }
 
-const FROM_APT: [(&str, &str); 3] =
-    [("chromium", "chromium"), ("jsonschema", "python3-jsonschema"), ("mkfs.ext4", "e2fsprogs")];
+const FROM_APT: [(&str, &str); 4] = [
+    ("mkfs.xfs", "xfsprogs"),
+    ("chromium", "chromium"),
+    ("jsonschema", "python3-jsonschema"),
+    ("mkfs.ext4", "e2fsprogs"),
+];
 const FOR_GUESTS: [(&str, &str); 3] = [
     ("qemu-system-x86_64", "qemu-system-x86"),
     ("busybox", "busybox-static"),

@@ -6,14 +6,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mountwarden_core::{AuditReport, Observation, PodUid};
-use mountwarden_disk::{KubeletPath, MountPoint, Plugin, layout::PODS};
+use mountwarden_core::{AuditReport, Content, Observation, Pod, PodUid, VolumeId};
+use mountwarden_disk::{
+    GlobalPath, KubeletPath, Layout, MountPoint, Plugin,
+    layout::{PLUGINS, PODS, is_in_csi_dir},
+};
+use mountwarden_host::content;
 use mountwarden_mounts::{Change, Mount, Update};
 
 use crate::{
     MountedVolume, NodeView,
-    devices::Devices,
-    globals, pod, server_of, stacks,
+    devices::{DeviceNumber, Devices, is_on_block_device},
+    globals, identity, pod, server_of, stacks,
     view::{AuditView, Index},
 };
 
@@ -22,6 +26,12 @@ use crate::{
 enum Scope {
     Pod(PodUid),
     Globals,
+    /// The CSI targets and stages that show one directory.
+    Content(Content),
+    /// The PersistentVolumes that have one handle.
+    Handle(VolumeId),
+    /// The mounts of a filesystem that has had a global mount.
+    Staged(DeviceNumber),
     Stack(PathBuf),
     Limit,
 }
@@ -51,17 +61,18 @@ impl Auditor {
     pub fn mounts_changed(&mut self, node: NodeView<'_>, updates: &[Update]) -> Vec<KubeletPath> {
         for Update { change, .. } in updates {
             match change {
-                Change::Added(new) => self.add(node, new),
-                Change::Removed(old) => self.remove(node, old),
-                Change::Changed { old, new } => {
-                    let turned = self.index.turned_read_only.contains(&old.id);
-                    self.remove(node, old);
+                Change::Added(new) => {
+                    self.index.filesystems.add(new, true);
                     self.add(node, new);
-                    if pod::read_only_option(new).is_some()
-                        && (turned || pod::read_only_option(old).is_none())
-                    {
-                        self.index.turned_read_only.insert(new.id);
-                    }
+                }
+                Change::Removed(old) => {
+                    self.remove(node, old);
+                    self.index.filesystems.remove(old);
+                }
+                Change::Changed { old, new } => {
+                    self.remove(node, old);
+                    self.index.filesystems.change(old, new);
+                    self.add(node, new);
                 }
             }
         }
@@ -70,12 +81,24 @@ impl Auditor {
 
     fn add(&mut self, node: NodeView<'_>, mount: &Mount) {
         self.index.mounts.entry(mount.target.clone()).or_default().insert(mount.id);
+        let view = self.view(node);
+        let global = view.role(&mount.target).filter(|role| identity::can_be_pinned(role, mount));
+        let global = global.map(|role| view.volume(role, mount));
+        let filesystem = self.index.filesystems.add(mount, false);
+        if let (Some(volume), None) = (global, &filesystem.staged) {
+            let is_outside = |id: &u64| {
+                node.table.get(*id).is_some_and(|it| {
+                    node.layout.in_root(&it.target).is_none() && !is_in_csi_dir(&it.target)
+                })
+            };
+            let earlier = filesystem.mounts.iter().copied().filter(is_outside).collect();
+            filesystem.staged = Some(Box::new((volume, earlier)));
+        }
         self.mark_mount_dirty(node, mount);
     }
 
     fn remove(&mut self, node: NodeView<'_>, mount: &Mount) {
-        let Index { mounts, points, turned_read_only } = &mut self.index;
-        turned_read_only.remove(&mount.id);
+        let Index { mounts, points, .. } = &mut self.index;
         if mounts.get_mut(&mount.target).is_some_and(|ids| ids.remove(&mount.id) && ids.is_empty())
         {
             mounts.remove(&mount.target);
@@ -83,9 +106,9 @@ impl Auditor {
         // The mount point exists, whatever the last listing showed. A manager makes no listing, so
         // it would never remove this entry again.
         if node.beside_kubelet
-            && let Ok(path) = mount.target.strip_prefix(node.layout.resolved_root())
+            && let Some(path) = node.layout.in_root(&mount.target)
             && matches!(
-                KubeletPath::of(path),
+                KubeletPath::of(&path),
                 Some(KubeletPath::Volume(..) | KubeletPath::Global(_))
             )
         {
@@ -106,8 +129,15 @@ impl Auditor {
             self.dirty.insert(stack);
         }
         self.dirty.insert(Scope::Limit);
+        self.dirty.extend(node.layout.pod_of(&mount.target).map(Scope::Pod));
+        if self.index.filesystems.get(mount.device).is_some_and(|it| it.staged.is_some()) {
+            self.dirty.insert(Scope::Staged(mount.device));
+        }
         let view = AuditView { node, index: &self.index };
         if let Some(role) = view.role(&mount.target) {
+            if role.plugin().is_some_and(Plugin::is_csi) {
+                self.dirty.insert(Scope::Content(content(mount)));
+            }
             self.devices.note(|| view.volume(role.clone(), mount), &role, mount);
             self.mark_dirty(&role);
         }
@@ -121,13 +151,13 @@ impl Auditor {
     }
 
     /// Applies a new listing of the root's mount points.
-    pub fn listed(&mut self, root: &Path, points: Vec<MountPoint>) {
-        let new = points.into_iter().map(|point| (root.join(&point.path), point)).collect();
+    pub fn listed(&mut self, layout: &Layout, points: Vec<MountPoint>) {
+        let new = points.into_iter().map(|point| (layout.in_table(&point.path), point)).collect();
         let old = mem::replace(&mut self.index.points, new);
         let new = &self.index.points;
         let differs = |path: &&PathBuf| old.get(*path) != new.get(*path);
         let changed = old.keys().chain(new.keys()).filter(differs);
-        let roles = changed.filter_map(|path| KubeletPath::of(path.strip_prefix(root).ok()?));
+        let roles = changed.filter_map(|path| KubeletPath::of(&layout.in_root(path)?));
         for role in Vec::from_iter(roles) {
             self.mark_dirty(&role);
         }
@@ -146,8 +176,8 @@ impl Auditor {
 
     /// Marks all pods for another audit, after the pod list became complete or incomplete.
     pub fn list_changed(&mut self, node: NodeView<'_>) {
-        let points = self.view(node).points_in(PODS);
-        let pods: Vec<_> = points.iter().filter_map(|point| point.role.pod().cloned()).collect();
+        let paths = self.index.mounts.keys().chain(self.index.points.keys());
+        let pods = Vec::from_iter(paths.filter_map(|path| node.layout.pod_of(path)));
         self.dirty.extend(pods.into_iter().map(Scope::Pod).chain([Scope::Globals]));
     }
 
@@ -156,21 +186,33 @@ impl Auditor {
         !self.dirty.is_empty()
     }
 
-    /// Audits the changed scopes, and returns the accounts that differ from the last ones.
+    /// Audits the changed scopes, and returns the reports that differ from the last ones.
     pub fn audit(&mut self, node: NodeView<'_>) -> Vec<AuditReport> {
-        let mut accounts = Vec::new();
-        for scope in mem::take(&mut self.dirty) {
+        let (mut reports, mut dirty) = (Vec::new(), mem::take(&mut self.dirty));
+        let pod =
+            |scope: &Scope| if let Scope::Pod(uid) = scope { Some(uid.clone()) } else { None };
+        let pods = Vec::from_iter(dirty.iter().filter_map(pod));
+        for uid in &pods {
+            dirty.extend(self.follow_pod(node, uid));
+        }
+        // A pod that has gone no longer says which volumes it had.
+        let is_shared = |scope: &&Scope| matches!(scope, Scope::Content(_) | Scope::Handle(_));
+        dirty.extend(self.reported.keys().filter(is_shared).filter(|_| !pods.is_empty()).cloned());
+        for scope in dirty {
             let view = self.view(node);
             let observations = match &scope {
                 Scope::Pod(uid) => pod::audit(view, uid),
                 Scope::Globals => globals::audit(view),
+                Scope::Content(shown) => identity::mixed_up(view, shown),
+                Scope::Handle(id) => Vec::from_iter(identity::duplicate_handle(view, id)),
+                Scope::Staged(device) => Vec::from_iter(identity::outliving(view, *device)),
                 Scope::Stack(path) => Vec::from_iter(stacks::stack(view, path)),
                 Scope::Limit => {
                     Vec::from_iter(self.mount_max.and_then(|most| stacks::limit(view, most)))
                 }
             };
             if self.reported.remove(&scope).unwrap_or_default() != observations {
-                accounts.push(AuditReport {
+                reports.push(AuditReport {
                     scope: format!("{scope:?}"),
                     observations: observations.clone(),
                 });
@@ -179,35 +221,73 @@ impl Auditor {
                 self.reported.insert(scope, observations);
             }
         }
-        accounts
+        reports
+    }
+
+    /// Remembers the mounts of a pod while it runs, and returns the scopes that its volumes are in.
+    fn follow_pod(&mut self, node: NodeView<'_>, uid: &PodUid) -> Vec<Scope> {
+        let mut first_mounts = self.index.first_mounts.remove(uid).unwrap_or_default();
+        let view = self.view(node);
+        let points = view.points_in(Path::new(PODS).join(uid.as_str()));
+        let of_csi = points.iter().filter(|point| point.role.plugin().is_some_and(Plugin::is_csi));
+        let contents = of_csi.filter_map(|point| Some(Scope::Content(content(point.mount?))));
+        let specs = view.pod(uid).into_iter().flat_map(Pod::specs);
+        let scopes = contents.chain(specs.map(|spec| Scope::Handle(spec.id.clone()))).collect();
+        if view.runs(uid) {
+            for point in &points {
+                if !first_mounts.contains_key(point.path) {
+                    first_mounts.extend(
+                        identity::first_mount(view, point).map(|it| (point.path.into(), it)),
+                    );
+                }
+            }
+            self.index.first_mounts.insert(uid.clone(), first_mounts);
+        }
+        scopes
+    }
+
+    /// The ids of a filesystem's mounts.
+    pub fn mounts_of(&self, device: DeviceNumber) -> impl Iterator<Item = u64> {
+        self.index.filesystems.get(device).into_iter().flat_map(|it| it.mounts.iter().copied())
     }
 
     /// Every mount of a volume that is storage from outside its pod.
     pub fn volumes(&self, node: NodeView<'_>) -> Vec<MountedVolume> {
-        let view = self.view(node);
-        let storage = |role: &KubeletPath| role.plugin().is_some_and(|plugin| plugin.is_storage());
-        let points = view.points_in("").into_iter().filter(|point| storage(&point.role));
-        points.filter_map(|point| Some(view.volume(point.role, point.mount?))).collect()
+        self.volumes_where(node, |role, _| is_storage(role))
     }
 
-    /// The storage volumes that depend on a server or a daemon.
-    pub fn remote_volumes(&self, node: NodeView<'_>) -> Vec<MountedVolume> {
-        self.volumes_where(node, |mount| server_of(mount).is_some())
+    /// The mounted filesystems of storage volumes, and the subPath binds of those that depend on a
+    /// server or a daemon. There one directory can fail while the rest works.
+    pub fn filesystems(&self, node: NodeView<'_>) -> Vec<MountedVolume> {
+        self.volumes_where(node, |role, mount| {
+            let is_remote_part =
+                matches!(role, KubeletPath::SubPath(..)) && server_of(mount).is_some();
+            let is_raw = matches!(role, KubeletPath::Global(GlobalPath::Device(_)));
+            // Nothing can go wrong with a tmpfs, unless it was given few inodes.
+            let is_plain_tmpfs = mount.fstype == "tmpfs"
+                && !mount.super_options.to_string_lossy().contains("nr_inodes=");
+            is_storage(role) && !is_raw && !is_plain_tmpfs || is_remote_part
+        })
     }
 
     /// The storage volumes that are on a block device, or are raw block volumes.
     pub fn volumes_on_devices(&self, node: NodeView<'_>) -> Vec<MountedVolume> {
-        self.volumes_where(node, |mount| mount.device.0 != 0 || mount.fstype == "devtmpfs")
+        self.volumes_where(node, |role, mount| {
+            is_storage(role) && (is_on_block_device(mount) || mount.fstype == "devtmpfs")
+        })
     }
 
-    fn volumes_where(&self, node: NodeView<'_>, wanted: fn(&Mount) -> bool) -> Vec<MountedVolume> {
+    fn volumes_where(
+        &self,
+        node: NodeView<'_>,
+        wanted: impl Fn(&KubeletPath, &Mount) -> bool,
+    ) -> Vec<MountedVolume> {
         let view = self.view(node);
-        let paths = node.table.iter().filter(|mount| wanted(mount)).map(|mount| &mount.target);
         let volume = |path: &PathBuf| {
-            let role = view.role(path).filter(|it| it.plugin().is_some_and(Plugin::is_storage))?;
-            Some(view.volume(role, view.top(path).filter(|mount| wanted(mount))?))
+            let (role, mount) = (view.role(path)?, view.top(path)?);
+            wanted(&role, mount).then(|| view.volume(role, mount))
         };
-        BTreeSet::from_iter(paths).into_iter().filter_map(volume).collect()
+        view.mount_points_in(PLUGINS).chain(view.mount_points_in(PODS)).filter_map(volume).collect()
     }
 
     pub(crate) fn view<'a>(&'a self, node: NodeView<'a>) -> AuditView<'a> {
@@ -215,10 +295,13 @@ impl Auditor {
     }
 }
 
+fn is_storage(role: &KubeletPath) -> bool {
+    role.plugin().is_some_and(Plugin::is_storage)
+}
+
 #[cfg(test)]
 mod tests {
     use mountwarden_core::{Config, Mode, Reconciler};
-    use mountwarden_disk::Layout;
     use mountwarden_mounts::{Table, mountinfo};
 
     use super::*;
@@ -236,7 +319,7 @@ mod tests {
             auditor.remove(node, mount);
             assert_eq!(auditor.index.points.len(), usize::from(beside_kubelet));
             if beside_kubelet {
-                auditor.listed("/k".as_ref(), Vec::new());
+                auditor.listed(layout, Vec::new());
             }
             auditor.audit(node);
             let Index { mounts, points, .. } = &auditor.index;

@@ -12,7 +12,7 @@ use mountwarden_host::{BlockDevice, Hold, Holder, Namespace, ProcSnapshot, conte
 use mountwarden_mounts::Mount;
 
 use crate::{
-    MountedVolume,
+    MountedVolume, server_of,
     text::{holder_name, some_of},
 };
 
@@ -101,18 +101,34 @@ impl MountedVolume {
     pub fn lost_device(&self) -> Option<Observation> {
         let mount = &self.mount;
         let (major, minor) = mount.device;
-        let state = match BlockDevice::of(mount.device) {
+        let is_unlinked = mount.root.as_os_str().as_bytes().ends_with(b"//deleted");
+        let state = match device_of(mount) {
             // A raw volume is a bind of its device's node, which goes with the device.
-            _ if mount.fstype == "devtmpfs"
-                && mount.root.as_os_str().as_bytes().ends_with(b"//deleted") =>
-            {
-                "its device has been removed".into()
-            }
-            _ if major == 0 || !BlockDevice::are_listed() => return None,
+            _ if mount.fstype == "devtmpfs" && is_unlinked => "its device has been removed".into(),
+            _ if !is_on_block_device(mount) || !BlockDevice::are_listed() => return None,
+            None if major == 0 => format!("its device {} has been removed", mount.source.display()),
             None => format!("its device {major}:{minor} has been removed"),
             Some(device) => format!("its device {} {}", device.name(), device.loss()?),
         };
         let message = format!("the volume is mounted, and {state}");
         Some(self.observe(FindingKind::DeviceGone, Certainty::Certain, message))
+    }
+}
+
+/// Whether a filesystem lies on a block device. Lustre and others have a major number and none,
+/// and btrfs has none of its own.
+pub fn is_on_block_device(mount: &Mount) -> bool {
+    let source = mount.source.as_bytes();
+    mount.device.0 != 0
+        && source.starts_with(b"/")
+        && !source.starts_with(b"//")
+        && (server_of(mount).is_none() || source.starts_with(b"/dev/"))
+        || mount.fstype == "btrfs" && source.starts_with(b"/dev/") && source != b"/dev/root"
+}
+
+fn device_of(mount: &Mount) -> Option<BlockDevice> {
+    match mount.device {
+        (0, _) if mount.fstype == "btrfs" => BlockDevice::at(mount.source.as_ref()),
+        number => BlockDevice::of(number),
     }
 }

@@ -9,7 +9,11 @@
 mod auditor;
 mod containers;
 mod devices;
+mod filesystems;
 mod globals;
+mod history;
+mod identity;
+mod modes;
 mod pins;
 mod pod;
 mod remote;
@@ -19,6 +23,9 @@ mod text;
 mod view;
 
 pub use auditor::Auditor;
+pub use devices::is_on_block_device;
+pub use filesystems::Usage;
+pub use modes::is_aborted;
 pub use remote::server_of;
 pub use scan::{ScanRequest, ScanResult};
 pub use view::{MountedVolume, NodeView, entries};

@@ -29,7 +29,7 @@ fn position(under: &Mount, path: &Path) -> Option<Content> {
 impl RootDirs {
     pub(crate) fn of(view: AuditView<'_>) -> Self {
         let anchor = |name| {
-            let path = view.root().join(name);
+            let path = view.node.layout.in_table(name);
             Some((name, position(path.ancestors().find_map(|dir| view.top(dir))?, &path)?))
         };
         Self([PODS, PLUGINS].into_iter().filter_map(anchor).collect())

@@ -3,31 +3,34 @@
 use std::{os::unix::ffi::OsStrExt, path::Path};
 
 use mountwarden_core::{
-    AccessMode, Certainty::*, FindingKind::*, Life, Location, Observation, Pod, PodUid, Resolution,
+    Certainty::*, FindingKind::*, Life, Location, Observation, Pod, PodUid, Resolution, Severity,
+    VolumeDir,
 };
 use mountwarden_disk::{
     GlobalPath, KubeletPath, Plugin,
     layout::{self, PODS},
 };
-use mountwarden_mounts::Mount;
 
 use crate::{
+    identity, modes,
     text::some_of,
     view::{AuditView, VolumePath, entries},
 };
 
-/// Filesystems that can't be written at all.
-const IMMUTABLE: [&str; 4] = ["erofs", "squashfs", "iso9660", "cramfs"];
+/// How many of a released pod's mounts are looked at for one that is in kubelet's way.
+const NAMED_MOUNTS: usize = 256;
 
 pub(crate) fn audit(view: AuditView<'_>, uid: &PodUid) -> Vec<Observation> {
     let points = view.points_in(Path::new(PODS).join(uid.as_str()));
-    let checks = [stale_subpath, read_only, stray_data, missing, wrong_device, leftover];
-    let checks = if view.node.beside_kubelet { &checks[..] } else { &checks[..2] };
+    let always = [stale_subpath, modes::read_only, modes::writable, identity::replaced];
+    let beside_kubelet = [stray_data, missing, wrong_device, identity::other_export, leftover];
+    let checks = || always.iter().chain(beside_kubelet.iter().filter(|_| view.node.beside_kubelet));
     let mut seen: Vec<_> = points
         .iter()
-        .flat_map(|point| checks.iter().filter_map(move |check| check(view, point)))
+        .flat_map(|point| checks().filter_map(move |check| check(view, point)))
         .collect();
     seen.extend(view.pod(uid).into_iter().flat_map(|pod| awaited(view, pod, &points)));
+    seen.extend(nested(view, uid));
     seen
 }
 
@@ -39,46 +42,6 @@ fn stale_subpath(
     let message = || "a subPath bind shows a file that has since been deleted or replaced".into();
     (matches!(role, KubeletPath::SubPath(..)) && deleted)
         .then(|| view.observe(path, role, (StaleSubpath, Certain), message()))
-}
-
-/// The option by which a filesystem says that it takes no writes.
-pub(crate) fn read_only_option(mount: &Mount) -> Option<&'static str> {
-    let options = || mount.super_options.as_bytes().split(|&byte| byte == b',');
-    ["shutdown", "emergency_ro", "ro"]
-        .into_iter()
-        .find(|word| options().any(|it| it == word.as_bytes()))
-}
-
-fn read_only(
-    view: AuditView<'_>,
-    VolumePath { path, role, mount }: &VolumePath<'_>,
-) -> Option<Observation> {
-    let (mount, uid) = ((*mount)?, role.pod()?);
-    let option =
-        read_only_option(mount).filter(|_| role.plugin().is_some_and(Plugin::is_storage))?;
-    // An error makes the filesystem read-only, and leaves each of its mounts marked writable.
-    let meant_writable =
-        mount.options.starts_with("rw") || view.index.turned_read_only.contains(&mount.id);
-    let writes = match view.pod(uid) {
-        None => meant_writable && !view.node.reconciler.is_ready(),
-        Some(pod) if !pod.needs_volumes() => false,
-        Some(pod) if entries(pod, role).next().is_none() => meant_writable,
-        Some(pod) => entries(pod, role).any(|volume| {
-            let mut uses = pod.details.containers.iter().flat_map(|container| &container.mounts);
-            let asked = volume.spec().map_or(meant_writable, |spec| {
-                let mut options =
-                    spec.mount_options.iter().flat_map(|list| list.expose().split(','));
-                !spec.read_only
-                    && spec.access != AccessMode::ReadOnlyMany
-                    && !options.any(|it| it == "ro")
-            });
-            asked && uses.any(|used| used.volume == volume.name && !used.read_only)
-        }),
-    };
-    let message =
-        format!("the filesystem takes no writes (it shows `{option}`), and the pod writes");
-    (writes && !IMMUTABLE.iter().any(|fstype| mount.fstype == *fstype))
-        .then(|| view.observe(path, role, (ReadOnly, Certain), message))
 }
 
 /// Whether this volume is a mount point once it is set up.
@@ -118,7 +81,13 @@ fn stray_data(
     if let containers @ [_, ..] = &Vec::from_iter(containers.map(|it| it.name.as_str()))[..] {
         message += &format!("; the containers that use it are {}", containers.join(", "));
     }
-    Some(view.observe(path, role, (StrayData, Certain), message))
+    let seen = view.observe(path, role, (StrayData, Certain), message);
+    // A pod that runs on the bare directory is losing data now.
+    Some(if mount.is_none() && view.runs(role.pod()?) {
+        seen.with_severity(Severity::Critical)
+    } else {
+        seen
+    })
 }
 
 /// The pod and plugin of a volume that is not a CSI volume. The reconciler checks CSI volumes.
@@ -128,7 +97,7 @@ fn other_plugin<'a>(point: &'a VolumePath<'_>) -> Option<(&'a PodUid, &'a Plugin
 
 fn missing(view: AuditView<'_>, point: &VolumePath<'_>) -> Option<Observation> {
     let (uid, _) = other_plugin(point)?;
-    let message = || "the volume is not mounted, so writes to it land on the node's disk".into();
+    let message = || format!("the volume {}", MissingMount.state());
     (point.mount.is_none() && view.runs(uid) && must_mount(view, point)).then(|| {
         view.observe(point.path, &point.role, (MissingMount, view.weight_of_loss(uid)), message())
     })
@@ -166,24 +135,55 @@ fn leftover(
     Some(Observation { unmountable, ..view.observe(path, role, (kind, Passing), message.into()) })
 }
 
+/// The mounts inside a volume, and the subPath binds, of a pod that no longer needs them. kubelet
+/// can't remove the volume before them, and unmounts only its own binds.
+fn nested(view: AuditView<'_>, uid: &PodUid) -> Vec<Observation> {
+    let (reconciler, layout) = (view.node.reconciler, view.node.layout);
+    let kind = match view.pod(uid) {
+        None if reconciler.knows_all_pods() && !uid.is_digest() => OrphanMount,
+        Some(pod) if !pod.needs_volumes() => StuckTeardown,
+        _ => return Vec::new(),
+    };
+    let remark =
+        |kind, dir, message| Observation::new(kind, Location::VolumeDir(dir), Remark, message);
+    let mut seen = Vec::new();
+    for path in view.mount_points_in(Path::new(PODS).join(uid.as_str())).take(NAMED_MOUNTS) {
+        let Some(mount) = view.top(path) else { continue };
+        let (shown, source) = (view.shown(path), identity::describe(mount));
+        let inside = format!("{source} is still mounted at {}", shown.display());
+        match (view.role(path), layout.locate(path)) {
+            (Some(KubeletPath::SubPath(..)), Some((dir, _))) => {
+                let message = format!("its subPath bind {} is still mounted", shown.display());
+                seen.push(remark(kind, dir, message));
+            }
+            (Some(_), _) => {}
+            (None, Some((dir, _))) => seen.push(remark(kind, dir, inside)),
+            (None, None) => {
+                let message = format!("{inside}, inside the pod's directory");
+                let own = Observation::new(kind, Location::Path(shown), Passing, message);
+                seen.push(Observation { pod: Some(uid.clone()), mount: Some(mount.id), ..own });
+                seen.push(remark(OrphanRecord, VolumeDir::Pod(uid.clone()), inside));
+            }
+        }
+    }
+    seen
+}
+
 /// The volumes that a pod waits for, and that have no directory in the reconciler.
 fn awaited(view: AuditView<'_>, pod: &Pod, points: &[VolumePath<'_>]) -> Vec<Observation> {
     if pod.life != Life::Active || pod.running || pod.details.exited || view.runs(&pod.info.uid) {
         return Vec::new();
     }
-    let lacks = |kind: &str| {
-        let Some(plugin) = Plugin::for_kind(kind) else { return false };
-        let same = |it: &Resolution| matches!(it, Resolution::Unmanaged(other) if other == kind);
-        let mounted =
-            |point: &VolumePath<'_>| point.mount.is_some() && point.role.plugin() == Some(&plugin);
-        pod.volumes.iter().any(|volume| same(&volume.resolution)) && !points.iter().any(mounted)
+    let is_mounted = |name: &str| {
+        let is_its = |role: &_| matches!(role, KubeletPath::Volume(_, _, dir) if dir == name);
+        points.iter().any(|point| point.mount.is_some() && is_its(&point.role))
     };
     let dir = view.node.layout.root().join(layout::pod_volumes_dir(&pod.info.uid));
     let observe = |volume: &mountwarden_core::PodVolume| {
         let why = match &volume.resolution {
             Resolution::Blocked(why) => why.clone(),
-            Resolution::Unmanaged(kind) if view.node.beside_kubelet && lacks(kind) => {
-                format!("kubelet has not mounted this {kind} volume")
+            Resolution::OtherPlugin(spec) if view.node.beside_kubelet && !is_mounted(&spec.dir) => {
+                format!("kubelet has not mounted this {} volume", spec.kind)
             }
             _ => return None,
         };

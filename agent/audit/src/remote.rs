@@ -2,9 +2,9 @@
 
 use mountwarden_mounts::Mount;
 
-const NETWORKED: [&str; 14] = [
-    "9p", "afs", "beegfs", "ceph", "cifs", "gfs2", "gpfs", "lustre", "nfs", "nfs4", "panfs",
-    "smb3", "virtiofs", "wekafs",
+const NETWORKED: [&str; 16] = [
+    "9p", "afs", "beegfs", "ceph", "cifs", "gfs2", "gpfs", "lustre", "nfs", "nfs4", "ocfs2",
+    "panfs", "pvfs2", "smb3", "virtiofs", "wekafs",
 ];
 
 /// The host name of a mount's server, or else its filesystem type. A local filesystem has none.

@@ -8,7 +8,7 @@ use std::{
 use mountwarden_core::{
     Certainty, Content, Finding, FindingKind, Location, Observation, Pod, PodUid, Time,
 };
-use mountwarden_disk::KubeletPath;
+use mountwarden_disk::{KubeletPath, Plugin};
 use mountwarden_host::{HiddenProcesses, Hold, Namespace, ProcSnapshot, Process, content};
 use mountwarden_mounts::{PendingCall, Syscall};
 
@@ -21,6 +21,9 @@ use crate::{
 
 /// How many stuck volumes have their holders looked for. Each search reads every descriptor.
 const SEARCHES: usize = 16;
+
+const UNHELD: &str = "no process holds the mount and no unmount of it is under way, so the driver \
+    may have answered NodeUnpublishVolume with OK and left it mounted";
 
 /// What a scan needs to know of the node, copied so that the scan can run on another thread.
 pub struct ScanRequest {
@@ -102,7 +105,7 @@ impl Auditor {
             let what = (FindingKind::PinnedMount, Certainty::Passing);
             observations.extend(
                 KubeletPath::of(&path)
-                    .map(|role| view.observe(&view.root().join(&path), &role, what, message)),
+                    .map(|role| view.observe(&node.layout.in_table(&path), &role, what, message)),
             );
         }
         observations
@@ -135,8 +138,15 @@ impl ScanRequest {
         });
         let holders = self.stuck.iter().filter_map(|(kind, volume)| {
             let unreturned = self.unreturned(volume).map(|remark| (remark, true));
+            let unheld = || {
+                let is_csi = volume.role.plugin().is_some_and(Plugin::is_csi);
+                (is_csi
+                    && *kind == FindingKind::StuckTeardown
+                    && snapshot.hidden_processes().is_none())
+                .then(|| (UNHELD.into(), false))
+            };
             let (remark, holds_mount) =
-                unreturned.or_else(|| holders(&snapshot, volume, watched))?;
+                unreturned.or_else(|| holders(&snapshot, volume, watched)).or_else(unheld)?;
             Some(Observation { holds_mount, ..volume.observe(*kind, Certainty::Remark, remark) })
         });
         let held =

@@ -6,10 +6,12 @@ use std::{
 };
 
 use mountwarden_core::{
-    Certainty, FindingKind, Location, Observation, Pod, PodUid, PodVolume, Reconciler, Resolution,
+    Certainty, FindingKind, Location, Observation, Pod, PodUid, PodVolume, Reconciler,
 };
 use mountwarden_disk::{KubeletPath, Layout, MountPoint, Plugin};
 use mountwarden_mounts::{Mount, Table};
+
+use crate::history::{Filesystems, FirstMounts};
 
 /// The node's state, which an audit reads.
 #[derive(Clone, Copy)]
@@ -29,8 +31,8 @@ pub struct NodeView<'a> {
 pub(crate) struct Index {
     pub(crate) mounts: BTreeMap<PathBuf, BTreeSet<u64>>,
     pub(crate) points: BTreeMap<PathBuf, MountPoint>,
-    /// The mounts whose filesystem was seen to turn read-only.
-    pub(crate) turned_read_only: BTreeSet<u64>,
+    pub(crate) filesystems: Filesystems,
+    pub(crate) first_mounts: FirstMounts,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +57,9 @@ pub struct MountedVolume {
     /// The top mount at the volume's path.
     pub mount: Mount,
     pub(crate) template: Observation,
+    /// The PersistentVolume's capacity in bytes.
+    pub(crate) capacity: Option<u64>,
+    pub(crate) ext4_errors_at_mount: u64,
 }
 
 impl MountedVolume {
@@ -65,12 +70,8 @@ impl MountedVolume {
 }
 
 impl<'a> AuditView<'a> {
-    pub(crate) fn root(self) -> &'a Path {
-        self.node.layout.resolved_root()
-    }
-
     pub(crate) fn role(self, path: &Path) -> Option<KubeletPath> {
-        KubeletPath::of(path.strip_prefix(self.root()).ok()?)
+        KubeletPath::of(&self.node.layout.in_root(path)?)
     }
 
     pub(crate) fn mounts_at(self, path: &Path) -> impl Iterator<Item = &'a Mount> + use<'a> {
@@ -89,14 +90,18 @@ impl<'a> AuditView<'a> {
             .find(|mount| !covered.contains(&mount.id) || mount.parent_id == mount.id)
     }
 
+    /// Every path that has a mount in a directory, which is given relative to the root.
+    pub(crate) fn mount_points_in(
+        self,
+        dir: impl AsRef<Path>,
+    ) -> impl Iterator<Item = &'a PathBuf> {
+        paths_in(&self.index.mounts, self.node.layout.in_table(dir))
+    }
+
     /// Every volume's mount point in a directory, which is given relative to the root.
     pub(crate) fn points_in(self, dir: impl AsRef<Path>) -> Vec<VolumePath<'a>> {
-        let dir = self.root().join(dir);
-        let inside = |path: &&PathBuf| path.starts_with(&dir);
-        let mounted =
-            self.index.mounts.range(dir.clone()..).map(|(path, _)| path).take_while(inside);
-        let listed =
-            self.index.points.range(dir.clone()..).map(|(path, _)| path).take_while(inside);
+        let mounted = self.mount_points_in(&dir);
+        let listed = paths_in(&self.index.points, self.node.layout.in_table(&dir));
         let point = |path: &'a PathBuf| {
             Some(VolumePath { path, role: self.role(path)?, mount: self.top(path) })
         };
@@ -122,7 +127,9 @@ impl<'a> AuditView<'a> {
 
     /// A path under the root's name as the user gave it.
     pub(crate) fn shown(self, path: &Path) -> PathBuf {
-        path.strip_prefix(self.root())
+        self.node
+            .layout
+            .in_root(path)
             .map_or(path.into(), |rest| self.node.layout.root().join(rest))
     }
 
@@ -159,32 +166,33 @@ impl<'a> AuditView<'a> {
     pub(crate) fn volume(self, role: KubeletPath, mount: &Mount) -> MountedVolume {
         let any = (FindingKind::DeadMount, Certainty::Remark);
         let template = self.observe(&mount.target, &role, any, String::new());
-        MountedVolume { role, mount: mount.clone(), template }
+        let spec = template.volume.as_ref().and_then(|id| self.node.reconciler.specs_of(id).next());
+        let capacity = spec.and_then(|spec| spec.capacity);
+        let at_mount = self.index.filesystems.get(mount.device).and_then(|it| it.at_mount);
+        let ext4_errors_at_mount = at_mount.map_or(0, |it| it.ext4_errors);
+        MountedVolume { role, mount: mount.clone(), template, capacity, ext4_errors_at_mount }
     }
 }
 
-/// The entries of a pod's `volumes` that a path serves. A claim that is not CSI's has only its
-/// PersistentVolume's name on disk, so it is found only if the pod has one claim of that plugin.
+fn paths_in<V>(paths: &BTreeMap<PathBuf, V>, dir: PathBuf) -> impl Iterator<Item = &PathBuf> {
+    paths.range(dir.clone()..).map(|(path, _)| path).take_while(move |path| path.starts_with(&dir))
+}
+
+/// The entries of a pod's `volumes` that a path serves.
 pub fn entries<'a>(
     pod: &'a Pod,
     role: &KubeletPath,
 ) -> impl Iterator<Item = &'a PodVolume> + use<'a> {
-    let (KubeletPath::Volume(_, _, name) | KubeletPath::SubPath(_, name)) = role else {
-        return Vec::new().into_iter();
+    let name = match role {
+        KubeletPath::Volume(_, _, name) | KubeletPath::SubPath(_, name) => Some(name.clone()),
+        KubeletPath::Global(_) => None,
     };
-    let named = pod.volumes.iter().filter(|volume| match volume.spec() {
-        Some(spec) => spec.dir.as_str() == name,
-        None => volume.claim.is_none() && volume.name == *name,
-    });
-    let mut found: Vec<_> = named.collect();
-    if found.is_empty() {
-        found.extend(pod.volumes.iter().filter(|volume| match &volume.resolution {
-            Resolution::Unmanaged(kind) if volume.claim.is_some() => {
-                role.plugin().is_some_and(|plugin| Plugin::for_kind(kind).as_ref() == Some(plugin))
-            }
-            _ => false,
-        }));
-        found.truncate(usize::from(found.len() == 1));
-    }
-    found.into_iter()
+    pod.volumes.iter().filter(move |volume| {
+        let own = match (volume.spec(), volume.plugin_spec()) {
+            (Some(spec), _) => Some(spec.dir.as_str()),
+            (None, Some(spec)) => Some(spec.dir.as_str()),
+            (None, None) => volume.claim.is_none().then_some(volume.name.as_str()),
+        };
+        own.is_some() && own == name.as_deref()
+    })
 }

@@ -4,21 +4,26 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::{
     Certainty, Effect, FindingKind, Location, ObjectRef, Observation, PodInfo, PodUid,
-    ProposedRepair, Reconciler, Step, Time, VolumeDir, VolumeId,
+    ProposedRepair, Reconciler, Severity, Step, Time, VolumeDir, VolumeId,
     plan::Wait,
     reconciler::Task,
-    store::{DesiredVolume, Key},
+    store::{DesiredVolume, Entry, Key, Readiness},
     symptom::owed_by_kubelet,
 };
 
 /// How long a manager lets work be stalled before it says so. It has no rival to wait for.
 const MANAGER_PATIENCE: Duration = Duration::from_secs(1);
 
+/// How long a finding waits for a directory to be read or audited.
+const INSPECTION: Duration = Duration::from_secs(1);
+
 /// One thing that is wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
     /// What is wrong.
     pub kind: FindingKind,
+    /// How much harm it does here, which need not be its kind's usual severity.
+    pub severity: Severity,
     /// Where. A missing driver has the first of the directories that wait for it.
     pub location: Location,
     /// When this run first saw it.
@@ -131,7 +136,22 @@ impl Reconciler {
             if lives && matches!(kind, OrphanMount | OrphanRecord) { StuckTeardown } else { kind };
         let stalled =
             task.retry.is_some() || task.waiting.as_ref().is_some_and(|w| *w != Wait::Busy);
+        let was_mounted = |entry: &Entry| entry.readiness == Readiness::Missing;
         let after = match kind {
+            // The disk may be about to show that the driver has published a symlink.
+            MissingMount
+                if task.step() == Some(&Step::Inspect)
+                    && !self.is_passing(kind, dir)
+                    && !self.node.recorded.get(dir).is_some_and(was_mounted) =>
+            {
+                INSPECTION
+            }
+            // An auditor is about to say whether the stack does any harm.
+            StackedMount
+                if !self.node.observed.mentions(&(kind, Location::VolumeDir(dir.clone()))) =>
+            {
+                INSPECTION.min(self.node.config.grace)
+            }
             _ if !self.is_passing(kind, dir) => Duration::ZERO,
             OrphanMount | OrphanRecord | OrphanStage | BadRecord if stalled => self.patience(),
             _ => self.node.config.grace,
@@ -175,6 +195,7 @@ impl Reconciler {
         let own = || dir.is_some_and(|dir| self.is_passing(kind, dir));
         Finding {
             kind,
+            severity: node.observed.severity(key).unwrap_or(kind.severity()),
             location,
             since,
             passing: seen.map_or_else(own, |seen| seen.certainty == Certainty::Passing),

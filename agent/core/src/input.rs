@@ -88,6 +88,9 @@ pub struct Found {
     pub node: Option<String>,
     /// What the agent noted about its calls for this directory.
     pub note: Option<Note>,
+    /// The target is a symlink, which is how some drivers publish a part of a cluster filesystem.
+    #[serde(default)]
+    pub is_symlink: bool,
 }
 
 /// Why a directory has no usable record.
@@ -138,6 +141,9 @@ pub struct Mount {
     /// Its filesystem was mounted with an SELinux `context`.
     #[serde(default)]
     pub has_context: bool,
+    /// The kernel has shut its filesystem down, or made it read-only after an error.
+    #[serde(default)]
+    pub is_aborted: bool,
 }
 
 /// A mount's part in propagation. The default is a private mount.
@@ -168,6 +174,9 @@ pub struct OtherMount {
     /// Whose it is.
     #[serde(default)]
     pub owner: Owner,
+    /// The name of the volume's directory, if it is mounted exactly where a pod's volume is.
+    #[serde(default)]
+    pub volume: Option<String>,
 }
 
 /// Whose a mount is, going by its path.

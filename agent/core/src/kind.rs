@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// How grave a finding is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Severity {
     /// Worth knowing. It fails no check, and never pages.
     Notice,
@@ -59,7 +59,7 @@ macro_rules! kinds {
                 match self { $(Self::$kind => $name,)* }
             }
 
-            /// How grave it is.
+            /// How grave it usually is. An auditor may judge one finding otherwise.
             pub fn severity(self) -> Severity {
                 match self { $(Self::$kind => Severity::$severity,)* }
             }
@@ -90,7 +90,8 @@ macro_rules! kinds {
 kinds! {
     /// A pod's volume is not mounted, so its writes would land on the node's disk.
     MissingMount = "missing-mount", Critical, cause: Unmount, has_remedy: true,
-        state: "is not mounted, so writes to it land on the node's disk",
+        state: "is not mounted on the host, so a container that starts now writes to the node's \
+            disk",
         advice: "Copy out any files that lie at the path. Then replace the pod, or restart its \
             containers once the volume is mounted again. If the driver answers OK and nothing \
             appears, give it this root directory with Bidirectional mount propagation, or name it \
@@ -128,7 +129,8 @@ kinds! {
     StackedMount = "stacked-mount", Warning, cause: Mount, has_remedy: false,
         state: "has mounts stacked on one path",
         advice: "Find what mounts there, often a container that restarts with Bidirectional \
-            propagation. Stop that, and then unmount the upper ones when nothing uses them.";
+            propagation, and stop that. Unmount nothing by hand: the top mount may be the only one \
+            that works, and an unmount can propagate to other pods.";
     /// The namespace is heading for `fs.mount-max`.
     MountLimit = "mount-limit", Warning, cause: Unknown, has_remedy: false,
         state: "is heading for fs.mount-max",
@@ -142,7 +144,8 @@ kinds! {
     /// Another namespace still holds a volume that the host released.
     PinnedMount = "pinned-mount", Warning, cause: Unknown, has_remedy: false,
         state: "is released, and another namespace still holds it",
-        advice: "Restart the holder, and do not detach the volume before. A pod that mounts \
+        advice: "Restart the holder, or unmount the path named when nothing uses it. Do not detach \
+            the volume before. A pod that mounts \
             kubelet's root, or a directory above it, needs HostToContainer mount propagation.";
     /// A released volume's block device is still held.
     DeviceBusy = "device-busy", Warning, cause: Unknown, has_remedy: false,
@@ -204,6 +207,43 @@ kinds! {
     /// Work waits for a driver that is not registered.
     DriverMissing = "driver-missing", Warning, cause: Unknown, has_remedy: false,
         state: "is not registered, and work waits for it",
-        advice: "Start the driver's node plugin, and check that it registers in this root's \
-            plugins_registry.";
+        advice: "Look in `mountwarden status` for a registration that has failed, and fix its \
+            cause. If there is none, start the driver's node plugin, and check that it registers \
+            in this root's plugins_registry.";
+    /// A pod's mount shows another volume's storage, or has been replaced by something else.
+    WrongVolume = "wrong-volume", Critical, cause: Mount, has_remedy: false,
+        state: "shows other storage than was asked for",
+        advice: "Stop the pods that write there, and delete no file and no claim: what they see may \
+            be another volume's. Then find out why the driver, or the process named, mounted it.";
+    /// PersistentVolumes have one handle and different attributes.
+    DuplicateHandle = "duplicate-handle", Warning, cause: Unknown, has_remedy: false,
+        state: "shares its volumeHandle with another PersistentVolume",
+        advice: "Give each PersistentVolume a volumeHandle of its own. Set the reclaim policy to \
+            Retain before you delete one to make it again, and check where its pods have written.";
+    /// A volume that was asked for read-only is mounted writable.
+    WrongMode = "wrong-mode", Warning, cause: Mount, has_remedy: false,
+        state: "is asked for read-only, and is mounted writable",
+        advice: "Set readOnly on each container's volumeMount, which the runtime enforces. Do not \
+            remount the volume, which other pods may be writing to.";
+    /// A filesystem is much smaller than its volume and its device.
+    WrongSize = "wrong-size", Notice, cause: Unknown, has_remedy: false,
+        state: "has a filesystem that is smaller than the volume",
+        advice: "The filesystem was not grown after an expansion, a clone or a restore. Raise the \
+            claim's request a little, so that the driver grows it.";
+    /// ext4 has met an error since it was mounted.
+    FilesystemError = "filesystem-error", Critical, cause: Unknown, has_remedy: false,
+        state: "has met a filesystem error",
+        advice: "Look in the kernel's log for the error, and fix its cause. Then stop every pod \
+            that uses the volume, so that it is checked and mounted afresh. Never run fsck on it \
+            while it is mounted.";
+    /// A filesystem has stayed frozen, so that its writers wait.
+    FrozenFilesystem = "frozen-filesystem", Warning, cause: Unknown, has_remedy: false,
+        state: "is frozen",
+        advice: "Check that no backup or snapshot of the volume is still being taken. Then thaw it \
+            with `fsfreeze --unfreeze` on the path, and do not trust a backup that was cut short.";
+    /// A filesystem has free bytes and no free inode.
+    OutOfInodes = "out-of-inodes", Warning, cause: Unknown, has_remedy: false,
+        state: "has no free inode",
+        advice: "Expand the claim, which adds inodes, or have the application remove the small \
+            files that it no longer needs.";
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FindingKind, ObjectRef, PodUid, VolumeDir, VolumeId};
+use crate::{FindingKind, ObjectRef, PodUid, Severity, VolumeDir, VolumeId};
 
 /// What a finding is about. Together with its kind, this is its identity.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -70,6 +70,9 @@ pub struct Observation {
     /// It names something that makes an unmount there fail.
     #[serde(default)]
     pub holds_mount: bool,
+    /// The finding's severity, if the harm here differs from what is usual for its kind.
+    #[serde(default)]
+    pub severity: Option<Severity>,
 }
 
 impl Observation {
@@ -93,7 +96,13 @@ impl Observation {
             unmountable: false,
             mount: None,
             holds_mount: false,
+            severity: None,
         }
+    }
+
+    /// The same observation, for a finding of this severity.
+    pub fn with_severity(self, severity: Severity) -> Self {
+        Self { severity: Some(severity), ..self }
     }
 }
 

@@ -63,12 +63,27 @@ pub struct PodVolume {
 pub enum Resolution {
     /// A CSI volume, with all that its driver is to be told.
     Csi(Arc<VolumeSpec>),
-    /// Not a CSI volume. The text is its kind, such as `configMap` or `nfs`.
+    /// A volume that one of kubelet's other plugins mounts.
+    OtherPlugin(Arc<PluginSpec>),
+    /// A volume with no mount of its own. The text is its kind, such as `configMap` or `hostPath`.
     Unmanaged(String),
     /// The objects were read, and give no volume yet: the claim is absent or unbound, say.
     Blocked(String),
     /// The objects have not been read, so it could be any volume. The text says why.
     Unknown(String),
+}
+
+/// A volume of an in-tree or FlexVolume plugin, as one pod asks for it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PluginSpec {
+    /// The name of its source in the API, such as `nfs` or `secret`.
+    pub kind: String,
+    /// The name of its directory under the pod's.
+    pub dir: String,
+    /// The path that an NFS server exports it under.
+    pub export: Option<String>,
+    /// Whether the pod or the source asks for it read-only.
+    pub read_only: bool,
 }
 
 /// A CSI volume as one pod asks for it. It names its Secrets, and does not hold their data.
@@ -104,6 +119,13 @@ pub struct VolumeSpec {
     pub policy: DriverPolicy,
     /// The size in bytes that the volume has been given, while its claim still shows less.
     pub grow_to: Option<u64>,
+    /// The PersistentVolume's capacity in bytes.
+    #[serde(default)]
+    pub capacity: Option<u64>,
+    /// The PersistentVolume's own `readOnly`, which kubelet applies to containers and does not pass
+    /// on to the driver.
+    #[serde(default)]
+    pub declared_read_only: bool,
 }
 
 impl VolumeSpec {
@@ -125,6 +147,8 @@ impl VolumeSpec {
             ownership: None,
             policy: DriverPolicy::default(),
             grow_to: None,
+            capacity: None,
+            declared_read_only: false,
         }
     }
 

@@ -1,8 +1,8 @@
 //! Plain looks at the stores, for those who audit and trace beside the reconciler.
 
 use crate::{
-    DriverName, Found, Mount, ObjectRef, Observation, Pod, PodUid, Position, Reconciler, VolumeDir,
-    VolumeId, plan::Unwanted,
+    Content, DriverName, Found, Mount, ObjectRef, Observation, Pod, PodUid, Position, Reconciler,
+    VolumeDir, VolumeId, VolumeSpec, plan::Unwanted,
 };
 
 impl Reconciler {
@@ -19,6 +19,11 @@ impl Reconciler {
     /// The pod of this UID, if it is in the source.
     pub fn listed_pod(&self, uid: &PodUid) -> Option<&Pod> {
         self.node.desired.pod(uid)
+    }
+
+    /// Whether a pod of this name is in the source, or has left volumes behind.
+    pub fn knows_name(&self, name: &ObjectRef) -> bool {
+        self.node.desired.named(name).next().is_some()
     }
 
     /// Whether a pod has processes: by its cgroup, and failing that by its status.
@@ -57,6 +62,26 @@ impl Reconciler {
         self.node.mounts_nothing(volume)
     }
 
+    /// Whether staging a volume is known to mount something. Not every driver's does.
+    pub fn stage_mounts(&self, volume: &VolumeId) -> bool {
+        self.node.volumes.get(volume).is_some_and(|volume| volume.stage_mounts)
+    }
+
+    /// What each pod that needs a volume asks of it.
+    pub fn specs_of<'a>(&'a self, volume: &'a VolumeId) -> impl Iterator<Item = &'a VolumeSpec> {
+        self.node.desired.wants_of(volume).map(|want| &**want.spec)
+    }
+
+    /// The directories that have a mount with exactly this content.
+    pub fn dirs_showing(&self, content: &Content) -> impl Iterator<Item = &VolumeDir> {
+        self.node.mounted.showing(content)
+    }
+
+    /// The directories in which a volume is staged.
+    pub fn stages_of(&self, volume: &VolumeId) -> impl Iterator<Item = &VolumeDir> {
+        self.node.recorded.stages_of(volume)
+    }
+
     /// The last claim that was seen to stand for a volume.
     pub fn claim_of(&self, volume: &VolumeId) -> Option<&ObjectRef> {
         self.node.volumes.get(volume)?.claim.as_ref()
@@ -65,7 +90,8 @@ impl Reconciler {
     /// Whether a look at the disk shows what the reconciler holds. If not, tell it
     /// [`Input::Suspect`](crate::Input::Suspect).
     pub fn agrees(&self, dir: &VolumeDir, found: &Found) -> bool {
-        self.node.recorded.get(dir).is_some_and(|entry| match &found.record {
+        let entry = self.node.recorded.get(dir).filter(|it| it.is_symlink == found.is_symlink);
+        entry.is_some_and(|entry| match &found.record {
             Ok(record) => entry.fault.is_none() && entry.identity() == Some(record),
             Err(fault) => entry.fault.as_ref() == Some(fault),
         })

@@ -1,10 +1,11 @@
 //! Answers to "how do things stand?", computed from the stores when asked and never cached.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use crate::{
-    ObjectRef, Pod, PodInfo, PodUid, PodVolume, Position, Reconciler, Resolution, Target,
-    VolumeDir, VolumeId, VolumeMode, VolumeSpec,
+    Certainty, FindingKind, Location, ObjectRef, Observation, OtherMount, PluginSpec, Pod, PodInfo,
+    PodUid, PodVolume, Position, Reconciler, Resolution, Severity, Target, VolumeDir, VolumeId,
+    VolumeMode, VolumeSpec,
     plan::Wait,
     store::{Listing, Readiness},
 };
@@ -14,7 +15,7 @@ use crate::{
 pub struct PodReport {
     /// The pod.
     pub info: Arc<PodInfo>,
-    /// It needs its volumes, and every one that is managed is wholly set up.
+    /// It needs its volumes, and each is set up and works. In `manage`, only CSI volumes count.
     pub ready: bool,
     /// Its volumes, in the order of its spec.
     pub volumes: Vec<VolumeReport>,
@@ -29,6 +30,8 @@ pub struct VolumeReport {
     pub state: VolumeState,
     /// Its target and identity, once it is resolved.
     pub location: Option<(Target, VolumeId)>,
+    /// Where a volume that is not CSI's is mounted.
+    pub mount_point: Option<PathBuf>,
     /// Why the pod can't use it, or why it has not gone. `None` when nothing is owed.
     pub reason: Option<String>,
 }
@@ -36,7 +39,7 @@ pub struct VolumeReport {
 /// The state of one of a pod's volumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum VolumeState {
-    /// It is not a CSI volume.
+    /// It has no mount of its own, or the agent manages the node and it is not a CSI volume.
     Unmanaged,
     /// Its claim gives no volume yet.
     Unresolved,
@@ -140,13 +143,19 @@ impl Reconciler {
         }
         for pod in desired.named(name) {
             let needed = self.needs_volumes(pod);
-            let managed = |v: &PodVolume| !matches!(v.resolution, Resolution::Unmanaged(_));
+            let managed = |v: &PodVolume| v.spec().is_some() || !v.is_resolved();
             if needed && pod.volumes.iter().any(managed) {
                 return Err("the pod still needs its volumes".into());
             }
             let left = |dir: &&VolumeDir| {
                 matches!(dir, VolumeDir::Target(_)) || !needed && self.node.manages()
             };
+            let mut mounts = self.node.mounted.of_pod(&pod.info.uid);
+            if let Some(mount) = mounts.find_map(|id| self.node.mounted.other(id))
+                && !self.node.manages()
+            {
+                return Err(format!("{} is still mounted", mount.path.display()));
+            }
             if let Some(dir) = recorded.of_pod(&pod.info.uid).find(left) {
                 let obstacle = self.obstacle(dir).unwrap_or_else(|| "it is still there".into());
                 return Err(format!("{dir}: {obstacle}"));
@@ -163,7 +172,8 @@ impl Reconciler {
         self.node.recorded.of_pod(&pod.info.uid).any(|dir| matches!(dir, VolumeDir::Target(_)))
     }
 
-    fn report(&self, pod: &Pod) -> PodReport {
+    /// How one pod stands.
+    pub fn report(&self, pod: &Pod) -> PodReport {
         let needed = self.needs_volumes(pod);
         let volumes: Vec<_> = pod.volumes.iter().map(|v| self.volume(pod, v, needed)).collect();
         let ready = needed && volumes.iter().all(|volume| volume.reason.is_none());
@@ -171,8 +181,12 @@ impl Reconciler {
     }
 
     fn volume(&self, pod: &Pod, volume: &PodVolume, needed: bool) -> VolumeReport {
-        let location = volume.spec().map(|spec| (spec.target(&pod.info.uid), spec.id.clone()));
+        let node = &self.node;
+        let location = volume.spec().map(|spec| (node.serving_target(pod, spec), spec.id.clone()));
+        let mount =
+            volume.plugin_spec().and_then(|it| node.mounted.volume_of(&pod.info.uid, &it.dir));
         let (state, reason) = match &volume.resolution {
+            Resolution::OtherPlugin(spec) => self.plugin_state(spec, mount, needed),
             Resolution::Unmanaged(_) => (VolumeState::Unmanaged, None),
             // The claims of a pod that was first seen finished are never read.
             Resolution::Unknown(_) if !needed && !self.has_targets(pod) => {
@@ -181,9 +195,34 @@ impl Reconciler {
             Resolution::Blocked(why) | Resolution::Unknown(why) => {
                 (VolumeState::Unresolved, Some(why.clone()))
             }
-            Resolution::Csi(spec) => self.state(&spec.target(&pod.info.uid).into(), spec, needed),
+            Resolution::Csi(spec) => {
+                self.state(&node.serving_target(pod, spec).into(), spec, needed)
+            }
         };
-        VolumeReport { name: volume.name.clone(), state, location, reason }
+        let mount_point = mount.map(|mount| mount.path.clone());
+        VolumeReport { name: volume.name.clone(), state, location, mount_point, reason }
+    }
+
+    fn plugin_state(
+        &self,
+        spec: &PluginSpec,
+        mount: Option<&OtherMount>,
+        needed: bool,
+    ) -> (VolumeState, Option<String>) {
+        let may_not_mount = spec.kind == "flexVolume" && self.no_mount_drivers().next().is_some();
+        match mount {
+            _ if self.node.manages() => (VolumeState::Unmanaged, None),
+            Some(mount) if needed => {
+                let seen = self.observed_now().filter(|seen| seen.mount == Some(mount.id));
+                (VolumeState::Mounted, why_unusable(seen))
+            }
+            Some(_) => (VolumeState::Mounted, Some("kubelet has not unmounted it".into())),
+            None if may_not_mount => (VolumeState::Unmanaged, None),
+            None if needed => {
+                (VolumeState::Pending, Some(format!("this {} volume is not mounted", spec.kind)))
+            }
+            None => (VolumeState::Released, None),
+        }
     }
 
     fn state(
@@ -208,7 +247,8 @@ impl Reconciler {
             None => return (VolumeState::Released, None),
         };
         if needed && node.is_ready(dir, spec) {
-            return (state, None);
+            let seen = |&kind| node.observed.get(&(kind, Location::VolumeDir(dir.clone())));
+            return (state, why_unusable(UNUSABLE.iter().filter_map(seen).map(|(seen, _)| seen)));
         }
         let stage = node.missing_stage(spec).filter(|_| needed);
         let reason = match self.obstacle(dir).or_else(|| self.obstacle(&stage?.into())) {
@@ -234,6 +274,21 @@ impl Reconciler {
             (None, None, step) => step.map(|step| format!("{} is under way", step.name())),
         }
     }
+}
+
+/// The findings under which a volume that is mounted does not serve its pod.
+const UNUSABLE: [FindingKind; 7] = {
+    use FindingKind::*;
+    [WrongDevice, WrongVolume, DeadMount, HungMount, ReadOnly, FilesystemError, DeviceGone]
+};
+
+fn why_unusable<'a>(mut seen: impl Iterator<Item = &'a Observation>) -> Option<String> {
+    let is_grave = |seen: &&Observation| {
+        UNUSABLE.contains(&seen.kind)
+            && seen.certainty == Certainty::Certain
+            && seen.severity.is_none_or(|it| it == Severity::Critical)
+    };
+    seen.find(is_grave).map(|seen| seen.message.clone())
 }
 
 fn first_reason(report: PodReport) -> Result<(), String> {

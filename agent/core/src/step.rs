@@ -68,6 +68,9 @@ pub enum Step {
         /// Also move any files that lie in a target, or beneath its mount, to safety. A repair
         /// moves nothing, and fails instead.
         rescue: bool,
+        /// The subdirectory on which the driver is known to stage. Files beside it are its own.
+        #[serde(default)]
+        subdir: Option<String>,
     },
     /// Call the volume's driver.
     Call(Call),

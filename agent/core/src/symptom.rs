@@ -28,6 +28,10 @@ pub(crate) fn symptoms(node: &WorldState, dir: &VolumeDir) -> Vec<FindingKind> {
         (None, _) if node.bare_bind(dir).is_some() && !node.desired.ever_complete => {
             kinds.push(WrongDevice);
         }
+        // A lost stage has a finding of its own, and takes nothing from a pod that has its mount.
+        (Some(want), _) if !node.manages() && node.shows(dir, want.spec) => {}
+        (Some(want), VolumeDir::Target(target))
+            if node.serving_target(want.pod, want.spec) != *target => {}
         (Some(want), _) if !node.is_ready(dir, want.spec) => {
             let needed = want.pod.running || node.runs(want.pod) || entry.is_some_and(is_missing);
             let missing = needed && !node.shows(dir, want.spec);

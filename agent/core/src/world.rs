@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Capabilities, Config, DriverName, FindingKind, Life, Lifecycle, Location, Mode, ObjectRef, Pod,
-    PodUid, Position, PublishContext, Record, Stage, Time, VolumeDir, VolumeId, VolumeMode,
+    PodUid, Position, PublishContext, Record, Stage, Target, Time, VolumeDir, VolumeId, VolumeMode,
     VolumeSpec,
     store::{
         Desired, DesiredVolume, Entry, Key, Listing, Mounted, Observed, OptOuts, Phase, Readiness,
@@ -53,6 +53,13 @@ pub(crate) struct Volume {
     pub(crate) attachment: Attachment,
     /// Staging it is known to mount something. Not every driver's does.
     pub(crate) stage_mounts: bool,
+    /// The subdirectory of the staging directory on which its driver was seen to mount it.
+    #[serde(default)]
+    pub(crate) stage_subdir: Option<String>,
+    /// It was seen published while its stage held no mount. So a later mount below the staging
+    /// directory is the driver's own business, as Trident's is while it grows a filesystem.
+    #[serde(default)]
+    pub(crate) published_unstaged: bool,
     /// The size that it has been expanded to.
     pub(crate) grown_to: u64,
     /// When its usage was last asked for.
@@ -112,9 +119,13 @@ impl WorldState {
             || !self.runs(pod) && (!unstarted || self.processes.contains_key(&pod.info.uid))
     }
 
-    /// Whether a probe has found this stage's filesystem dead.
-    pub(crate) fn is_dead(&self, stage: &VolumeDir) -> bool {
-        self.observed.mentions(&(FindingKind::DeadMount, Location::VolumeDir(stage.clone())))
+    /// Whether the mount table, a probe or sysfs shows that this directory's filesystem has failed.
+    pub(crate) fn is_dead(&self, dir: &VolumeDir) -> bool {
+        let is_seen = |kind| self.observed.mentions(&(kind, Location::VolumeDir(dir.clone())));
+        let mounts = [Position::At, Position::Below].map(|it| self.mounted.at(dir, it));
+        mounts.into_iter().flatten().any(|mount| mount.is_aborted)
+            || is_seen(FindingKind::DeadMount)
+            || is_seen(FindingKind::FilesystemError)
     }
 
     /// The pod and the volume that a finding is about.
@@ -201,10 +212,25 @@ impl WorldState {
             // A driver may publish a device as a link or a node, but the map is always a mount.
             VolumeMode::Block => self.mounted.has(dir, Position::DeviceMap),
             VolumeMode::Filesystem if self.mounts_nothing(&spec.id) => true,
+            VolumeMode::Filesystem if self.recorded.get(dir).is_some_and(|it| it.is_symlink) => {
+                true
+            }
             VolumeMode::Filesystem => {
                 self.mounted.has(dir, Position::At) && self.bare_bind(dir).is_none()
             }
         }
+    }
+
+    /// The target that serves a pod's volume. kubelet mounts a handle once for each pod, so of two
+    /// PersistentVolumes with one handle only one gets a directory.
+    pub(crate) fn serving_target(&self, pod: &Pod, spec: &VolumeSpec) -> Target {
+        let own = spec.target(&pod.info.uid);
+        let exists = |target: &Target| self.recorded.get(&target.clone().into()).is_some();
+        if self.manages() || exists(&own) {
+            return own;
+        }
+        let same = pod.specs().filter(|other| other.id == spec.id && other.mode == spec.mode);
+        same.map(|other| other.target(&pod.info.uid)).find(exists).unwrap_or(own)
     }
 
     /// Whether a pod could use this volume now.

@@ -138,6 +138,7 @@ impl Node {
             bare_stage: None,
             propagation: Default::default(),
             has_context: false,
+            is_aborted: false,
         };
         self.core.handle(self.now, Input::Mounted(mount));
     }
@@ -193,7 +194,7 @@ fn one_nodes_pod_list_proves_nothing_of_another_nodes_records() {
     let dir = VolumeDir::from(spec("pv").target(&uid("a")));
     let record = Ok(Record::from(&spec("pv")));
     node.mount(&dir);
-    let found = Found { record, node: Some("there".into()), note: None };
+    let found = Found { record, node: Some("there".into()), note: None, is_symlink: false };
     assert!(node.tell(Input::Found(dir, found)).is_empty());
 }
 
@@ -249,6 +250,7 @@ fn a_volume_stays_staged_while_someone_has_it_mounted_elsewhere() {
     let mut node = Node::managed();
     node.desire(Update::Pod(pod("a", &[&spec("pv")])));
     let backup = OtherMount {
+        volume: None,
         id: 99,
         path: "/mnt/backup".into(),
         content: content(),

@@ -14,7 +14,7 @@ mod secrecy;
 mod usage;
 
 pub use driver::{Driver, NodeInfo};
-pub use registry::{DriverEvent, Options, Registry, StartError};
+pub use registry::{DriverEvent, Options, RegistrationFailures, Registry, StartError};
 pub use request::{Credentials, Paths};
 pub use rpc::REPLY_LIMIT;
 #[doc(hidden)]

@@ -51,7 +51,7 @@ impl Disk {
     /// Fails if a loop device still holds a map of this directory's block volume.
     pub fn refuse_loops(&self, volume_dir: &VolumeDir) -> Result<()> {
         let Some(volume) = layout::block_volume(volume_dir) else { return Ok(()) };
-        let maps = self.layout.resolved_root().join(layout::block_dir(volume));
+        let maps = self.layout.in_table(layout::block_dir(volume));
         match loopdev::any_below(&maps)? {
             true => Err(Error::refused("unstage", &maps, "a loop device still holds its device")),
             false => Ok(()),

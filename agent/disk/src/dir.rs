@@ -22,7 +22,12 @@ use rustix::{
     mount::{OpenTreeFlags, open_tree},
 };
 
-use crate::{Error, Result, error::Doing, lookup};
+use crate::{
+    Error, Result,
+    error::Doing,
+    layout::{PLUGINS, PODS},
+    lookup,
+};
 
 /// The mode of kubelet's directories.
 pub(crate) const DIR_MODE: Mode = Mode::from_raw_mode(0o750);
@@ -104,6 +109,11 @@ impl Dir {
         Self::opened(fs::open(path, LIST, Mode::empty()), path.into(), NO_SYMLINKS)
     }
 
+    /// Lets the root's `pods` and `plugins` be symlinks. No lookup below them follows one.
+    pub(crate) fn following_links(self) -> Self {
+        Self { resolve: ResolveFlags::empty(), ..self }
+    }
+
     fn opened(
         fd: rustix::io::Result<OwnedFd>,
         path: PathBuf,
@@ -144,7 +154,16 @@ impl Dir {
     /// Opens a subdirectory, if there is one.
     pub(crate) fn child(&self, name: impl AsRef<Path>) -> Result<Option<Self>> {
         let name = name.as_ref();
-        Self::opened(self.lookup(name, LIST, self.resolve), self.path.join(name), CONFINED)
+        let fd = if self.may_be_link(name) {
+            fs::openat(self, name, LIST, Mode::empty())
+        } else {
+            self.lookup(name, LIST, self.resolve | NO_SYMLINKS)
+        };
+        Self::opened(fd, self.path.join(name), CONFINED)
+    }
+
+    fn may_be_link(&self, name: &Path) -> bool {
+        self.resolve.is_empty() && [PODS, PLUGINS].iter().any(|it| name == Path::new(it))
     }
 
     /// Opens a directory some levels down, if there is one.
@@ -164,6 +183,11 @@ impl Dir {
     /// Opens a subdirectory through any mounts on the way. This touches those volumes.
     pub(crate) fn enter(&self, path: impl AsRef<Path>) -> Result<Option<Self>> {
         let path = path.as_ref();
+        let mut names = path.iter();
+        if let Some(first) = names.next().filter(|first| self.may_be_link(first.as_ref())) {
+            let rest = Path::new(".").join(names.as_path());
+            return self.child(first)?.map_or(Ok(None), |top| top.enter(rest));
+        }
         Self::opened(self.lookup(path, LIST, NO_SYMLINKS), self.path.join(path), CONFINED)
     }
 

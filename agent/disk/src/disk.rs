@@ -79,10 +79,11 @@ impl Disk {
             Access::ReadOnly | Access::Repair => Dir::top(&root).map(|_| None)?,
             Access::Manage { adopt } => Some(root_lock::acquire(&root, adopt)?),
         };
-        let resolved = resolve(&root);
+        let layout = Layout::new(&root, resolve(&root));
         Ok(Self {
-            notes: Notes::new(&state_dir, &resolved),
-            layout: Layout::new(root, resolved),
+            notes: Notes::new(&state_dir, layout.resolved_root()),
+            // A manager moves files within the root by rename, so it follows no link out of it.
+            layout: if root_lock.is_some() { layout } else { layout.following_links() },
             node: node_name.to_owned(),
             access,
             bare: root_lock.as_ref().and_then(|root| root.beneath_mounts().ok()),
@@ -106,11 +107,16 @@ impl Disk {
     /// The root as its path shows it now. A handle that was kept would not see into a later bind of
     /// the root onto itself, which is where drivers would then mount.
     pub(crate) fn root(&self) -> Result<Option<Dir>> {
-        Dir::top(self.layout.resolved_root())
+        let root = Dir::top(self.layout.resolved_root())?;
+        Ok(root.map(|root| if self.layout.has_links() { root.following_links() } else { root }))
     }
 
     pub(crate) fn durable(&self) -> MutexGuard<'_, HashMap<VolumeDir, RecordVersion>> {
         self.durable.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn manages(&self) -> bool {
+        self.root_lock.is_some()
     }
 
     pub(crate) fn repairs(&self) -> bool {

@@ -12,6 +12,7 @@ mod cgroups;
 mod dir;
 mod disk;
 mod error;
+mod find_root;
 mod kubelet;
 pub mod layout;
 mod lookup;
@@ -32,6 +33,7 @@ mod walk;
 pub use cgroups::{CgroupError, Cgroups};
 pub use disk::{Access, Disk};
 pub use error::{Error, Kubelet, Result};
+pub use find_root::why_no_root;
 pub use layout::{GlobalPath, KubeletPath, Layout, Plugin};
 pub use mount_points::MountPoint;
 #[doc(hidden)]

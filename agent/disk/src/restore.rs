@@ -118,6 +118,13 @@ impl Disk {
         Ok(rescued)
     }
 
+    /// Gets ready for a repair's call that stages on `subdir` of the staging directory. Only files
+    /// in there would be covered, and those beside it are the driver's own.
+    pub fn prepare_subdir(&self, stage: &VolumeDir, record: &Record, subdir: &str) -> Result<()> {
+        self.refuse_files_in_subdir(stage, subdir)?;
+        self.write_ahead(stage, record)
+    }
+
     /// Notes that no call is pending, and keeps the identity of one that may yet land.
     ///
     /// Notes are kept as well as the state directory allows, so this can't fail.

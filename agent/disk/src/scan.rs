@@ -50,8 +50,10 @@ impl Disk {
                 || self.read_anew(&volume_dir),
                 |root| self.read_record(root, &volume_dir),
             );
-            found(reading, notes.as_ref().and_then(|dir| self.notes.of(dir, &volume_dir)))
-                .map(|found| (volume_dir, found))
+            let found =
+                found(reading, notes.as_ref().and_then(|dir| self.notes.of(dir, &volume_dir)))?;
+            let is_symlink = root.as_ref().is_some_and(|root| self.is_symlink(root, &volume_dir));
+            Some((volume_dir, Found { is_symlink, ..found }))
         };
         Scan { volume_dirs: volume_dirs.into_iter().filter_map(found).collect(), problems }
     }
@@ -59,7 +61,24 @@ impl Disk {
     /// What the disk holds for one directory: `None` if it is not there and nothing is noted of it.
     pub fn inspect(&self, volume_dir: &VolumeDir) -> Option<Found> {
         let reading = self.read_anew(volume_dir);
-        found(reading, self.notes.open().and_then(|dir| self.notes.of(&dir, volume_dir)))
+        let found =
+            found(reading, self.notes.open().and_then(|dir| self.notes.of(&dir, volume_dir)))?;
+        let is_symlink =
+            matches!(self.root(), Ok(Some(root)) if self.is_symlink(&root, volume_dir));
+        Some(Found { is_symlink, ..found })
+    }
+
+    /// Whether a driver has published a filesystem as a symlink. The name is not looked up, so a
+    /// mount on it is untouched. A manager takes only a mount as proof.
+    fn is_symlink(&self, root: &Dir, volume_dir: &VolumeDir) -> bool {
+        let is_target =
+            matches!(volume_dir, VolumeDir::Target(it) if it.mode == VolumeMode::Filesystem);
+        let VolumeEntry { dir, name } = VolumeEntry::of(volume_dir);
+        let entries = || root.descend(dir).ok()??.entries().ok();
+        is_target
+            && !self.manages()
+            && entries()
+                .is_some_and(|all| all.iter().any(|(it, kind)| it == name && kind.is_symlink()))
     }
 
     fn read_anew(&self, volume_dir: &VolumeDir) -> Result<Option<RecordResult>> {
@@ -84,8 +103,8 @@ fn found(reading: Result<Option<RecordResult>>, note: Option<Note>) -> Option<Fo
     let reading =
         reading.unwrap_or_else(|error| Some(Err(RecordFault::Unreadable(error.to_string()))));
     Some(match reading.or_else(|| note.is_some().then_some(Err(RecordFault::Missing)))? {
-        Ok((record, node)) => Found { record: Ok(record), node, note },
-        Err(fault) => Found { record: Err(fault), node: None, note },
+        Ok((record, node)) => Found { record: Ok(record), node, note, is_symlink: false },
+        Err(fault) => Found { record: Err(fault), node: None, note, is_symlink: false },
     })
 }
 

@@ -7,7 +7,7 @@ use mountwarden_core::{PodUid, Stage, VolumeDir};
 use crate::{
     Disk, Error, Result,
     dir::{Dir, Kind},
-    layout::PODS,
+    layout::{PODS, VolumeEntry},
     rescue::is_placeholder,
     walk::walk,
 };
@@ -38,6 +38,19 @@ impl Disk {
             (Some(Kind::Directory), _) => in_child(&dir, name, refuse_entries),
             (Some(kind), _) if !is_placeholder(volume_dir, kind) => Err(remains(&dir, name)),
             _ => Ok(()),
+        }
+    }
+
+    /// The same for one subdirectory of a staging directory. If there is no such subdirectory,
+    /// nothing shows that the driver uses one, and the whole staging directory counts.
+    pub(crate) fn refuse_files_in_subdir(&self, stage: &VolumeDir, subdir: &str) -> Result<()> {
+        let Some(root) = self.root()? else { return Ok(()) };
+        let path = VolumeEntry::of(stage).path();
+        let subdir =
+            root.descend(path).and_then(|dir| dir.map_or(Ok(None), |dir| dir.child(subdir)));
+        match subdir {
+            Ok(Some(subdir)) => refuse_files(&subdir),
+            _ => self.refuse_strays(stage),
         }
     }
 

@@ -21,9 +21,9 @@ impl Disk {
     /// Unmounts the top mount at a path under the root, if there is one. It follows no symlink.
     pub fn unmount(&self, path: &Path) -> Result<()> {
         let root = self.managed_root()?;
-        let inside = self
-            .layout
-            .relative(path)
+        let inside = self.layout.relative(path);
+        let inside = inside
+            .as_deref()
             .filter(|path| path.components().all(|part| matches!(part, Component::Normal(_))));
         match inside.and_then(|path| path.parent().zip(path.file_name())) {
             // `pods` and `plugins` may be mounts, and are the administrator's.

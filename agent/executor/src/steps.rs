@@ -149,11 +149,14 @@ impl Job {
                 disk.refuse_strays_of_other_plugins(&pod.uid)?;
                 targets.into_iter().try_for_each(|target| disk.refuse_strays(&target.into()))?;
             }
-            (Step::Prepare { record, rescue }, _) => {
+            (Step::Prepare { record, rescue, subdir }, _) => {
                 if matches!(dir, VolumeDir::Stage(_)) && self.tools.beside_kubelet {
                     disk.refuse_loops(dir)?;
                 }
-                self.log_rescue(disk.prepare(dir, &record, rescue)?);
+                match subdir {
+                    Some(subdir) => disk.prepare_subdir(dir, &record, &subdir)?,
+                    None => self.log_rescue(disk.prepare(dir, &record, rescue)?),
+                }
             }
             (Step::Settle { late }, _) => disk.settle(dir, late.as_ref()),
             (Step::Remove(removal), _) => {

@@ -3,9 +3,29 @@
 use std::{
     ffi::OsStr,
     fs,
-    os::unix::ffi::OsStrExt,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileTypeExt, MetadataExt},
+    },
     path::{Path, PathBuf},
+    time::{Duration, UNIX_EPOCH},
 };
+
+use rustix::fs::{major, minor};
+
+use crate::process;
+
+/// The unit of sizes in sysfs, whatever the device's own.
+const SECTOR: u64 = 512;
+
+/// The errors in an ext4 superblock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ext4Errors {
+    /// How many there have been.
+    pub count: u64,
+    /// All of them are known to be from before the filesystem was mounted.
+    pub predate_mount: bool,
+}
 
 /// A disk or partition that the kernel has.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +39,24 @@ impl BlockDevice {
     pub fn of((major, minor): (u32, u32)) -> Option<Self> {
         let dir = fs::canonicalize(format!("/sys/dev/block/{major}:{minor}")).ok()?;
         Some(Self { name: dir.file_name()?.to_str()?.into(), dir })
+    }
+
+    /// The block device that the kernel has under this name, such as `sdb`.
+    pub fn named(name: &str) -> Option<Self> {
+        let dir = fs::canonicalize(Path::new("/sys/class/block").join(name)).ok()?;
+        Some(Self { name: name.into(), dir })
+    }
+
+    /// The block device that a path in `/dev` names. The path is followed, and not opened.
+    pub fn at(path: &Path) -> Option<Self> {
+        let node = fs::metadata(path).ok().filter(|node| node.file_type().is_block_device());
+        let by_name = || match path.strip_prefix("/dev/mapper") {
+            Ok(alias) => names("/sys/class/block".as_ref())
+                .filter_map(|name| Self::named(&name))
+                .find(|it| read(&it.dir, "dm/name").is_some_and(|name| alias == Path::new(&name))),
+            Err(_) => Self::named(path.file_name()?.to_str()?),
+        };
+        node.map_or_else(by_name, |node| Self::of((major(node.rdev()), minor(node.rdev()))))
     }
 
     /// The kernel's name for the device, such as `sdb`.
@@ -36,12 +74,55 @@ impl BlockDevice {
         read(&self.dir, "diskseq").or_else(|| read(self.dir.parent()?, "diskseq"))
     }
 
+    /// The device's size in bytes.
+    pub fn size(&self) -> Option<u64> {
+        read(&self.dir, "size")?.parse::<u64>().ok()?.checked_mul(SECTOR)
+    }
+
     /// Says why no storage is behind the device any more, if that is so.
-    pub fn loss(&self) -> Option<&'static str> {
-        let offline =
-            read(&self.dir, "device/state").is_some_and(|state| state.contains("offline"));
-        let empty = read(&self.dir, "size").as_deref() == Some("0");
-        offline.then_some("is offline").or(empty.then_some("has no storage behind it"))
+    pub fn loss(&self) -> Option<String> {
+        // A partition has no state of its own.
+        let state = read(&self.dir, "device/state").or_else(|| read(&self.dir, "../device/state"));
+        if state.is_some_and(|state| state.contains("offline") || state == "dead") {
+            Some("is offline".into())
+        } else if self.size() == Some(0) {
+            Some("has no storage behind it".into())
+        } else {
+            self.loss_beneath()
+        }
+    }
+
+    /// Multipath and RAID survive until their last device is lost. Any other mapping needs each.
+    fn loss_beneath(&self) -> Option<String> {
+        let uuid = read(&self.dir, "dm/uuid");
+        let is_redundant = uuid.as_ref().is_none_or(|uuid| uuid.starts_with("mpath-"))
+            || names(&self.dir.join("slaves")).any(|name| is_raid_leg(&name));
+        let loss = |name: String| {
+            let loss =
+                Self::named(&name).map_or(Some("has been removed".into()), |it| it.loss())?;
+            Some(format!("is built on {name}, which {loss}"))
+        };
+        let losses = Vec::from_iter(names(&self.dir.join("slaves")).map(loss));
+        match losses.first() {
+            None => uuid.map(|_| "has no device left beneath it".into()),
+            Some(first) if is_redundant => {
+                first.clone().filter(|_| losses.iter().all(Option::is_some))
+            }
+            Some(_) => losses.into_iter().flatten().next(),
+        }
+    }
+
+    /// The errors that ext4 has counted on the device since it was last checked.
+    pub fn ext4_errors(&self) -> Option<Ext4Errors> {
+        let dir = Path::new("/sys/fs/ext4").join(&self.name);
+        let number = |name| read(&dir, name)?.parse::<u64>().ok();
+        let count = number("errors_count")?;
+        // The journal's thread starts with the mount. Error times are in whole seconds.
+        let predate_mount = || {
+            let mounted = process::start_time(number("journal_task")?.try_into().ok()?)?;
+            Some(UNIX_EPOCH + Duration::from_secs(number("last_error_time")? + 1) <= mounted)
+        };
+        Some(Ext4Errors { count, predate_mount: count > 0 && predate_mount() == Some(true) })
     }
 
     /// Whether a filesystem of this type is still open on the device. ext4 and XFS report this.
@@ -57,6 +138,12 @@ impl BlockDevice {
         };
         names(&self.dir.join("holders")).map(named).collect()
     }
+}
+
+/// Whether a device is one of the copies that LVM's RAID or mirror is made of.
+fn is_raid_leg(name: &str) -> bool {
+    let alias = BlockDevice::named(name).and_then(|device| read(&device.dir, "dm/name"));
+    alias.is_some_and(|alias| alias.contains("_rimage_") || alias.contains("_mimage_"))
 }
 
 /// Each loop device in use, with the path of its file.

@@ -4,9 +4,9 @@
 //! they choose at a volume's path. Only the namespace that the runtime set up shows which mount the
 //! container was given.
 
-use std::{collections::BTreeMap, fs};
+use std::collections::BTreeMap;
 
-use crate::{Namespace, Process, process::entry};
+use crate::{Namespace, Process, process::Start};
 
 /// For each container that these processes are in, the mount namespace of its first process.
 pub fn container_namespaces<'a>(
@@ -26,36 +26,8 @@ fn namespace_of_first<'a>(by_pid: &BTreeMap<u32, &'a Namespace>) -> Option<&'a N
     }
     // Process ids wrap around, and a parent and its child can start in one tick of the clock.
     let ranked = by_pid.iter().filter_map(|(&pid, &namespace)| {
-        let Start { parent, ticks } = Start::parse(&fs::read(entry(pid, "stat")).ok()?)?;
+        let Start { parent, ticks } = Start::of(pid)?;
         Some(((ticks, by_pid.contains_key(&parent)), namespace))
     });
     ranked.min_by_key(|(rank, _)| *rank).map(|(_, namespace)| namespace)
-}
-
-/// The fields `ppid` and `starttime` of `/proc/<pid>/stat`.
-#[derive(Debug, PartialEq, Eq)]
-struct Start {
-    parent: u32,
-    ticks: u64,
-}
-
-impl Start {
-    fn parse(stat: &[u8]) -> Option<Self> {
-        // The command's name comes before these fields, in parentheses, and may hold any byte.
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        let fields = Vec::from_iter(str::from_utf8(after_name).ok()?.split_ascii_whitespace());
-        Some(Self { parent: fields.get(1)?.parse().ok()?, ticks: fields.get(19)?.parse().ok()? })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_commands_name_cannot_pass_for_the_fields_after_it() {
-        let stat =
-            b"9 (a) S 1 \xff) S 7 9 9 0 -1 4194304 90 0 0 0 0 0 0 0 20 0 1 0 4242 5500 224\n";
-        assert_eq!(Start::parse(stat), Some(Start { parent: 7, ticks: 4242 }));
-    }
 }

@@ -1,6 +1,6 @@
 //! Looks at the host beyond one mount table: processes, other namespaces and block devices.
 //!
-//! This crate reads only the text of `/proc` and `/sys`, and never calls `stat`, so it neither
+//! This crate reads only the text of `/proc` and `/sys`, and calls `stat` only in `/dev`, so it neither
 //! waits for a volume nor holds one. Its calls still block.
 
 mod block;
@@ -10,7 +10,7 @@ mod owner;
 mod process;
 mod snapshot;
 
-pub use block::BlockDevice;
+pub use block::{BlockDevice, Ext4Errors};
 pub use container::container_namespaces;
 pub use holders::{Hold, Holder};
 pub use owner::Owner;

@@ -1,6 +1,10 @@
 //! One process, as `/proc` names it.
 
-use std::{fmt, fs, path::PathBuf};
+use std::{
+    fmt, fs,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use crate::Owner;
 
@@ -43,4 +47,45 @@ pub(crate) fn numbered(dir: impl Into<PathBuf>) -> impl Iterator<Item = u32> {
 /// The value of a `name: value` line, as in `status` and `fdinfo`.
 pub(crate) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+}
+
+/// When a process started, by the wall clock.
+pub(crate) fn start_time(pid: u32) -> Option<SystemTime> {
+    /// `USER_HZ` is 100 on every architecture that Kubernetes runs on.
+    const TICK_MILLIS: u64 = 10;
+    let uptime = fs::read_to_string("/proc/uptime").ok()?;
+    let uptime = Duration::try_from_secs_f64(uptime.split(' ').next()?.parse().ok()?).ok()?;
+    Some(SystemTime::now() - uptime + Duration::from_millis(Start::of(pid)?.ticks * TICK_MILLIS))
+}
+
+/// The fields `ppid` and `starttime` of `/proc/<pid>/stat`.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Start {
+    pub(crate) parent: u32,
+    pub(crate) ticks: u64,
+}
+
+impl Start {
+    pub(crate) fn of(pid: u32) -> Option<Self> {
+        Self::parse(&fs::read(entry(pid, "stat")).ok()?)
+    }
+
+    fn parse(stat: &[u8]) -> Option<Self> {
+        // The command's name comes before these fields, in parentheses, and may hold any byte.
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        let fields = Vec::from_iter(str::from_utf8(after_name).ok()?.split_ascii_whitespace());
+        Some(Self { parent: fields.get(1)?.parse().ok()?, ticks: fields.get(19)?.parse().ok()? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commands_name_cannot_pass_for_the_fields_after_it() {
+        let stat =
+            b"9 (a) S 1 \xff) S 7 9 9 0 -1 4194304 90 0 0 0 0 0 0 0 20 0 1 0 4242 5500 224\n";
+        assert_eq!(Start::parse(stat), Some(Start { parent: 7, ticks: 4242 }));
+    }
 }

@@ -16,6 +16,7 @@ mod manifests;
 mod migration;
 mod objects;
 mod options;
+mod other_source;
 mod problems;
 mod quantity;
 mod request;

@@ -10,8 +10,8 @@ use mountwarden_core::{AccessMode, DriverPolicy, ObjectRef, TokenRequest, Volume
 
 use crate::{
     migration::{self, Migrated},
+    other_source::OtherSource,
     quantity,
-    request::source_kinds,
 };
 
 /// The resizer's annotation to say that the controller's expansion was all that a volume needed.
@@ -51,8 +51,7 @@ pub(crate) struct Volume {
 pub(crate) enum VolumeSource {
     Csi(k8s::CSIPersistentVolumeSource),
     Migrated(Migrated),
-    /// The name of a source that no CSI driver serves, such as `nfs`.
-    Other(String),
+    Other(OtherSource),
 }
 
 impl VolumeSource {
@@ -110,9 +109,12 @@ impl From<k8s::PersistentVolume> for Volume {
     fn from(volume: k8s::PersistentVolume) -> Self {
         let migrated = migration::persistent_volume(&volume).map(VolumeSource::Migrated);
         let mut spec = volume.spec.unwrap_or_default();
-        let source = spec.csi.take().map(VolumeSource::Csi).or(migrated).unwrap_or_else(|| {
-            VolumeSource::Other(source_kinds(&spec).pop().unwrap_or_else(|| "unknown".to_owned()))
-        });
+        let source = spec
+            .csi
+            .take()
+            .map(VolumeSource::Csi)
+            .or(migrated)
+            .unwrap_or_else(|| VolumeSource::Other(OtherSource::of(&spec)));
         Self {
             source,
             claim: spec.claim_ref.map(|claim| {

@@ -6,13 +6,13 @@ use k8s_openapi::api::core::v1 as k8s;
 use mountwarden_core::{
     InvalidName, Life, ObjectRef, Pod, PodDetails, PodInfo, PodUid, PodVolume, Resolution,
 };
-use serde::Serialize;
 
 use crate::container::containers;
 use crate::{
     container::Container,
     details,
     migration::{self, Migrated},
+    other_source::OtherSource,
 };
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -57,7 +57,7 @@ pub(crate) enum Backing {
     Inline(k8s::CSIVolumeSource),
     /// An in-tree source in the pod's spec, which kubelet treats as a CSI PersistentVolume.
     Migrated(Box<Migrated>),
-    Other(String),
+    Other(OtherSource),
 }
 
 impl PodRequest {
@@ -166,19 +166,9 @@ impl Backing {
         } else if let Some(migrated) = migration::inline_volume(volume, &pod.namespace) {
             Self::Migrated(Box::new(migrated))
         } else {
-            Self::Other(source_kinds(volume).pop().unwrap_or_else(|| "unknown".to_owned()))
+            Self::Other(OtherSource::of(volume))
         }
     }
-}
-
-/// The sources, such as `nfs`, that are set in a pod's volume or a PersistentVolume's spec.
-pub(crate) fn source_kinds(volume: &impl Serialize) -> Vec<String> {
-    let Ok(serde_json::Value::Object(fields)) = serde_json::to_value(volume) else {
-        return Vec::new();
-    };
-    let is_source = |name: &str| !matches!(name, "capacity" | "claimRef" | "nodeAffinity");
-    let sources = fields.into_iter().filter(|(name, value)| value.is_object() && is_source(name));
-    sources.map(|(name, _)| name).collect()
 }
 
 /// A file takes its user and level from the process. Its role and type are the policy's.

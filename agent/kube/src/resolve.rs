@@ -60,7 +60,7 @@ pub(crate) struct Resolver {
 /// Why a volume has no CSI spec.
 enum Unresolved {
     Blocked(String),
-    Unmanaged(String),
+    NotCsi(Resolution),
     Needs(Need),
 }
 
@@ -81,12 +81,14 @@ impl Resolver {
         objects: &VolumeObjects,
     ) -> Result<Resolution, Need> {
         let spec = match &request.backing {
-            Backing::Other(kind) => Err(Unresolved::Unmanaged(kind.clone())),
+            Backing::Other(source) => {
+                Err(Unresolved::NotCsi(source.resolution(&request.name, false)))
+            }
             Backing::Inline(source) => inline(pod, request, source, objects),
             Backing::Migrated(source) => inline_migrated(self, pod, request, source, objects),
             // A node may read nothing on behalf of a mirror pod.
             Backing::Claim { .. } if pod.life == Life::Static => {
-                Err(Unresolved::Unmanaged("persistentVolumeClaim".to_owned()))
+                Err(Unresolved::NotCsi(Resolution::Unmanaged("persistentVolumeClaim".to_owned())))
             }
             Backing::Claim { name, read_only, generated } => {
                 let claim = ClaimRequest {
@@ -101,7 +103,7 @@ impl Resolver {
         match spec {
             Ok(spec) => Ok(Resolution::Csi(Arc::new(spec))),
             Err(Unresolved::Blocked(why)) => Ok(Resolution::Blocked(why)),
-            Err(Unresolved::Unmanaged(kind)) => Ok(Resolution::Unmanaged(kind)),
+            Err(Unresolved::NotCsi(resolution)) => Ok(resolution),
             Err(Unresolved::Needs(need)) => Err(need),
         }
     }
@@ -131,12 +133,18 @@ impl ClaimRequest<'_> {
                 let Translation { csi, access, .. } = translated(source, &what, objects)?;
                 (csi, if access.is_some() { access.as_slice() } else { &volume.access })
             }
-            VolumeSource::Other(kind) => return Err(Unresolved::Unmanaged(kind.clone())),
+            VolumeSource::Other(source) => {
+                return Err(Unresolved::NotCsi(match claim.mode {
+                    VolumeMode::Filesystem => source.resolution(dir.as_str(), read_only),
+                    VolumeMode::Block => Resolution::Unmanaged(source.kind.clone()),
+                }));
+            }
         };
         let (mode, mount_options) = (claim.mode, &volume.mount_options);
         let persistent =
             Persistent { what: &what, dir, csi, mode, access, mount_options, read_only };
         let mut spec = persistent.resolve(node, self.pod, self.request, objects)?;
+        spec.capacity = volume.capacity;
         spec.grow_to = volume
             .capacity
             .filter(|size| !read_only && claim.capacity.is_some_and(|shown| shown < *size));
@@ -247,6 +255,7 @@ impl Persistent<'_> {
         spec.mode = mode;
         spec.access = access.first().copied().unwrap_or(AccessMode::ReadWriteOnce);
         spec.read_only = read_only;
+        spec.declared_read_only = csi.read_only == Some(true);
         spec.attributes = Secret::map(csi.volume_attributes.clone().unwrap_or_default());
         spec.secrets = secrets;
         if mode == VolumeMode::Filesystem {
@@ -276,7 +285,7 @@ fn translated<'a>(
     if plugin.has_feature_gate()
         && read(&objects.csi_node, || Need::CsiNode)?.is_some_and(|node| node.excludes(*plugin))
     {
-        return Err(Unresolved::Unmanaged(plugin.field.to_owned()));
+        return Err(Unresolved::NotCsi(Resolution::Unmanaged(plugin.field.to_owned())));
     }
     field(translation.as_ref(), what, plugin.field)
 }

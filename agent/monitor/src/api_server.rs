@@ -9,10 +9,11 @@ use std::{
 use mountwarden_core::{
     AuditReport, CauseKind, Certainty, Finding, Input, Mode, Observation, VolumeId,
 };
+use mountwarden_host::BlockDevice;
 use mountwarden_kube::{Error, Source};
 use mountwarden_node::NodeState;
 use mountwarden_pacing::BackgroundTask;
-use tokio::{select, time::Instant};
+use tokio::{select, task::spawn_blocking, time::Instant};
 
 /// The bounds on the time between two reads of the Node, which is otherwise the grace.
 const NODE_READS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(300));
@@ -122,10 +123,24 @@ impl ApiReads {
     }
 }
 
+/// Names what is built on a device that a driver's error mentions, as when multipath has claimed it.
+fn device_holders(error: &str) -> Option<String> {
+    let words = error.split(|c: char| c.is_whitespace() || "\"'`,;()[]\\=".contains(c));
+    let paths = words.map(|word| word.trim_end_matches([':', '.']));
+    // Pods can write Events, so nothing outside `/dev` is looked up, and nothing is opened.
+    let mut paths = paths
+        .filter(|it| it.starts_with("/dev/") && !it.contains("..") && !it.starts_with("/dev/fd/"));
+    paths.find_map(|path| {
+        let device = BlockDevice::at(path.as_ref())?;
+        let holders = Some(device.stacked().join(", ")).filter(|names| !names.is_empty())?;
+        Some(format!("{} is held by {holders}, which is built on it", device.name()))
+    })
+}
+
 /// Also returns the error if Events can't be read. An attachment's error is reported even then.
 async fn reasons(source: Source, stuck: Vec<Finding>) -> (Vec<Observation>, Option<Error>) {
     let (mut remarks, mut problem) = (Vec::new(), None);
-    for Finding { kind, location: place, pod, volume, .. } in stuck {
+    for Finding { kind, location, pod, volume, .. } in stuck {
         let mut reasons = Vec::new();
         if let Some(volume) = &volume
             && let Err(Error::NotAttached { name, state }) = source.attachment(volume).await
@@ -135,12 +150,17 @@ async fn reasons(source: Source, stuck: Vec<Finding>) -> (Vec<Observation>, Opti
         }
         if let Some(pod) = pod.filter(|_| problem.is_none()) {
             match source.read_volume_warning(&pod).await {
-                Ok(said) => reasons.extend(said.map(|it| format!("its Event says: {it}"))),
+                Ok(None) => {}
+                Ok(Some(said)) => {
+                    reasons.push(format!("its Event says: {said}"));
+                    reasons
+                        .extend(spawn_blocking(move || device_holders(&said)).await.ok().flatten());
+                }
                 Err(error) => problem = Some(error),
             }
         }
         if !reasons.is_empty() {
-            remarks.push(Observation::new(kind, place, Certainty::Remark, reasons.join("; ")));
+            remarks.push(Observation::new(kind, location, Certainty::Remark, reasons.join("; ")));
         }
     }
     (remarks, problem)

@@ -55,16 +55,16 @@ impl Health {
 
     pub(crate) fn mounts_changed(
         &mut self,
-        state: &NodeState,
+        auditor: &Auditor,
         updates: &[mounts::Update],
         paths: &[KubeletPath],
         now: Instant,
     ) {
+        self.probes.results.mounts_changed(auditor, updates);
         let storage = |path: &&KubeletPath| path.plugin().is_some_and(|it| it.is_storage());
         if paths.iter().any(|path| storage(&path)) {
             let pods = paths.iter().filter(storage).filter_map(KubeletPath::pod).cloned();
             self.overtaken.get_or_insert_default().extend(pods);
-            self.probes.results.mounts_changed(state, updates);
             if self.lost_devices {
                 self.devices.request(now);
             }
@@ -111,7 +111,10 @@ impl Health {
     ) -> Vec<Input> {
         let mut accounts =
             Vec::from_iter(self.probes.poll(state, auditor).map(|seen| ("probes", seen)));
-        if let Some(seen) = self.devices.take() {
+        if let Some(mut seen) = self.devices.take() {
+            // A device may go with an unmount that has come since the request.
+            let table = state.mounts.watcher().table();
+            seen.retain(|it| it.mount.is_some_and(|id| table.get(id).is_some()));
             self.lost_devices = !seen.is_empty();
             accounts.push(("devices", seen));
         }
@@ -185,13 +188,13 @@ impl Health {
     }
 }
 
-/// A stage gets a finding of its own only if no pod has the volume.
+/// Reads what sysfs says of devices and their filesystems. A stage gets a finding of its own only if no pod has the volume.
 fn lost_devices(volumes: &[MountedVolume]) -> Vec<Observation> {
     let of_pods = volumes.iter().filter(|volume| volume.role.pod().is_some());
     let in_pods: BTreeSet<_> =
         of_pods.map(|volume| (volume.mount.device, &volume.mount.root)).collect();
-    let is_reported = |it: &&MountedVolume| {
-        it.role.pod().is_some() || !in_pods.contains(&(it.mount.device, &it.mount.root))
+    let is_in_pods = |it: &MountedVolume| {
+        it.role.pod().is_none() && in_pods.contains(&(it.mount.device, &it.mount.root))
     };
     let mut sound = BTreeSet::new();
     let lost = |volume: &MountedVolume| {
@@ -200,10 +203,14 @@ fn lost_devices(volumes: &[MountedVolume]) -> Vec<Observation> {
         if key.is_some_and(|device| sound.contains(&device)) {
             return None;
         }
-        volume.lost_device().or_else(|| {
-            sound.extend(key);
-            None
-        })
+        let mut seen = volume.lost_device().or_else(|| volume.filesystem_errors());
+        match &mut seen {
+            None => sound.extend(key),
+            // That tells the reconciler not to bind the stage. Its pods have the findings.
+            Some(seen) if is_in_pods(volume) => seen.certainty = Certainty::Remark,
+            Some(_) => {}
+        }
+        seen
     };
-    volumes.iter().filter(is_reported).filter_map(lost).collect()
+    volumes.iter().filter_map(lost).collect()
 }

@@ -6,6 +6,7 @@ mod api_server;
 mod health;
 mod monitor;
 mod mounted_stages;
+mod probe_calls;
 mod probe_results;
 mod probe_worker;
 mod probes;

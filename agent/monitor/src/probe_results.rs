@@ -2,85 +2,161 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
-use mountwarden_audit::{MountedVolume, server_of};
-use mountwarden_core::{Certainty, Content, FindingKind, Observation};
+use mountwarden_audit::{Auditor, MountedVolume, Usage, server_of};
+use mountwarden_core::{Certainty, Content, FindingKind, Observation, Severity};
 use mountwarden_host::content;
-use mountwarden_mounts::{Change, Update};
+use mountwarden_mounts::{Change, Mount, Update};
 use mountwarden_node::NodeState;
 use nix::errno::Errno;
 
-use crate::probe_worker::Device;
+use crate::probe_calls::{Answer, Device};
+
+/// Why a probe has not ended in time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stall {
+    Hung,
+    /// A FUSE filesystem is mounted, and no daemon has taken it up yet.
+    Starting,
+    Frozen,
+}
+
+/// The answers for one directory.
+#[derive(Clone, Copy, Default)]
+struct History {
+    /// The last good answer.
+    usage: Option<Usage>,
+    had_free_inodes: bool,
+    /// The error of the last answer, and whether the one before had an error too.
+    error: Option<(Errno, bool)>,
+}
+
+impl History {
+    /// The error, if it is a fault, and how sure that is.
+    fn fault(&self) -> Option<(Errno, Certainty)> {
+        use Errno::*;
+        let (errno, repeated) = self.error?;
+        match errno {
+            ENOTCONN | ECONNABORTED | ESTALE | EIO | EHOSTDOWN => Some((errno, Certainty::Certain)),
+            // Some filesystems refuse root, or lack one of the calls, from their start.
+            EACCES | EPERM | ENOSYS | EOPNOTSUPP if self.usage.is_none() => None,
+            _ if repeated || errno == EACCES => Some((errno, Certainty::Certain)),
+            _ => Some((errno, Certainty::Passing)),
+        }
+    }
+
+    /// All that an observation depends on.
+    fn summary(&self) -> impl PartialEq + use<> {
+        (self.fault(), self.usage.map(|usage| (usage.bytes, usage.lacks_inodes())))
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct ProbeResults {
-    pub(crate) hung: BTreeSet<Device>,
-    dead: BTreeMap<Content, Errno>,
-    /// The directories that have answered well. Some filesystems refuse root from the start.
-    worked: BTreeSet<Content>,
+    pub(crate) stalled: BTreeMap<Device, Stall>,
+    answers: BTreeMap<Content, History>,
     pub(crate) changed: bool,
+    /// The last report had observations, which a change to any volume's mounts may outdate.
+    pub(crate) has_observations: bool,
+}
+
+/// What one probe stands for. A server can fail for one directory, and a local filesystem can't.
+pub(crate) fn probed_content(mount: &Mount) -> Content {
+    let is_part = server_of(mount).is_none() && mount.root != Path::new("/");
+    if is_part { Content { device: mount.device, root: PathBuf::new() } } else { content(mount) }
 }
 
 impl ProbeResults {
-    /// The kernel gives a dead filesystem's device number to the next, so a result goes with the
-    /// last of the mounts that it was for.
-    pub(crate) fn mounts_changed(&mut self, state: &NodeState, updates: &[Update]) {
-        let Self { hung, dead, worked, changed } = self;
-        *changed |= !hung.is_empty() || !dead.is_empty();
-        let judged = |device: Device| {
-            let from = Content { device, root: PathBuf::new() };
-            let next = [dead.range(&from..).next().map(|it| it.0), worked.range(&from..).next()];
-            hung.contains(&device) || next.into_iter().flatten().any(|it| it.device == device)
-        };
-        if !updates.iter().any(|update| judged(update.change.mount().device)) {
-            return;
-        }
-        let added = updates.iter().filter(|update| matches!(update.change, Change::Added(_)));
-        let added: BTreeSet<_> = added.map(|update| update.change.mount().id).collect();
-        let old = state.mounts.watcher().table().iter().filter(|mount| !added.contains(&mount.id));
-        let old: BTreeSet<_> = old.map(|mount| mount.device).collect();
-        hung.retain(|device| old.contains(device));
-        dead.retain(|content, _| old.contains(&content.device));
-        worked.retain(|content| old.contains(&content.device));
+    fn knows(&self, device: Device) -> bool {
+        let next = self.answers.range(Content { device, root: PathBuf::new() }..).next();
+        self.stalled.contains_key(&device) || next.is_some_and(|(it, _)| it.device == device)
     }
 
-    pub(crate) fn record(&mut self, content: Content, errno: Errno) {
-        self.changed |= self.hung.remove(&content.device);
-        let dead = matches!(
-            errno,
-            Errno::ENOTCONN | Errno::ECONNABORTED | Errno::ESTALE | Errno::EIO | Errno::EHOSTDOWN
-        ) || errno == Errno::EACCES && self.worked.contains(&content);
-        if dead {
-            self.changed |= self.dead.insert(content, errno) != Some(errno);
-        } else if errno != Errno::ENOENT {
-            self.changed |= self.dead.remove(&content).is_some();
-            if errno == Errno::UnknownErrno {
-                self.worked.insert(content);
-            }
+    /// The kernel gives a dead filesystem's device number to the next, so a result goes with the
+    /// last of the mounts that it was for.
+    pub(crate) fn mounts_changed(&mut self, auditor: &Auditor, updates: &[Update]) {
+        self.changed |= self.has_observations;
+        let added = updates.iter().filter(|update| matches!(update.change, Change::Added(_)));
+        let added = BTreeSet::from_iter(added.map(|update| update.change.mount().id));
+        let is_gone = |device: &Device| {
+            self.knows(*device) && auditor.mounts_of(*device).all(|id| added.contains(&id))
+        };
+        let devices = updates.iter().map(|update| update.change.mount().device);
+        for device in BTreeSet::from_iter(devices.filter(is_gone)) {
+            self.stalled.remove(&device);
+            self.answers.retain(|content, _| content.device != device);
         }
+    }
+
+    pub(crate) fn stall(&mut self, device: Device, stall: Stall) {
+        self.changed |= self.stalled.insert(device, stall) != Some(stall);
+    }
+
+    pub(crate) fn record(&mut self, content: Content, answer: Answer) {
+        self.changed |= self.stalled.remove(&content.device).is_some();
+        let device = content.device;
+        let history = self.answers.entry(content).or_default();
+        let before = history.summary();
+        match answer {
+            Answer::Working(found, usage) if found == device => {
+                (history.usage, history.error) = (Some(usage), None);
+                history.had_free_inodes |= usage.free_inodes > 0;
+            }
+            Answer::Failed(errno) => {
+                history.error = Some((Errno::from_raw(errno), history.error.is_some()));
+            }
+            // Another filesystem is at the path by now, or nothing is.
+            Answer::Working(..) | Answer::Absent => {}
+        }
+        self.changed |= history.summary() != before;
     }
 
     /// For a stage the observation is only a remark, which tells the reconciler not to bind it.
     pub(crate) fn observe(
         &self,
+        state: &NodeState,
         volume: &MountedVolume,
         deadline: Duration,
     ) -> Option<Observation> {
-        let (kind, message) = if self.hung.contains(&volume.mount.device) {
-            let deadline = humantime::format_duration(deadline);
-            (FindingKind::HungMount, format!("a probe got no answer in {deadline}"))
-        } else {
-            let errno = self.dead.get(&content(&volume.mount))?;
-            (FindingKind::DeadMount, format!("it is mounted, and a probe gets {errno}"))
+        let server = server_of(&volume.mount);
+        let deadline = humantime::format_duration(deadline);
+        let seen = match self.stalled.get(&volume.mount.device) {
+            Some(Stall::Hung) => {
+                let message = format!("a probe got no answer in {deadline}");
+                volume.observe(FindingKind::HungMount, Certainty::Certain, message)
+            }
+            Some(Stall::Starting) => {
+                let message = "it is mounted, and no FUSE daemon has started to serve it".into();
+                let seen = volume.observe(FindingKind::HungMount, Certainty::Passing, message);
+                // One look can't tell that from a sidecar whose image is still being pulled.
+                if state.lasting { seen } else { seen.with_severity(Severity::Notice) }
+            }
+            Some(Stall::Frozen) => {
+                let message = "its filesystem is frozen, so every write waits".into();
+                volume.observe(FindingKind::FrozenFilesystem, Certainty::Passing, message)
+            }
+            None => {
+                let history = self.answers.get(&probed_content(&volume.mount))?;
+                let Some((errno, certainty)) = history.fault() else {
+                    return judge_usage(volume, history, server.is_some());
+                };
+                let message = format!("it is mounted, and a probe gets {errno}");
+                volume.observe(FindingKind::DeadMount, certainty, message)
+            }
         };
-        let certainty =
-            if volume.role.pod().is_some() { Certainty::Certain } else { Certainty::Remark };
-        Some(Observation {
-            server: server_of(&volume.mount),
-            ..volume.observe(kind, certainty, message)
-        })
+        let certainty = volume.role.pod().map_or(Certainty::Remark, |_| seen.certainty);
+        Some(Observation { server, certainty, ..seen })
     }
+}
+
+fn judge_usage(volume: &MountedVolume, history: &History, is_remote: bool) -> Option<Observation> {
+    let usage = history.usage.filter(|_| volume.role.pod().and(volume.role.plugin()).is_some())?;
+    // Some servers and daemons always say that no inode is free. A part of a local filesystem may
+    // have a quota of its own, and only one part is probed.
+    let is_exact =
+        if is_remote { history.had_free_inodes } else { volume.mount.root == Path::new("/") };
+    is_exact.then(|| volume.out_of_inodes(usage).or_else(|| volume.undersized(usage)))?
 }

@@ -1,7 +1,7 @@
 //! The disposable process that touches a mount, so that the agent itself never has to.
 //!
-//! It is this binary under another name. It reads paths, each ended by a zero, and answers each
-//! with an error number and a device number.
+//! It is this binary under another name. It reads questions, each a letter and a path that ends
+//! with a zero, and answers each with a fixed number of 64-bit words.
 
 use std::{
     ffi::OsStr,
@@ -11,20 +11,17 @@ use std::{
     process::{ExitCode, Stdio},
 };
 
-use nix::{
-    errno::Errno,
-    sys::{prctl, signal::Signal},
-};
-use rustix::fs::{AtFlags, CWD, StatxFlags, statfs, statx};
+use nix::sys::{prctl, signal::Signal};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
 };
 
-/// A filesystem's major and minor device numbers.
-pub(crate) type Device = (u32, u32);
+use crate::probe_calls::{Answer, Handle, Words};
 
 const NAME: &str = "mountwarden-probe";
+const STAT_ONLY: u8 = b's';
+const CHECK_FREEZE: u8 = b'f';
 
 pub(crate) struct Worker(Child);
 
@@ -40,15 +37,31 @@ impl Worker {
         self.0.id()
     }
 
-    /// Returns 0 if the filesystem answers, ENOENT if another is there by now, and else its error.
-    pub(crate) async fn ask(&mut self, path: &Path, expected: Device) -> io::Result<i32> {
-        let Child { stdin: Some(questions), stdout: Some(answers), .. } = &mut self.0 else {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        };
-        questions.write_all(&[path.as_os_str().as_bytes(), b"\0"].concat()).await?;
-        let errno = answers.read_i32().await?;
-        let device = (answers.read_u32().await?, answers.read_u32().await?);
-        Ok(if errno == 0 && device != expected { Errno::ENOENT as i32 } else { errno })
+    /// Has a mount probed. With `check_freeze`, [`thawed`](Self::thawed) must be awaited next.
+    pub(crate) async fn ask(&mut self, path: &Path, check_freeze: bool) -> io::Result<Answer> {
+        let questions = self.0.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        let kind = [if check_freeze { CHECK_FREEZE } else { STAT_ONLY }];
+        questions.write_all(&[&kind, path.as_os_str().as_bytes(), b"\0"].concat()).await?;
+        let mut words = Words::default();
+        for word in &mut words {
+            *word = self.read().await?;
+        }
+        Ok(Answer::from_words(words))
+    }
+
+    /// Resolves once the filesystem that was last asked about is not frozen.
+    pub(crate) async fn thawed(&mut self) -> io::Result<()> {
+        self.read().await.map(drop)
+    }
+
+    async fn read(&mut self) -> io::Result<u64> {
+        self.0.stdout.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.read_u64().await
+    }
+
+    /// Whether it waits for a FUSE daemon that has never answered the kernel's first request.
+    pub(crate) fn awaits_fuse_init(&self) -> bool {
+        let wchan = self.pid().and_then(|pid| std::fs::read(format!("/proc/{pid}/wchan")).ok());
+        wchan.is_some_and(|function| function.starts_with(b"fuse_get_req"))
     }
 
     /// Resolves once it is gone, which a filesystem can put off for ever.
@@ -73,21 +86,26 @@ pub fn run_as_probe_worker() -> Option<ExitCode> {
     std::env::args_os().next().filter(|name| name == NAME)?;
     let _ = prctl::set_pdeathsig(Signal::SIGKILL);
     let _ = prctl::set_name(c"mountwarden-prb");
-    let answer = |path: io::Result<Vec<u8>>| {
-        let touched = touch(OsStr::from_bytes(&path?));
-        let errno = touched.err().map_or(0, |errno| errno.raw_os_error());
-        let (major, minor) = touched.unwrap_or_default();
-        let answer = [errno.to_be_bytes(), major.to_be_bytes(), minor.to_be_bytes()];
-        let mut answers = io::stdout();
-        answers.write_all(answer.as_flattened()).and_then(|()| answers.flush())
-    };
-    let served = io::stdin().lock().split(0).try_for_each(answer);
+    let served = io::stdin().lock().split(0).try_for_each(|question| serve(&question?));
     Some(if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Both calls go past the kernel's caches, and neither reads a file or changes a time.
-fn touch(path: &OsStr) -> rustix::io::Result<Device> {
-    let flags = AtFlags::STATX_FORCE_SYNC | AtFlags::NO_AUTOMOUNT | AtFlags::SYMLINK_NOFOLLOW;
-    let status = statx(CWD, path, flags, StatxFlags::BASIC_STATS)?;
-    statfs(path).map(|_| (status.stx_dev_major, status.stx_dev_minor))
+fn serve(question: &[u8]) -> io::Result<()> {
+    let (&kind, path) = question.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let send = |words: &[u64]| {
+        let mut answers = io::stdout().lock();
+        words.iter().try_for_each(|word| answers.write_all(&word.to_be_bytes()))?;
+        answers.flush()
+    };
+    let mount = Handle::open(OsStr::from_bytes(path));
+    let answer =
+        mount.as_ref().map_or_else(Answer::of_lookup, |mount| mount.stat(kind == CHECK_FREEZE));
+    send(&answer.into_words())?;
+    if kind == CHECK_FREEZE {
+        if let Ok(mount) = mount {
+            mount.await_thaw();
+        }
+        send(&[0])?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Probes of FUSE and network mounts: one after another, and at most one outstanding for a
+//! Probes of mounted volumes: one after another, and at most one outstanding for a
 //! filesystem. One that is slow keeps its worker, and the rest go on with a new one.
 
 use std::{
@@ -6,20 +6,24 @@ use std::{
     io, mem,
     path::PathBuf,
     pin::pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
-use mountwarden_audit::{Auditor, MountedVolume};
-use mountwarden_core::{Content, Life, Observation, PodUid};
-use mountwarden_host::{Owner, content};
+use mountwarden_audit::{Auditor, MountedVolume, is_on_block_device, server_of};
+use mountwarden_core::{Content, Life, Mode, Observation};
+use mountwarden_disk::KubeletPath;
+use mountwarden_host::Owner;
 use mountwarden_node::NodeState;
-use nix::errno::Errno;
 use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 
 use crate::{
-    probe_results::ProbeResults,
-    probe_worker::{Device, Worker, leave_cgroup},
+    probe_calls::{Answer, Device},
+    probe_results::{ProbeResults, Stall, probed_content},
+    probe_worker::{Worker, leave_cgroup},
 };
 
 /// How long a probe holds up the next.
@@ -28,15 +32,17 @@ const SLOW: Duration = Duration::from_millis(250);
 const MAX_OUTSTANDING: usize = 64;
 
 struct Probe {
-    pod: PodUid,
+    role: KubeletPath,
     content: Content,
     path: PathBuf,
+    /// It is on a block device, and so can be frozen.
+    is_local: bool,
 }
 
 enum Progress {
     Slow(Device),
-    Answered(Content, i32, Box<Worker>),
-    Hung(Device),
+    Answered(Content, Answer, Option<Box<Worker>>),
+    Stalled(Device, Stall),
     /// A worker is gone. It has an error unless it was ended for hanging.
     Ended(Device, Option<io::Error>),
 }
@@ -84,16 +90,16 @@ impl Probes {
         let Some(progress) = self.progress.1.recv().await else { return };
         let device = match progress {
             Progress::Slow(device) => device,
-            Progress::Hung(device) => {
-                self.results.changed |= self.results.hung.insert(device);
+            Progress::Stalled(device, stall) => {
+                self.results.stall(device, stall);
                 self.queue.retain(|probe| probe.content.device != device);
                 device
             }
-            Progress::Answered(content, errno, worker) => {
+            Progress::Answered(content, answer, worker) => {
                 let device = content.device;
-                (self.spare, self.problem) = (Some(*worker), None);
+                (self.spare, self.problem) = (worker.map(|it| *it), None);
                 self.outstanding.remove(&device);
-                self.results.record(content, Errno::from_raw(errno));
+                self.results.record(content, answer);
                 device
             }
             Progress::Ended(device, error) => {
@@ -123,15 +129,28 @@ impl Probes {
                 self.spare = None;
                 break;
             };
-            if may_probe(state, &probe.pod) {
+            if may_probe(state, &probe.role) {
                 self.start(probe);
             }
         }
         if !mem::take(&mut self.results.changed) {
             return None;
         }
-        let observe = |volume: &MountedVolume| self.results.observe(volume, self.deadline);
-        Some(auditor.remote_volumes(state.view()).iter().filter_map(observe).collect())
+        let observe = |volume: &MountedVolume| self.results.observe(state, volume, self.deadline);
+        let volumes = auditor.filesystems(state.view());
+        let (subpaths, whole): (Vec<_>, Vec<_>) =
+            volumes.iter().partition(|it| it.role.plugin().is_none());
+        let mut seen = Vec::from_iter(whole.into_iter().filter_map(observe));
+        // A subPath gets a finding of its own only while its volume works.
+        let failed =
+            BTreeSet::from_iter(seen.iter().map(|it| (it.kind, it.pod.clone(), it.server.clone())));
+        let of_subpaths = subpaths.into_iter().filter_map(observe);
+        seen.extend(
+            of_subpaths
+                .filter(|it| !failed.contains(&(it.kind, it.pod.clone(), it.server.clone()))),
+        );
+        self.results.has_observations = !seen.is_empty();
+        Some(seen)
     }
 
     fn start(&mut self, probe: Probe) {
@@ -153,7 +172,9 @@ impl Probes {
     /// Whether each probe has its result.
     pub(crate) fn is_settled(&self) -> bool {
         let stalled = self.queue.is_empty() || self.outstanding.len() == MAX_OUTSTANDING;
-        !self.round && stalled && self.outstanding.is_subset(&self.results.hung)
+        !self.round
+            && stalled
+            && self.outstanding.iter().all(|it| self.results.stalled.contains_key(it))
     }
 
     pub(crate) fn problem(&self) -> Option<String> {
@@ -164,15 +185,22 @@ impl Probes {
 }
 
 async fn run(
-    Probe { content, path, .. }: Probe,
+    Probe { content, path, is_local, .. }: Probe,
     mut worker: Worker,
     deadline: Duration,
     hierarchies: &[PathBuf],
     send: &impl Fn(Progress),
 ) -> Progress {
-    let (device, pid) = (content.device, worker.pid());
+    let (device, pid, has_answered) = (content.device, worker.pid(), AtomicBool::new(false));
     let answer = {
-        let mut asking = pin!(worker.ask(&path, device));
+        let mut asking = pin!(async {
+            let answer = worker.ask(&path, is_local).await?;
+            has_answered.store(true, Relaxed);
+            if is_local {
+                worker.thawed().await?;
+            }
+            Ok(answer)
+        });
         match timeout(SLOW.min(deadline), &mut asking).await {
             Ok(answer) => Ok(answer),
             Err(_) => {
@@ -185,30 +213,50 @@ async fn run(
         }
     };
     match answer {
-        Ok(Ok(errno)) => Progress::Answered(content, errno, worker.into()),
+        Ok(Ok(answer)) => Progress::Answered(content, answer, Some(worker.into())),
         Ok(Err(error)) => Progress::Ended(device, Some(error)),
+        // The kernel lets the worker go when the filesystem is thawed, and no sooner.
+        Err(_) if has_answered.load(Relaxed) => {
+            send(Progress::Stalled(device, Stall::Frozen));
+            worker.end().await;
+            Progress::Answered(content, Answer::Absent, None)
+        }
         Err(_) => {
-            send(Progress::Hung(device));
+            let stall = if worker.awaits_fuse_init() { Stall::Starting } else { Stall::Hung };
+            send(Progress::Stalled(device, stall));
             worker.end().await;
             Progress::Ended(device, None)
         }
     }
 }
 
-/// One probe for each directory of each remote filesystem that a pod has.
+/// One probe for each local filesystem that is in use, and for each directory of a remote one.
 fn due(state: &NodeState, auditor: &Auditor) -> impl Iterator<Item = Probe> + use<> {
     let probe = |MountedVolume { role, mount, .. }| {
-        let pod = role.pod().filter(|uid| may_probe(state, uid))?.clone();
-        Some((content(&mount), Probe { pod, content: content(&mount), path: mount.target }))
+        let (content, is_local) =
+            (probed_content(&mount), server_of(&mount).is_none() && is_on_block_device(&mount));
+        let probe = Probe { role, content: content.clone(), path: mount.target, is_local };
+        may_probe(state, &probe.role).then_some((content, probe))
     };
-    BTreeMap::from_iter(auditor.remote_volumes(state.view()).into_iter().filter_map(probe))
+    BTreeMap::from_iter(auditor.filesystems(state.view()).into_iter().filter_map(probe))
         .into_values()
 }
 
-/// A probe holds its mount, and would make the unmount of a pod that is ending fail.
-fn may_probe(NodeState { reconciler, cgroups, lasting, .. }: &NodeState, uid: &PodUid) -> bool {
+/// A probe keeps its filesystem open, so none starts on a volume that may be about to go.
+fn may_probe(state: &NodeState, role: &KubeletPath) -> bool {
+    let NodeState { reconciler, cgroups, lasting, .. } = state;
+    // A manifest need have no status, so a manager goes by what pods ask for.
+    let manages = state.mode == Mode::Manage;
+    let Some(uid) = role.pod() else {
+        let dir = role.volume_dir().filter(|_| manages);
+        return dir
+            .and_then(|dir| reconciler.volume_at(&dir))
+            .is_some_and(|id| reconciler.is_wanted(id));
+    };
     match reconciler.listed_pod(uid) {
-        Some(pod) => matches!(pod.life, Life::Active | Life::Static) && reconciler.runs(pod),
+        Some(pod) => {
+            matches!(pod.life, Life::Active | Life::Static) && (manages || reconciler.runs(pod))
+        }
         None => !lasting && !reconciler.is_ready() && cgroups.has_processes(uid) != Some(false),
     }
 }

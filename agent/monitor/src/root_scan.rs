@@ -104,7 +104,7 @@ impl RootScan {
             {
                 self.task.request(now + delay);
             }
-            auditor.listed(state.layout.resolved_root(), points);
+            auditor.listed(&state.layout, points);
             inputs.extend(suspects.into_iter().map(Input::Suspect));
         }
         if let Some(stored) = self.stages.clone()
@@ -141,15 +141,17 @@ fn suspects(state: &NodeState, on_disk: &BTreeMap<VolumeDir, Found>) -> Vec<Volu
 /// Where the table has mounts, relative to the root.
 fn mounted_paths(NodeState { mounts, layout, .. }: &NodeState) -> HashSet<PathBuf> {
     let targets = mounts.watcher().table().iter().map(|mount| &mount.target);
-    targets
-        .filter_map(|path| Some(path.strip_prefix(layout.resolved_root()).ok()?.into()))
-        .collect()
+    targets.filter_map(|path| Some(layout.in_root(path)?.into())).collect()
 }
 
 fn mounted_stages(NodeState { reconciler, .. }: &NodeState) -> BTreeSet<Stage> {
     let has = |dir: &VolumeDir, position| reconciler.mounts_at(dir, position).next().is_some();
+    let is_staged_below = |dir: &VolumeDir| {
+        has(dir, Position::Below)
+            && reconciler.volume_at(dir).is_some_and(|id| reconciler.stage_mounts(id))
+    };
     let stage = |dir: &VolumeDir| match dir {
-        VolumeDir::Stage(stage) if has(dir, Position::At) || has(dir, Position::Below) => {
+        VolumeDir::Stage(stage) if has(dir, Position::At) || is_staged_below(dir) => {
             Some(stage.clone())
         }
         _ => None,

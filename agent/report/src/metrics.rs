@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use mountwarden_core::Severity;
 use mountwarden_core::{FindingKind, Remedy};
 use mountwarden_csi::{Amounts, Usage};
 use prometheus::{CounterVec, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
@@ -63,18 +64,19 @@ impl Metrics {
     fn findings(&self, snapshot: &Snapshot) -> Result<()> {
         let current = self.gauge("findings", "Current findings.", &["kind", "severity"])?;
         let raised = self.counter("findings_total", "Findings that were raised.", &["kind"])?;
-        let of =
-            |kind: FindingKind| current.with_label_values(&[kind.name(), kind.severity().name()]);
+        let of = |kind: FindingKind, severity: Severity| {
+            current.with_label_values(&[kind.name(), severity.name()])
+        };
         for &kind in FindingKind::ALL {
             let count = snapshot.counters.raised.get(&kind).copied();
             raised.with_label_values(&[kind.name()]).inc_by(count.unwrap_or(0));
-            of(kind).set(0);
+            of(kind, kind.severity()).set(0);
         }
         let help = "Dead and hung mounts, by what serves them.";
         let (unreachable, mut servers) =
             (self.gauge("unreachable_mounts", help, &["server"])?, BTreeSet::new());
         for finding in snapshot.state.reconciler.findings(snapshot.state.clock.now()) {
-            of(finding.kind).inc();
+            of(finding.kind, finding.severity).inc();
             if let Some(server) = finding.observation.and_then(|seen| seen.server) {
                 let named = servers.contains(&server)
                     || servers.len() < SERVERS && servers.insert(server.clone());

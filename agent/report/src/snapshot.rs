@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use mountwarden_core::{DriverName, VolumeId};
-use mountwarden_csi::Usage;
+use mountwarden_csi::{RegistrationFailures, Usage};
 use mountwarden_node::{MountStats, NodeState, TrackedFinding};
 use mountwarden_trace::History;
 use tokio::sync::watch;
@@ -24,6 +24,8 @@ pub struct Snapshot {
     pub counters: Arc<Counters>,
     /// The registered drivers.
     pub drivers: Vec<DriverName>,
+    /// The sockets whose drivers could not be registered. These change between turns.
+    pub registration_failures: RegistrationFailures,
     /// The last reading of each published volume.
     pub usage: Arc<BTreeMap<VolumeId, Usage>>,
     /// What the loop itself knows to be wrong with its inputs.
@@ -37,10 +39,10 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Every finding, with the gravest kinds first and the oldest of each kind first.
+    /// Every finding, with the gravest first and the oldest of each kind first.
     pub fn findings(&self) -> Vec<TrackedFinding> {
         let mut found = self.state.reconciler.findings(self.state.clock.now());
-        found.sort_by_key(|it| (Reverse(it.kind.severity()), it.kind, it.since));
+        found.sort_by_key(|it| (Reverse(it.severity), it.kind, it.since));
         found.into_iter().map(|finding| self.origins.track(&self.state, finding)).collect()
     }
 
@@ -53,6 +55,10 @@ impl Snapshot {
     pub fn blind_spots(&self) -> Vec<String> {
         let trace = self.trace.as_ref().and_then(History::problem);
         let repairs = self.repair_history_problem.as_ref().and_then(|it| it.borrow().clone());
-        self.monitor_blind_spots.iter().cloned().chain(trace).chain(repairs).collect()
+        let unregistered = self.registration_failures.all().into_iter().map(|(socket, why)| {
+            format!("the driver at {} can't be registered: {why}", socket.display())
+        });
+        let others = trace.into_iter().chain(repairs).chain(unregistered);
+        self.monitor_blind_spots.iter().cloned().chain(others).collect()
     }
 }

@@ -1,5 +1,7 @@
 //! The agent's state as the control API's messages.
 
+use std::path::PathBuf;
+
 use mountwarden_core::{Mode, PodReport, VolumeReport, VolumeState, mask};
 use mountwarden_disk::Layout;
 use mountwarden_mounts::{ActiveSource, Mount, Table};
@@ -88,6 +90,8 @@ fn volume(layout: &Layout, report: VolumeReport) -> control::PodVolume {
     };
     let (target, id) = report.location.unzip();
     let path = target.map(|target| layout.pod_path(&target));
+    let shown = |path: PathBuf| Some(layout.root().join(layout.in_root(&path)?));
+    let path = path.or_else(|| shown(report.mount_point?));
     control::PodVolume {
         name: report.name,
         state: state.into(),

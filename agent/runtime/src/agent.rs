@@ -178,6 +178,7 @@ impl Agent {
             usage: executor.usage(),
             loop_problems,
             monitor_blind_spots: subscribers.monitor.blind_spots(),
+            registration_failures: self.registry.failures(),
             trace: subscribers.tracer.as_ref().map(Tracer::history),
             repair_history_problem: subscribers
                 .repair_history

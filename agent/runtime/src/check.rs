@@ -19,6 +19,9 @@ pub async fn check(config: Config) -> Result<Snapshot, Error> {
     if !config.root_dir.is_dir() {
         return Err(Error::NoRoot(config.root_dir));
     }
+    if let Some(why) = mountwarden_disk::why_no_root(&config.root_dir) {
+        return Err(Error::NotARoot(why));
+    }
     // A debugging pod's service account may read nothing, and the node is worth a look even so.
     let required = matches!(config.origin, Origin::Manifests(_) | Origin::Kubeconfig(_));
     let has_source = config.origin != Origin::Nothing;

@@ -30,6 +30,9 @@ pub enum Error {
     /// A check has no root to look at.
     #[error("{0:?} is no directory: name kubelet's with --root-dir")]
     NoRoot(PathBuf),
+    /// A check was given a directory that is no kubelet's root.
+    #[error("{0}")]
+    NotARoot(String),
     /// A check can't read the source of pods that it was given.
     #[error("can't read the node's pods: {0}")]
     NoPods(String),

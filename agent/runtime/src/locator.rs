@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     iter,
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use mountwarden_core::{Content, Input, OtherMount, Owner, Position, Propagation};
@@ -71,15 +71,19 @@ impl Locator {
                 parent: mount.parent_id,
                 propagation: propagation(mount),
                 owner: self.owner(mount),
+                volume: match self.layout.in_root(&mount.target).and_then(|it| KubeletPath::of(&it))
+                {
+                    Some(KubeletPath::Volume(_, _, name)) => Some(name),
+                    _ => None,
+                },
             }),
         }
     }
 
     fn owner(&self, mount: &Mount) -> Owner {
-        let inside =
-            mount.target.strip_prefix(self.layout.resolved_root()).unwrap_or(Path::new(""));
+        let inside = self.layout.in_root(&mount.target).unwrap_or_default();
         // A mount inside a pod's volume is that pod's too.
-        match KubeletPath::of(inside).or_else(|| {
+        match KubeletPath::of(&inside).or_else(|| {
             inside.ancestors().filter_map(KubeletPath::of).find(|it| it.pod().is_some())
         }) {
             Some(KubeletPath::Volume(uid, ..) | KubeletPath::SubPath(uid, _)) => Owner::Pod(uid),
@@ -100,6 +104,7 @@ impl Locator {
             content: content(mount),
             bare_stage: self.layout.bare_stage(&mount.root),
             propagation: propagation(mount),
+            is_aborted: mountwarden_audit::is_aborted(mount),
             has_context: (mount.super_options.as_encoded_bytes().split(|&byte| byte == b','))
                 .any(|option| option.starts_with(b"context=")),
         })

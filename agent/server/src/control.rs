@@ -32,6 +32,12 @@ impl Control for Service {
         let (wanted, timeout) =
             (request.condition(), Duration::from_millis(request.timeout_millis));
         let pod = ObjectRef { namespace: request.namespace, name: request.name };
+        let name = pod.clone();
+        let is_unknown = async || {
+            let snapshot = self.0.snapshot().await.map_err(unavailable)?;
+            Ok::<_, Status>(!request.node && !snapshot.state.reconciler.knows_name(&name))
+        };
+        let was_unknown = is_unknown().await?;
         let condition = match wanted {
             wait_request::Condition::Unspecified => {
                 return Err(Status::invalid_argument("no condition"));
@@ -41,7 +47,7 @@ impl Control for Service {
             wait_request::Condition::Released => Condition::PodReleased(pod),
         };
         let unmet = self.0.wait(condition, timeout).await.map_err(unavailable)?.err();
-        Ok(Response::new(WaitResponse { unmet }))
+        Ok(Response::new(WaitResponse { unmet, unknown_pod: was_unknown && is_unknown().await? }))
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use mountwarden_core::ObjectRef;
 use mountwarden_output::print;
-use mountwarden_proto::control::{WaitRequest, wait_request};
+use mountwarden_proto::control::{WaitRequest, WaitResponse, wait_request};
 use mountwarden_trace::Escaped;
 use tokio::time::{Instant, sleep};
 
@@ -52,7 +52,16 @@ pub(crate) async fn wait(args: &WaitArgs) -> Result<ExitCode> {
     };
     ensure!(!args.node || word == "released", "--node goes with --for released");
     let subject = Escaped(args.pod.as_ref().map_or("the node".into(), ToString::to_string));
-    let Some(reason) = unmet(args, condition).await? else {
+    let WaitResponse { unmet, unknown_pod } = ask(args, condition).await?;
+    if let Some(pod) = args.pod.as_ref().filter(|_| unknown_pod) {
+        let is_kind = matches!(&*pod.namespace, "pod" | "pods" | "po");
+        let hint =
+            if is_kind { ": write a namespace before the slash, as in default/db" } else { "" };
+        eprintln!(
+            "the agent knows no pod {subject}, which has gone or was never on this node{hint}"
+        );
+    }
+    let Some(reason) = unmet else {
         return print(&format!("{subject} is {word}\n"));
     };
     let timeout = humantime::format_duration(args.timeout);
@@ -61,7 +70,7 @@ pub(crate) async fn wait(args: &WaitArgs) -> Result<ExitCode> {
 }
 
 /// Asks until there is an answer, so that a wait outlasts a restart of the agent.
-async fn unmet(args: &WaitArgs, condition: wait_request::Condition) -> Result<Option<String>> {
+async fn ask(args: &WaitArgs, condition: wait_request::Condition) -> Result<WaitResponse> {
     let deadline = Instant::now() + args.timeout;
     let mut give_up = deadline.min(Instant::now() + STARTUP);
     loop {
@@ -79,7 +88,7 @@ async fn unmet(args: &WaitArgs, condition: wait_request::Condition) -> Result<Op
             answer(agent.wait(request), left + PATIENCE).await
         };
         match response.await {
-            Ok(response) => return Ok(response.unmet),
+            Ok(response) => return Ok(response),
             Err(error) if Instant::now() >= give_up => return Err(error),
             Err(_) => sleep(RECONNECT).await,
         }

@@ -115,7 +115,7 @@ impl Planner<'_> {
             && !self.node.mounted.has(self.dir, Position::At)
             && !self.node.mounts_nothing(id);
         let record = Record::from(&**want.spec);
-        Plan::Do(Step::Prepare { record, rescue: would_cover }, Verified::ToSetUp)
+        Plan::Do(Step::Prepare { record, rescue: would_cover, subdir: None }, Verified::ToSetUp)
     }
 
     /// The first of the finishing steps, from `progress` on, that this volume needs.

@@ -82,7 +82,10 @@ impl Planner<'_> {
             // The files in the bare target of a driver that mounts nothing are the volume itself.
             let rescue =
                 !self.node.mounts_nothing(&record.volume) || mounted.has(self.dir, Position::At);
-            Plan::Do(Step::Prepare { record: record.clone(), rescue }, Verified::ToTearDown)
+            Plan::Do(
+                Step::Prepare { record: record.clone(), rescue, subdir: None },
+                Verified::ToTearDown,
+            )
         }
     }
 
@@ -131,7 +134,10 @@ impl Planner<'_> {
         Ok(if self.verified == Verified::ToTearDown {
             Plan::Do(Step::Call(Call::Unstage(record.volume.clone())), Verified::None)
         } else {
-            Plan::Do(Step::Prepare { record: record.clone(), rescue: false }, Verified::ToTearDown)
+            Plan::Do(
+                Step::Prepare { record: record.clone(), rescue: false, subdir: None },
+                Verified::ToTearDown,
+            )
         })
     }
 

@@ -1,9 +1,11 @@
 //! Draws conclusions from the stores before any plan is made: which volume a directory without a
 //! record belongs to, and whether an inherited directory can be taken as set up.
 
+use std::ffi::OsStr;
+
 use super::{Dirty, Reconciler};
 use crate::{
-    DirName, Lifecycle, OwnershipPolicy, Position, Record, Stage, Time, VolumeDir, VolumeId,
+    DirName, Lifecycle, Mode, OwnershipPolicy, Position, Record, Stage, Time, VolumeDir, VolumeId,
     VolumeMode,
     store::{Entry, Phase, Progress, Readiness},
     world::WorldState,
@@ -61,17 +63,29 @@ impl Reconciler {
         }
     }
 
-    /// Learns that a volume's stage is meant to hold a mount: it has one, or its bare directory
+    /// Learns whether a volume's stage is meant to hold a mount: it has one, or its bare directory
     /// was published.
     fn expect_stage_mount(&mut self, dir: &VolumeDir) {
         let bare = self.node.bare_bind(dir).cloned().map(VolumeDir::from);
-        let shown = matches!(dir, VolumeDir::Stage(_)) && self.node.mounted.holds_volume(dir);
-        if !shown && bare.is_none() {
-            return;
-        }
-        let id = self.node.volume_at(dir).cloned();
-        if let Some(volume) = id.and_then(|id| self.node.volumes.get_mut(&id)) {
-            volume.stage_mounts = true;
+        let Some(id) = self.node.volume_at(dir).cloned() else { return };
+        let WorldState { mounted, recorded, volumes, config, .. } = &mut self.node;
+        let Some(volume) = volumes.get_mut(&id) else { return };
+        let has_mount = |dir| mounted.has(dir, Position::At);
+        let is_published = recorded.targets_of(&id).any(has_mount);
+        let is_staged = recorded.stages_of(&id).any(has_mount);
+        volume.stage_mounts |= bare.is_some() || is_staged;
+        let below = recorded.stages_of(&id).find_map(|it| mounted.at(it, Position::Below).next());
+        match below.filter(|_| !is_staged) {
+            // A mount below the staging directory is the stage only if pods are given it.
+            Some(mount)
+                if !volume.published_unstaged && (is_published || config.mode == Mode::Manage) =>
+            {
+                volume.stage_mounts = true;
+                volume.stage_subdir =
+                    mount.path.file_name().and_then(OsStr::to_str).map(Into::into);
+            }
+            Some(_) => {}
+            None => volume.published_unstaged |= is_published && !volume.stage_mounts,
         }
         if let Some(stage) = bare.filter(|stage| !self.node.mounted.holds_volume(stage)) {
             self.mark_lost(&stage);

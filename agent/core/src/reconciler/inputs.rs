@@ -132,6 +132,8 @@ impl Reconciler {
                 claim: None,
                 attachment: Attachment::Unneeded,
                 stage_mounts: false,
+                stage_subdir: None,
+                published_unstaged: false,
                 grown_to: 0,
                 measured: None,
             }
@@ -194,11 +196,17 @@ impl Reconciler {
         }
         let lost = match mount.position {
             Position::DeviceMap => !self.node.mounted.has(&dir, Position::DeviceMap),
+            Position::Below if !self.is_stage_expected(&dir) => false,
             _ => had_volume && !self.node.mounted.holds_volume(&dir),
         };
         if lost {
             self.mark_lost(&dir);
         }
+    }
+
+    /// Whether a directory's volume is known to have a staging mount, or is not known at all.
+    fn is_stage_expected(&self, dir: &VolumeDir) -> bool {
+        self.node.volume_at(dir).is_none_or(|id| self.stage_mounts(id))
     }
 
     /// Notes that a directory has lost its mount. A later mount there does not undo this.

@@ -117,6 +117,7 @@ impl Reconciler {
             self.timers.pop_first();
         }
         self.dirty.volumes.append(&mut self.awaiting_withdrawal);
+        self.finish_awaited_mounts(now);
         self.reconstruct(now);
         self.advance_dirty(now);
         // A review goes by each directory's symptoms, which are now up to date.

@@ -1,5 +1,7 @@
 //! Applies the end of a step. An OK counts only where the kernel bears it out.
 
+use std::time::Duration;
+
 use super::{Reconciler, task::Running};
 use crate::{
     Call, Effect, Failure, Found, Outcome, Position, RecordFault, Step, Time, VolumeDir,
@@ -9,8 +11,45 @@ use crate::{
     world::Attachment,
 };
 
+/// How long after its OK a driver's mount may still come. Some start a FUSE daemon and do not wait
+/// for it, and would mount twice if they were called again meanwhile.
+const LATE_MOUNT: Duration = Duration::from_secs(4);
+
+const NOTHING_MOUNTED: &str = "it answered OK, but nothing is mounted there. Check that the driver \
+    uses this root directory, and has it with Bidirectional mount propagation";
+
 impl Reconciler {
+    /// Ends each call that waited for its mount, once that has come or its time is up.
+    pub(super) fn finish_awaited_mounts(&mut self, now: Time) {
+        let is_awaited = |dir: &&VolumeDir| {
+            let running = self.tasks.get(*dir).and_then(|task| task.running.as_ref());
+            running.is_some_and(|running| running.mount_due.is_some())
+        };
+        for dir in Vec::from_iter(self.dirty.dirs.iter().filter(is_awaited).cloned()) {
+            self.finished(now, &dir, Outcome::Done);
+        }
+    }
+
+    /// Keeps a call in flight if it has answered OK, and its mount may still come.
+    fn awaits_mount(&mut self, now: Time, dir: &VolumeDir) -> bool {
+        let running = self.tasks.get(dir).and_then(|task| task.running.as_deref());
+        let Some(running) = running.filter(|running| !running.saw_unmount) else { return false };
+        let due = running.mount_due.unwrap_or(now + LATE_MOUNT);
+        if due <= now || self.contradiction(dir, running) != Some(NOTHING_MOUNTED) {
+            self.timers.remove(&(due, dir.clone()));
+            return false;
+        }
+        if let Some(running) = self.tasks.get_mut(dir).and_then(|task| task.running.as_mut()) {
+            running.mount_due = Some(due);
+        }
+        self.timers.insert((due, dir.clone()));
+        true
+    }
+
     pub(super) fn finished(&mut self, now: Time, dir: &VolumeDir, outcome: Outcome) {
+        if outcome == Outcome::Done && self.awaits_mount(now, dir) {
+            return;
+        }
         let Some(running) = self.tasks.get_mut(dir).and_then(|task| task.running.take()) else {
             return;
         };
@@ -50,14 +89,22 @@ impl Reconciler {
 
     /// Holds a step's claim of success against the mount table.
     fn confirm(&mut self, dir: &VolumeDir, running: &Running) -> Result<(), Failure> {
-        let (node, mounted, step) = (&self.node, &self.node.mounted, &running.step);
-        let nothing = "it answered OK, but nothing is mounted there. Check that the driver uses \
-                       this root directory, and has it with Bidirectional mount propagation";
+        let Some(message) = self.contradiction(dir, running) else { return Ok(()) };
+        if let Some(entry) = self.node.recorded.get_mut(dir).filter(|_| message == NOTHING_MOUNTED)
+        {
+            entry.readiness = Readiness::Missing;
+        }
+        Err(Failure::new(Effect::Ended, format!("{}: {message}", running.step.name())))
+    }
+
+    /// Says how the mount table contradicts a step's success, if it does.
+    fn contradiction(&self, dir: &VolumeDir, running: &Running) -> Option<&'static str> {
+        let (node, mounted) = (&self.node, &self.node.mounted);
         let still = "it answered OK, but the kernel still shows a mount there";
-        let message = match step {
+        match &running.step {
             Step::Call(Call::Stage(setup)) => {
                 let expected = node.volumes.get(&setup.spec.id).is_some_and(|v| v.stage_mounts);
-                (expected && !mounted.holds_volume(dir)).then_some(nothing)
+                (expected && !mounted.holds_volume(dir)).then_some(NOTHING_MOUNTED)
             }
             Step::Call(Call::Publish(..)) if node.bare_bind(dir).is_some() => {
                 Some("it answered OK, but bound the bare staging directory and not the volume")
@@ -65,7 +112,7 @@ impl Reconciler {
             // A device is confirmed when it is mapped.
             Step::Call(Call::Publish(setup, _)) => (setup.spec.mode == VolumeMode::Filesystem
                 && !node.shows(dir, &setup.spec))
-            .then_some(nothing),
+            .then_some(NOTHING_MOUNTED),
             Step::Call(Call::Unpublish(_) | Call::Unstage(_)) => {
                 mounted.occupies(dir).then_some(still)
             }
@@ -81,12 +128,7 @@ impl Reconciler {
                     .then_some("the kernel still shows the mount, which its path does not reach")
             }
             _ => None,
-        };
-        let Some(message) = message else { return Ok(()) };
-        if let Some(entry) = self.node.recorded.get_mut(dir).filter(|_| message == nothing) {
-            entry.readiness = Readiness::Missing;
         }
-        Err(Failure::new(Effect::Ended, format!("{}: {message}", step.name())))
     }
 
     fn succeeded(&mut self, now: Time, dir: &VolumeDir, step: &Step, outcome: Outcome) {
@@ -135,7 +177,12 @@ impl Reconciler {
     }
 
     fn inspected(&mut self, dir: &VolumeDir, found: Option<Found>) {
-        let unrecorded = || Found { record: Err(RecordFault::Missing), node: None, note: None };
+        let unrecorded = || Found {
+            record: Err(RecordFault::Missing),
+            node: None,
+            note: None,
+            is_symlink: false,
+        };
         let Some(found) = found.or_else(|| self.node.mounted.occupies(dir).then(unrecorded)) else {
             return self.erase(dir);
         };

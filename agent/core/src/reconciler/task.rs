@@ -41,6 +41,9 @@ pub(super) struct Running {
     pub(super) first: bool,
     /// One of the directory's mounts has gone since this step began.
     pub(super) saw_unmount: bool,
+    /// The driver has answered OK, and its mount is awaited until this time.
+    #[serde(default)]
+    pub(super) mount_due: Option<Time>,
 }
 
 /// The attempts that have come to nothing since the directory was last at rest.
@@ -206,6 +209,13 @@ impl Reconciler {
             _ => {}
         }
         self.actions.push(Action::Start(dir.clone(), step.clone()));
-        task.running = Some(Box::new(Running { step, volume, grants, first, saw_unmount: false }));
+        task.running = Some(Box::new(Running {
+            step,
+            volume,
+            grants,
+            first,
+            saw_unmount: false,
+            mount_due: None,
+        }));
     }
 }

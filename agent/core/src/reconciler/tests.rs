@@ -50,7 +50,12 @@ fn booted(pods: u64, pod: fn(u64) -> Input) -> Reconciler {
         for (id, dir) in (2 * number..)
             .zip([Stage::of(&spec).into(), VolumeDir::from(spec.target(&uid(number)))])
         {
-            let found = Found { record: Ok(Record::from(&spec)), node: None, note: None };
+            let found = Found {
+                record: Ok(Record::from(&spec)),
+                node: None,
+                note: None,
+                is_symlink: false,
+            };
             node.handle(now, Input::Found(dir.clone(), found));
             let (path, content) =
                 (dir.to_string().into(), Content { device: (8, number as u32), root: "/".into() });
@@ -64,6 +69,7 @@ fn booted(pods: u64, pod: fn(u64) -> Input) -> Reconciler {
                 bare_stage: None,
                 propagation: Default::default(),
                 has_context: false,
+                is_aborted: false,
             };
             node.handle(now, Input::Mounted(mount));
         }

@@ -55,9 +55,10 @@ impl Repair for Clear {
         Ok(match turn.planned()? {
             Some((Step::Remove(_), _)) if turn.acted && !turn.manual => Next::End,
             Some((Step::Remove(_), _)) if is_last_record(node, dir) => Next::End,
-            Some((Step::Prepare { rescue, .. }, grants)) => {
-                Next::Step(Step::Prepare { record: restore::record(node, dir)?, rescue }, grants)
-            }
+            Some((Step::Prepare { rescue, .. }, grants)) => Next::Step(
+                Step::Prepare { record: restore::record(node, dir)?, rescue, subdir: None },
+                grants,
+            ),
             Some((
                 step @ (Step::CheckCgroupEmpty
                 | Step::Unmap

@@ -1,7 +1,7 @@
 //! `republish` has the driver stage and publish a volume that a running pod has lost.
 
 use super::*;
-use crate::{Call, Record};
+use crate::{Call, DirName, Record};
 
 pub(super) struct Republish;
 
@@ -39,7 +39,13 @@ impl Repair for Republish {
             // Staging would cover what lies in its directory, as publishing would.
             Some((Step::Prepare { record, .. }, grants @ Verified::ToSetUp)) => {
                 let rescue = !turn.node.mounts_nothing(&record.volume);
-                Next::Step(Step::Prepare { record, rescue }, grants)
+                let volume = turn.node.volumes.get(&record.volume);
+                // After a restart that is not known. Ceph and Longhorn name it after the handle.
+                let by_handle = DirName::new(&record.volume.handle.to_string()).ok();
+                let subdir = (volume.and_then(|volume| volume.stage_subdir.clone()))
+                    .or_else(|| Some(by_handle?.to_string()))
+                    .filter(|_| rescue && turn.candidate.dir.pod().is_none());
+                Next::Step(Step::Prepare { record, rescue, subdir }, grants)
             }
             Some((
                 step @ (Step::Attach(_)

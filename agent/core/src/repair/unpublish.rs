@@ -43,7 +43,7 @@ impl Repair for Unpublish {
         Ok(match turn.planned()? {
             Some((Step::Prepare { rescue, .. }, grants)) => {
                 let record = restore::record(turn.node, &turn.candidate.dir)?;
-                Next::Step(Step::Prepare { record, rescue }, grants)
+                Next::Step(Step::Prepare { record, rescue, subdir: None }, grants)
             }
             Some((
                 step @ (Step::CheckCgroupEmpty

@@ -42,7 +42,7 @@ impl Repair for Unstage {
             // driver may erase that directory.
             Some((Step::Prepare { .. }, grants)) => {
                 let record = restore::record(turn.node, &turn.candidate.dir)?;
-                Next::Step(Step::Prepare { record, rescue: true }, grants)
+                Next::Step(Step::Prepare { record, rescue: true, subdir: None }, grants)
             }
             Some((step @ (Step::Call(Call::Unstage(_)) | Step::Remove(_)), grants)) => {
                 Next::Step(step, grants)

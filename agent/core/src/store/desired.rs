@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::index::Index;
 use crate::{
-    Life, Lifecycle, ObjectRef, Pod, PodUid, PodVolume, Resolution, Stage, Target, VolumeId,
-    VolumeSpec,
+    Life, Lifecycle, ObjectRef, PluginSpec, Pod, PodUid, PodVolume, Resolution, Stage, Target,
+    VolumeId, VolumeSpec,
 };
 
 /// Whether every pod of the node is known.
@@ -213,12 +213,20 @@ impl PodVolume {
         }
     }
 
+    /// What it asks of a plugin that is not CSI, if that mounts it.
+    pub fn plugin_spec(&self) -> Option<&PluginSpec> {
+        match &self.resolution {
+            Resolution::OtherPlugin(spec) => Some(spec),
+            _ => None,
+        }
+    }
+
     /// Whether its claim could not be read, so that it may be any volume.
     pub fn is_unread(&self) -> bool {
         matches!(self.resolution, Resolution::Unknown(_))
     }
 
     pub(crate) fn is_resolved(&self) -> bool {
-        matches!(self.resolution, Resolution::Csi(_) | Resolution::Unmanaged(_))
+        !matches!(self.resolution, Resolution::Blocked(_) | Resolution::Unknown(_))
     }
 }

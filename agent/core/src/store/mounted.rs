@@ -129,6 +129,16 @@ impl Mounted {
         self.by_pod.get(uid).copied()
     }
 
+    /// The mount of a pod's volume that is not CSI's, by the name of its directory. Of stacked
+    /// mounts it is the top one.
+    pub(crate) fn volume_of(&self, uid: &PodUid, dir: &str) -> Option<&OtherMount> {
+        let mounts = || {
+            let all = self.of_pod(uid).filter_map(|id| self.others.get(&id));
+            all.filter(|mount| mount.volume.as_deref() == Some(dir))
+        };
+        mounts().find(|mount| mounts().all(|upper| upper.parent != mount.id))
+    }
+
     fn link(&self, id: u64) -> Option<Link<'_>> {
         self.by_id.get(&id).map(Link::from).or_else(|| self.others.get(&id).map(Link::from))
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::index::Index;
-use crate::{AuditReport, Certainty, FindingKind, Location, Observation, Time};
+use crate::{AuditReport, Certainty, FindingKind, Location, Observation, Severity, Time};
 
 pub(crate) type Key = (FindingKind, Location);
 
@@ -61,6 +61,11 @@ impl Observed {
     /// Whether an auditor has seen something that makes an unmount there fail.
     pub(crate) fn has_holder(&self, key: &Key) -> bool {
         self.all(key).any(|(seen, _)| seen.holds_mount)
+    }
+
+    /// The gravest severity that an auditor has given this finding.
+    pub(crate) fn severity(&self, key: &Key) -> Option<Severity> {
+        self.all(key).filter_map(|(seen, _)| seen.severity).max()
     }
 
     pub(crate) fn remarks(&self, key: &Key) -> Vec<String> {

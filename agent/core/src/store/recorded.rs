@@ -58,6 +58,9 @@ pub(crate) struct Entry {
     pub(crate) readiness: Readiness,
     /// A call whose end was not seen may yet land, and the disk has no lasting note of that.
     pub(crate) doubt: bool,
+    /// The driver has published it as a symlink, and not as a mount.
+    #[serde(default)]
+    pub(crate) is_symlink: bool,
 }
 
 impl Entry {
@@ -69,6 +72,7 @@ impl Entry {
             phase: Phase::Unasked,
             readiness: Readiness::Unfinished,
             doubt: false,
+            is_symlink: false,
         }
     }
 
@@ -87,7 +91,7 @@ impl Entry {
 }
 
 impl From<Found> for Entry {
-    fn from(Found { record, node, note }: Found) -> Self {
+    fn from(Found { record, node, note, is_symlink }: Found) -> Self {
         let doubt = matches!(note, Some(Note::Pending(_)));
         let landed_late = note.is_some() && record.is_err();
         let noted = note.map(|(Note::Pending(record) | Note::Late(record))| record);
@@ -98,6 +102,7 @@ impl From<Found> for Entry {
             phase: if doubt || landed_late { Phase::Uncertain } else { Phase::Inherited },
             readiness: Readiness::Unfinished,
             doubt,
+            is_symlink,
         }
     }
 }

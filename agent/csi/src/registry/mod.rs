@@ -25,13 +25,13 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-pub use self::names::DriverEvent;
 use self::{
     follower::{Follower, Source},
     names::Names,
-    shared::{Shared, Warnings},
+    shared::Shared,
     watcher::{SocketId, Watcher},
 };
+pub use self::{names::DriverEvent, shared::RegistrationFailures};
 use crate::{Driver, secrecy::SentSecrets};
 
 /// How long [`Registry::settled`] waits for a peer that does not answer.
@@ -104,7 +104,7 @@ impl Registry {
             watcher,
             names: Arc::new(Names::new(events)),
             sent_secrets: Arc::new(SentSecrets::new(options.state_dir.as_deref())),
-            warnings: Warnings::default(),
+            warnings: RegistrationFailures::default(),
         });
 
         let untried = watch::Sender::new(());
@@ -122,6 +122,11 @@ impl Registry {
     /// [`DriverEvent::Up`] sent if it has one, or else two seconds after the start.
     pub async fn settled(&self) {
         let _ = timeout_at(self.settle_by, self.untried.closed()).await;
+    }
+
+    /// A live view of the sockets whose drivers could not be registered.
+    pub fn failures(&self) -> RegistrationFailures {
+        self.shared.warnings.clone()
     }
 }
 

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
 use futures::future::BoxFuture;
@@ -12,6 +13,8 @@ use super::{names::Names, watcher::Watcher};
 use crate::{Driver, lock::lock, secrecy::SentSecrets};
 
 const WARNINGS_MAX: usize = 1024;
+/// node-driver-registrar exits when it is refused, and kubelet starts it again within five minutes.
+const CURRENT_FOR: Duration = Duration::from_secs(360);
 
 type Hook = Box<dyn Fn(&Driver) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
@@ -21,23 +24,30 @@ pub(super) struct Shared {
     pub(super) watcher: Watcher,
     pub(super) names: Arc<Names>,
     pub(super) sent_secrets: Arc<SentSecrets>,
-    pub(super) warnings: Warnings,
+    pub(super) warnings: RegistrationFailures,
 }
 
-/// The last warning for each path. It outlives the socket, so a crash loop is logged once.
-#[derive(Default)]
-pub(super) struct Warnings(Mutex<BTreeMap<PathBuf, String>>);
+/// Why each socket's driver was last not registered. It outlives the socket, so a crash loop is logged once.
+#[derive(Clone, Default)]
+pub struct RegistrationFailures(Arc<Mutex<BTreeMap<PathBuf, (String, Instant)>>>);
 
-impl Warnings {
+impl RegistrationFailures {
     pub(super) fn raise(&self, socket: &Path, why: String) {
         let mut last = lock(&self.0);
-        if last.get(socket) != Some(&why) {
+        if last.get(socket).is_none_or(|(last, _)| *last != why) {
             tracing::warn!(?socket, "can't register a CSI driver: {why}");
             if last.len() >= WARNINGS_MAX {
                 last.pop_first();
             }
-            last.insert(socket.into(), why);
         }
+        last.insert(socket.into(), (why, Instant::now()));
+    }
+
+    /// Each socket that has failed lately, and why.
+    pub fn all(&self) -> Vec<(PathBuf, String)> {
+        let failures = lock(&self.0);
+        let recent = failures.iter().filter(|(_, (_, at))| at.elapsed() < CURRENT_FOR);
+        recent.map(|(socket, (why, _))| (socket.clone(), why.clone())).collect()
     }
 
     pub(super) fn forget(&self, socket: &Path) {

@@ -117,7 +117,8 @@ impl GlobalPath {
         let names = components(path.strip_prefix("/").ok()?)?;
         (0..names.len()).find_map(|at| {
             match parse_global(names[at..].strip_prefix(&[KUBERNETES])?) {
-                Some((global, [])) => Some(global),
+                // Some drivers stage on a subdirectory, and bind that.
+                Some((global, []) | (global @ Self::Stage(_), _)) => Some(global),
                 _ => None,
             }
         })

@@ -16,15 +16,6 @@ impl Plugin {
         Self(dir.into().into())
     }
 
-    /// The in-tree storage plugin that serves a volume source of this kind, such as `nfs`.
-    pub fn for_kind(kind: &str) -> Option<Self> {
-        match kind {
-            "fc" | "iscsi" | "nfs" => Some(Self::new(format!("{IN_TREE}{kind}"))),
-            "local" => Some(Self::new(format!("{IN_TREE}local-volume"))),
-            _ => None,
-        }
-    }
-
     fn in_tree_name(&self) -> Option<&str> {
         self.0.strip_prefix(IN_TREE)
     }

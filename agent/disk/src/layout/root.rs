@@ -1,6 +1,7 @@
 //! The paths of one root directory.
 
 use std::{
+    borrow::Cow,
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -10,7 +11,7 @@ use mountwarden_core::{PodUid, Position, Stage, Target, VolumeDir, VolumeMode};
 
 use super::{
     entry::{VolumeEntry, record_dir},
-    names::{GLOBAL_MOUNT, MOUNT, PODS, RECORD, REGISTRY},
+    names::{GLOBAL_MOUNT, MOUNT, PLUGINS, PODS, RECORD, REGISTRY},
     parse::{DELETED, GlobalPath, KubeletPath},
     plugin::{CSI_DIR, IN_TREE},
 };
@@ -20,12 +21,44 @@ use super::{
 pub struct Layout {
     root: PathBuf,
     resolved: PathBuf,
+    /// The directories in the root that are symlinks, each with the path that it leads to.
+    links: Vec<(&'static str, PathBuf)>,
 }
 
 impl Layout {
     /// Takes the root as an absolute path, and the same path with its symlinks resolved.
     pub fn new(root: impl Into<PathBuf>, resolved: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), resolved: resolved.into() }
+        Self { root: root.into(), resolved: resolved.into(), links: Vec::new() }
+    }
+
+    /// Takes account of `pods` and `plugins` being symlinks, as they are where an administrator has
+    /// moved them to another disk.
+    pub fn following_links(mut self) -> Self {
+        let link = |name| {
+            let path = self.resolved.join(name);
+            Some((name, path.is_symlink().then(|| path.canonicalize().ok())??))
+        };
+        self.links = [PODS, PLUGINS].into_iter().filter_map(link).collect();
+        self
+    }
+
+    pub(crate) fn has_links(&self) -> bool {
+        !self.links.is_empty()
+    }
+
+    /// The path that the mount table shows for a path relative to the root.
+    pub fn in_table(&self, relative: impl AsRef<Path>) -> PathBuf {
+        let relative = relative.as_ref();
+        let through = |(name, to): &(_, PathBuf)| Some(to.join(relative.strip_prefix(name).ok()?));
+        self.links.iter().find_map(through).unwrap_or_else(|| self.resolved.join(relative))
+    }
+
+    /// The reverse of [`in_table`](Self::in_table). `None` for a path outside the root.
+    pub fn in_root<'a>(&self, path: &'a Path) -> Option<Cow<'a, Path>> {
+        let through =
+            |(name, to): &(&str, _)| Some(Path::new(name).join(path.strip_prefix(to).ok()?));
+        let linked = self.links.iter().find_map(through).map(Cow::Owned);
+        linked.or_else(|| path.strip_prefix(&self.resolved).ok().map(Cow::Borrowed))
     }
 
     /// The root as drivers and runtimes know it.
@@ -40,7 +73,7 @@ impl Layout {
 
     /// A path as the mount table shows it, if it is given under [`root`](Self::root).
     pub fn resolve(&self, path: &Path) -> PathBuf {
-        path.strip_prefix(&self.root).map_or_else(|_| path.into(), |rest| self.resolved.join(rest))
+        path.strip_prefix(&self.root).map_or_else(|_| path.into(), |rest| self.in_table(rest))
     }
 
     /// Where drivers put their registration sockets.
@@ -75,7 +108,7 @@ impl Layout {
         if mount_point.as_os_str().as_bytes().ends_with(DELETED) {
             return None;
         }
-        let (path, position) = KubeletPath::parse(mount_point.strip_prefix(&self.resolved).ok()?)?;
+        let (path, position) = KubeletPath::parse(&self.in_root(mount_point)?)?;
         let position = match path {
             KubeletPath::SubPath(..) => Position::SubPath,
             KubeletPath::Global(GlobalPath::DeviceMap(_)) => Position::DeviceMap,
@@ -104,23 +137,26 @@ impl Layout {
     }
 
     /// A path relative to the root, if it is given under either of the root's names.
-    pub fn relative<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        [&self.resolved, &self.root].into_iter().find_map(|root| path.strip_prefix(root).ok())
+    pub fn relative<'a>(&self, path: &'a Path) -> Option<Cow<'a, Path>> {
+        self.in_root(path).or_else(|| path.strip_prefix(&self.root).ok().map(Cow::Borrowed))
     }
 
     /// Whether a mount at this path, as mountinfo shows it, could hide the mounts of CSI volumes.
     pub fn may_hide_dirs(&self, mount_point: &Path) -> bool {
         let other_plugin =
             |name: &OsStr| name.as_bytes().starts_with(IN_TREE.as_bytes()) && name != CSI_DIR;
-        match mount_point.strip_prefix(&self.resolved) {
+        match self.in_root(mount_point) {
             // A lookup starts at the process's own root, whatever is mounted on that.
             _ if mount_point == Path::new("/") => false,
-            Ok(inside) => self.locate(mount_point).is_none() && !inside.iter().any(other_plugin),
-            Err(_) => self.resolved.starts_with(mount_point),
+            Some(inside) => self.locate(mount_point).is_none() && !inside.iter().any(other_plugin),
+            None => {
+                self.resolved.starts_with(mount_point)
+                    || self.links.iter().any(|(_, to)| to.starts_with(mount_point))
+            }
         }
     }
 
-    /// The filesystem stage whose bare directory a bind shows, given the bind's root in mountinfo.
+    /// The filesystem stage whose bare directory, or a directory in it, a bind shows, given the bind's root in mountinfo.
     pub fn bare_stage(&self, mount_root: &Path) -> Option<Stage> {
         match GlobalPath::shown_by(mount_root)? {
             GlobalPath::Stage(stage) if stage.mode() == VolumeMode::Filesystem => Some(stage),

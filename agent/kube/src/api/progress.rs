@@ -43,7 +43,7 @@ impl Progress {
     }
 
     pub(super) fn is_resolved(&self) -> bool {
-        matches!(self.resolution, Resolution::Csi(_) | Resolution::Unmanaged(_))
+        !matches!(self.resolution, Resolution::Blocked(_) | Resolution::Unknown(_))
     }
 
     /// Works from the objects at hand and the newest CSIDriver. A resolved volume stays resolved.

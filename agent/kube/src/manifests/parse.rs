@@ -20,7 +20,8 @@ use super::{
 };
 use crate::{
     objects::{Claim, Driver, Volume, given, object_ref},
-    request::{PodRequest, source_kinds},
+    other_source::source_kinds,
+    request::PodRequest,
     resolve::check_name,
     text::quoted,
 };

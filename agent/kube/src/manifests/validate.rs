@@ -8,7 +8,7 @@ use super::{
     error::ParseError,
     yaml::{Node, Value},
 };
-use crate::{container::containers, objects::storage, request::source_kinds, text::quoted};
+use crate::{container::containers, objects::storage, other_source::source_kinds, text::quoted};
 
 const ACCESS_MODES: &[&str] =
     &["ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"];

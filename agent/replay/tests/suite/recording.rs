@@ -70,6 +70,7 @@ fn stored_secrets_are_equal_exactly_if_the_secrets_are() {
 fn a_path_that_is_not_utf8_is_recorded_byte_for_byte() {
     let path = PathBuf::from(OsStr::from_bytes(b"/mnt/caf\xe9"));
     let mount = Input::MountedElsewhere(OtherMount {
+        volume: None,
         id: 2,
         path: path.clone(),
         content: Content { device: (0, 9), root: path.clone() },

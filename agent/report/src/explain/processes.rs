@@ -1,12 +1,14 @@
 //! What `/proc` adds to an explanation: each container's own mount, and who holds one that won't
 //! go.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mountwarden_audit::entries;
+use mountwarden_disk::layout::PODS;
 use mountwarden_host::{
     Hold, Namespace, ProcSnapshot, Process, container_namespaces, content, shows,
 };
+use mountwarden_mounts::Mount;
 use mountwarden_proto::control::{Actor, ChainLink, MountHolder};
 
 use super::state::{Draft, MountPoint};
@@ -41,6 +43,14 @@ pub(super) fn add(draft: &mut Draft<'_>) {
         draft.explanation.holders.extend(named);
     }
     draft.explanation.holders.sort_by_key(|holder| !holder.direct);
+}
+
+/// Whether a container's mount is a bind of the node's own directory at a volume's path. The
+/// node's filesystem may begin anywhere above the pod's directory, so only the path's end counts.
+fn is_bare(held: &Mount, volume: &Path) -> bool {
+    let depth = volume.iter().rev().position(|name| name == PODS).unwrap_or_default();
+    let end = PathBuf::from_iter(volume.iter().skip(volume.iter().count() - depth));
+    depth > 0 && held.root.ancestors().any(|dir| dir.ends_with(&end))
 }
 
 fn actor(draft: &Draft<'_>, Process { pid, comm, owner }: &Process) -> Actor {
@@ -83,12 +93,15 @@ fn containers(
             let held = Vec::from_iter(namespaces.iter().flat_map(|it| it.mounts_at(path)));
             let (state, broken) = match (held.first(), &point.mount) {
                 _ if namespaces.is_empty() => ("no running container found", false),
-                (None, _) => ("its mounts can't be read", false),
+                (None, _) => ("unknown: its mounts can't be read", false),
                 (Some(_), Some(host)) if held.iter().any(|held| shows(held, &content(host))) => {
                     ("has what the host has", false)
                 }
+                (Some(held), _) if is_bare(held, &point.path) => {
+                    ("has the bare directory, and writes to the node's disk", true)
+                }
                 (Some(_), Some(_)) => ("holds another mount than the host has", true),
-                (Some(_), None) => ("keeps what was there when it started", false),
+                (Some(_), None) => ("still has the volume, from before the host lost it", false),
             };
             let name = format!("{}:{}", container.name, used.path);
             links.push(ChainLink { role: "container".into(), name, state: state.into(), broken });

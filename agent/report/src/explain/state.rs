@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mountwarden_core::{FindingKind, Pod, PodUid, Position, Resolution, VolumeDir, mask};
+use mountwarden_core::{FindingKind, Pod, PodUid, Position, VolumeDir, mask};
 use mountwarden_disk::KubeletPath;
 use mountwarden_mounts::{Mount, Table};
 use mountwarden_node::{MountStats, NodeState, TrackedFinding};
@@ -88,7 +88,7 @@ impl<'a> Draft<'a> {
     }
 
     fn role(&self, path: &Path) -> Option<KubeletPath> {
-        KubeletPath::of(path.strip_prefix(self.state.layout.resolved_root()).ok()?)
+        KubeletPath::of(&self.state.layout.in_root(path)?)
     }
 
     fn add_dir(&mut self, volume_dir: &VolumeDir) {
@@ -173,10 +173,12 @@ impl<'a> Draft<'a> {
         let paths = BTreeSet::from_iter(mounts.map(|it| &it.target).filter(other));
         paths.into_iter().for_each(|path| self.add_mount(path));
         let Some(pod) = self.state.reconciler.known_pod(uid) else { return };
-        for volume in &pod.volumes {
-            if let Resolution::Blocked(why) | Resolution::Unknown(why) = &volume.resolution {
+        let reports = self.state.reconciler.report(pod).volumes;
+        for (volume, report) in pod.volumes.iter().zip(reports) {
+            let is_absent = volume.spec().is_none() && report.mount_point.is_none();
+            if let Some(why) = report.reason.filter(|_| is_absent) {
                 let [desired, recorded, mounted] = ["yes", "no", "no"].map(Into::into);
-                let (role, obstacle) = ("target".into(), Some(why.clone()));
+                let (role, obstacle) = ("target".into(), Some(why));
                 let places = vec![ExplainedPlace {
                     role,
                     desired,

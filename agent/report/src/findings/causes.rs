@@ -44,7 +44,7 @@ impl Causes {
     ) {
         let mut note = |mount: &Mount, kind| {
             // Its owner can only be read while its cgroup lasts, and only matters under the root.
-            let near = mount.target.starts_with(layout.resolved_root());
+            let near = layout.in_root(&mount.target).is_some();
             let mut owner = |cause| if near { callers.owner(cause) } else { Owner::default() };
             let by = cause.as_ref().map(|cause| (cause.clone(), owner(cause)));
             self.put(

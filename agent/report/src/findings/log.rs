@@ -52,7 +52,7 @@ impl FindingLog {
         let fields = || json!({"event": event, "count": more.unwrap_or(1), "finding": finding});
         let json = (self.format == LogFormat::Json).then(|| fields().to_string());
         let json = json.as_deref();
-        match (transition, tracked.finding.kind.severity()) {
+        match (transition, tracked.finding.severity) {
             (Transition::Raised, Severity::Critical) => error!(json, "{text}"),
             (Transition::Raised, Severity::Warning) => warn!(json, "{text}"),
             _ => info!(json, "{text}"),

@@ -145,12 +145,15 @@ impl FindingTracker {
     /// does not make the condition flap.
     fn update_condition(&self, state: &NodeState) {
         let Some(condition) = &self.condition else { return };
-        let earlier = self.origins.earlier.values().map(|(kind, _)| *kind);
-        let kinds = self.origins.raised.keys().map(|(kind, _)| *kind).chain(earlier);
-        let kinds = BTreeSet::from_iter(kinds.filter(|kind| kind.severity() > Severity::Notice));
-        let names = Vec::from_iter(kinds.iter().map(|kind| kind.name())).join(", ");
+        let earlier = self.origins.earlier.values().map(|(kind, _)| (*kind, kind.severity()));
+        let found = state.reconciler.findings(state.clock.now());
+        let all = found.iter().map(|finding| (finding.kind, finding.severity)).chain(earlier);
+        let grave = BTreeSet::from_iter(all.filter(|(_, severity)| *severity > Severity::Notice));
+        let mut names = Vec::from_iter(grave.iter().map(|(kind, _)| kind.name()));
+        names.dedup();
+        let names = names.join(", ");
         let message = format!("{names}: see `mountwarden status`");
-        match kinds.iter().map(|kind| kind.severity()).max() {
+        match grave.iter().map(|(_, severity)| *severity).max() {
             Some(Severity::Critical) => condition.set(true, "CriticalFinding", &message),
             Some(_) => condition.set(true, "WarningFinding", &message),
             None if state.reconciler.is_ready() => {

@@ -23,7 +23,7 @@ pub(crate) fn view<M>(state: &NodeState<M>, tracked: &TrackedFinding) -> control
     control::Finding {
         id: id.clone(),
         kind: finding.kind.name().into(),
-        severity: finding.kind.severity().name().into(),
+        severity: finding.severity.name().into(),
         since: humantime::format_rfc3339_millis(origin.since).to_string(),
         path,
         path_hex,
@@ -64,11 +64,38 @@ pub(crate) fn message<M>(
         _ = write!(message, ": {obstacle}");
     }
     let doubt = may_pass(state, finding).then(|| PASSING.to_owned());
-    for more in finding.remarks.iter().cloned().chain(origin.cause.as_ref().map(cause)).chain(doubt)
+    let unseen = unseen_stage(state, finding, &message);
+    for more in finding
+        .remarks
+        .iter()
+        .cloned()
+        .chain(unseen)
+        .chain(origin.cause.as_ref().map(cause))
+        .chain(doubt)
     {
         _ = write!(message, "; {more}");
     }
     message
+}
+
+/// Explains a driver's complaint that a staging directory is absent, when the host has it.
+fn unseen_stage<M>(state: &NodeState<M>, finding: &Finding, message: &str) -> Option<String> {
+    const ABSENT: [&str; 3] = ["does not exist", "doesn't exist", "no such file"];
+    let volume = finding.volume.as_ref().filter(|_| finding.kind == FindingKind::StuckVolume)?;
+    let path = state.layout.path(state.reconciler.stages_of(volume).next()?);
+    let is_about_it = |text: &str| {
+        let lower = text.to_lowercase();
+        ABSENT.iter().any(|words| lower.contains(words))
+            && (text.contains(&*path.to_string_lossy()) || lower.contains("staging"))
+    };
+    let mut texts = finding.remarks.iter().map(String::as_str).chain([message]);
+    texts.any(is_about_it).then(|| {
+        format!(
+            "the staging directory exists on the host, so the driver can't see the host's path: \
+             mount {} in its container at the same path",
+            state.layout.root().display()
+        )
+    })
 }
 
 /// With no grace, nothing has shown that the state lasts.

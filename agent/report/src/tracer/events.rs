@@ -101,7 +101,7 @@ pub(super) fn finding(node: &NodeState, state: State, tracked: &TrackedFinding) 
         let volume = volume.get_or_insert_default();
         (volume.driver, volume.handle) = (Some(id.driver.to_string()), Some(id.handle.to_string()));
     }
-    let (id, severity) = (Some(tracked.id.clone()), Some(finding.kind.severity().name().into()));
+    let (id, severity) = (Some(tracked.id.clone()), Some(finding.severity.name().into()));
     Event {
         target: Some(target),
         target_hex,

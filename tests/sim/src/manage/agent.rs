@@ -202,7 +202,7 @@ impl World {
             }
             Step::Restore(record) => self.disk.restore(dir, record),
             Step::Prepare { .. } if !whole => _ = self.disk.mkdir(dir),
-            Step::Prepare { record, rescue } => self.disk.prepare(dir, record, *rescue),
+            Step::Prepare { record, rescue, .. } => self.disk.prepare(dir, record, *rescue),
             Step::Settle { late } => self.disk.settle(dir, late.as_ref()),
             Step::Remove(removal) => {
                 must(self.kernel.at(dir).next().is_none(), "something is mounted there")?;

@@ -43,7 +43,7 @@ impl Disk {
         let note = pending.or_else(|| self.late.get(volume_dir).cloned().map(Note::Late));
         let record = self.dirs.get(volume_dir).map(|dir| dir.record.clone());
         let record = record.or_else(|| note.as_ref().map(|_| Err(RecordFault::Missing)))?;
-        Some(Found { record, node: None, note })
+        Some(Found { record, node: None, note, is_symlink: false })
     }
 
     pub(crate) fn scan(&self) -> impl Iterator<Item = (VolumeDir, Found)> {

@@ -58,6 +58,7 @@ impl Kernel {
             content,
             propagation: Default::default(),
             has_context: false,
+            is_aborted: false,
             bare_stage,
         };
         self.changes.push(Input::Mounted(mount.clone()));

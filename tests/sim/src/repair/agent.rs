@@ -67,6 +67,7 @@ impl World {
             saved_revision: 0,
         });
         self.tell(Input::MountedElsewhere(OtherMount {
+            volume: None,
             id: ROOT,
             path: "/".into(),
             content: Content { device: (8, 0), root: "/".into() },
@@ -277,6 +278,7 @@ impl World {
             };
             let path = path(at);
             return Input::MountedElsewhere(OtherMount {
+                volume: None,
                 id,
                 path,
                 content,
@@ -296,6 +298,7 @@ impl World {
             },
             path: path(at),
             content,
+            is_aborted: false,
             bare_stage: volume
                 .spec
                 .as_deref()

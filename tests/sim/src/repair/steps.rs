@@ -43,7 +43,7 @@ impl World {
             RecordFile::Torn => Err(RecordFault::Corrupt("it is torn".into())),
             RecordFile::Missing => Err(RecordFault::Missing),
         };
-        Some(Found { record, node: None, note: None })
+        Some(Found { record, node: None, note: None, is_symlink: false })
     }
 
     /// The directory of the mount that an unmount's path names.
@@ -97,7 +97,7 @@ impl World {
                 refuse(!self.disk.contains_key(&dir), "the directory has gone")?;
                 self.restore(dir, record)
             }
-            (Step::Prepare { record, rescue }, Some(dir), _) => {
+            (Step::Prepare { record, rescue, .. }, Some(dir), _) => {
                 refuse(*rescue && self.has_files(dir), "files lie there")?;
                 self.restore(dir, record)
             }

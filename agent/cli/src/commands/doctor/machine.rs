@@ -125,6 +125,11 @@ pub(super) fn root(NodeArgs { root_dir: root, state_dir, .. }: &NodeArgs, mode: 
         (Mode::Observe | Mode::Repair, _) if !root.exists() => {
             Failed.because(format!("{root:?} does not exist"), "name kubelet's with --root-dir")
         }
+        (Mode::Observe | Mode::Repair, _)
+            if let Some(why) = mountwarden_disk::why_no_root(root) =>
+        {
+            Failed.because(why, "kubelet's own --root-dir shows where its root is")
+        }
         (Mode::Repair | Mode::Manage, _) if !writable => Failed
             .because(format!("{root:?} can't be written"), "mount it writable, and run as root"),
         _ => match scan.problems.first() {

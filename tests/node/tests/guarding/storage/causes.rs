@@ -1,0 +1,88 @@
+//! A set-up or teardown that is stuck, and what the finding says of its cause.
+
+use std::os::unix::net::UnixListener;
+
+use super::*;
+
+fn finish(node: &Node, pod: &Pod) {
+    node.set_running(pod, false);
+    node.apply(
+        json!({"kind": "Pod", "metadata": {"name": pod.name}, "status": {"phase": "Succeeded"}}),
+    );
+}
+
+#[test]
+fn a_mount_inside_an_empty_dir_is_named_once_its_pod_has_ended_and_after_it_has_gone() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let pod = node.run_pod("launcher", &[]);
+    node.set_running(&pod, true);
+    let inside = node.pod_dir(&pod).join("volumes/kubernetes.io~empty-dir/hotplug/disk");
+    mount::bind(&node.path("volume"), &inside);
+    node.guard("repair", &[]);
+    assert_calm(&node);
+    finish(&node, &pod);
+    assert_eq!(node.wait_finding("stuck-teardown")["path"], inside.to_str().unwrap());
+    node.delete_pod(&pod);
+    assert_eq!(node.wait_finding("orphan-mount")["path"], inside.to_str().unwrap());
+    node.wait_mention("orphan-record", format!("still mounted at {}", inside.display()));
+    mount::umount(&inside);
+    mountwarden_test_node::until("the directory is cleared", || !node.pod_dir(&pod).exists());
+}
+
+#[test]
+fn a_bind_of_a_stage_outside_the_root_is_named_once_it_outlives_the_stage() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let (db, data) = on_disk(&node, 16, "mkfs.ext4 -q {}", "rw");
+    let outside = node.path("containerized-mounter");
+    mount::bind(&node.stage(&data), &outside);
+    node.guard("observe", &[]);
+    assert_calm(&node);
+    node.delete_pod(&db);
+    [node.target(&db, &data), node.stage(&data)].iter().for_each(|path| mount::umount(path));
+    assert_eq!(node.wait_mention("pinned-mount", &outside)["handle"], "vol-data");
+}
+
+#[test]
+fn a_stuck_teardown_names_a_subpath_bind_and_a_driver_that_may_have_left_the_mount() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let data = node.claim("data");
+    let db = node.lay_out_db(&data);
+    let subpath = node.pod_dir(&db).join("volume-subpaths").join(&data.dir).join("main/0");
+    mount::bind(&node.target(&db, &data).join("part"), &subpath);
+    finish(&node, &db);
+    node.guard("observe", &[]);
+    node.wait_mention("stuck-teardown", &subpath);
+    node.wait_mention("stuck-teardown", "NodeUnpublishVolume with OK");
+}
+
+#[test]
+fn a_driver_that_misses_a_staging_path_which_the_host_has_is_said_not_to_see_it() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    let data = node.claim("data");
+    let db = node.run_pod("db", &[&data]);
+    let stage = node.stage(&data);
+    node.write_stage_record(&stage, &data);
+    node.apply(json!({
+        "kind": "Event",
+        "metadata": {"name": "db.1"},
+        "involvedObject": {"kind": "Pod", "namespace": db.namespace, "name": "db", "uid": db.uid},
+        "type": "Warning",
+        "reason": "FailedMount",
+        "message": format!("MountDevice failed: stat {}: no such file or directory", stage.display()),
+    }));
+    node.kubeconfig = Some(node.kube().cluster().admin_kubeconfig());
+    node.guard("observe", &[]);
+    node.wait_mention("stuck-volume", "the driver can't see the host's path");
+}
+
+#[test]
+fn status_says_why_a_driver_that_runs_is_not_registered() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.guard("observe", &[]);
+    let socket = node.root.join("plugins_registry/broken.sock");
+    fs::create_dir_all(socket.parent().unwrap()).unwrap();
+    drop(UnixListener::bind(&socket).unwrap());
+    node.wait_status("the socket is named", |status| {
+        status["blindSpots"].to_string().contains("broken.sock can't be registered")
+    });
+}
