@@ -16,12 +16,14 @@ enum Stored<'a> {
     Bytes(Vec<u8>),
 }
 
-pub(crate) fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+/// Writes a path as text if it is UTF-8, and else as bytes.
+pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     let bytes = || Stored::Bytes(path.as_os_str().as_encoded_bytes().into());
     path.to_str().map_or_else(bytes, |text| Stored::Text(text.into())).serialize(serializer)
 }
 
-pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+/// Reads a path in either form.
+pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
     Ok(match Stored::deserialize(from)? {
         Stored::Text(text) => text.into_owned().into(),
         Stored::Bytes(bytes) => OsString::from_vec(bytes).into(),

@@ -59,7 +59,7 @@ pub enum Step {
     /// Wait until the Node lists the volume as in use, then read its VolumeAttachment. Ends in
     /// [`Outcome::Attached`].
     Attach(VolumeId),
-    /// Make the directory's directories and record durable.
+    /// Make the directory, its parents and its record durable.
     Restore(Record),
     /// Get ready for a call: restore the record, and note that a call is pending.
     Prepare {

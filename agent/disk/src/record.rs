@@ -31,7 +31,7 @@ struct Keys {
     se_linux_mount_context: Option<String>,
 }
 
-/// Reads the record of `directory` from its directory.
+/// Reads the record of `volume_dir` from its directory.
 pub(crate) fn read(dir: &Dir, volume_dir: &VolumeDir) -> RecordResult {
     match dir.read(RECORD, RECORD_LIMIT) {
         Ok(SmallFile::Content(bytes)) => parse_record(volume_dir, &bytes),
@@ -42,7 +42,7 @@ pub(crate) fn read(dir: &Dir, volume_dir: &VolumeDir) -> RecordResult {
     }
 }
 
-/// Parses the record of `directory`, giving also the node that it names.
+/// Parses the record of `volume_dir`, giving also the node that it names.
 pub fn parse_record(
     volume_dir: &VolumeDir,
     bytes: &[u8],
@@ -75,7 +75,7 @@ pub fn parse_record(
     ))
 }
 
-/// The file that kubelet would write for `directory` on `node`.
+/// The file that kubelet would write for `volume_dir` on `node`.
 pub fn render_record(volume_dir: &VolumeDir, record: &Record, node: &str) -> Vec<u8> {
     let Record { volume, lifecycle, selinux_label } = record;
     let attachment = volume.attachment_name(node);
@@ -110,7 +110,7 @@ pub fn render_record(volume_dir: &VolumeDir, record: &Record, node: &str) -> Vec
     format!("{}\n", serde_json::json!(keys)).into_bytes()
 }
 
-/// Whether `volume` can be at `directory`. Only a hashed stage's name says anything about that.
+/// Whether `volume` can be at `volume_dir`. Only a hashed stage's name says anything about that.
 fn belongs(volume_dir: &VolumeDir, volume: &VolumeId) -> bool {
     match volume_dir {
         VolumeDir::Stage(stage @ Stage::Hashed(..)) => *stage == Stage::hashed(volume),

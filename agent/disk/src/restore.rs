@@ -21,7 +21,7 @@ struct Rendered {
 }
 
 impl Disk {
-    /// Makes the directory's directories and record durable. An equal record is not written again.
+    /// Makes a volume's directories and record durable. An equal record is not written again.
     ///
     /// It creates a staging directory, but no publish target: that is the driver's to make. A
     /// repair creates no directory, since kubelet may just have removed it.
@@ -135,7 +135,7 @@ impl Disk {
         self.notes.drop_pending(volume_dir);
     }
 
-    /// The directory of a directory's record, and a content that is sure to read back.
+    /// The directory that holds a volume's record, and a content that is sure to read back.
     fn render(&self, volume_dir: &VolumeDir, record: &Record) -> Result<(PathBuf, Rendered)> {
         let refuse = |reason| Error::refused("write", &self.layout.record_path(volume_dir), reason);
         let path = layout::record_dir(volume_dir).ok_or_else(|| refuse("a pod has no record"))?;

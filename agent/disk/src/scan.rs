@@ -87,7 +87,7 @@ impl Disk {
 
     fn read_record(&self, root: &Dir, volume_dir: &VolumeDir) -> Result<Option<RecordResult>> {
         let _shared = self.lock_shared(volume_dir)?;
-        // A filesystem's directory is on disk exactly if its record's directory is.
+        // A filesystem volume is on disk exactly if the directory of its record is.
         let by_dir = volume_dir.mode() == Some(VolumeMode::Filesystem);
         if !by_dir && !is_on_disk(root, volume_dir)? {
             return Ok(None);

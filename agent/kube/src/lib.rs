@@ -10,13 +10,13 @@
 mod api;
 mod call_data;
 mod container;
-mod details;
 mod error;
 mod manifests;
 mod migration;
 mod objects;
 mod options;
 mod other_source;
+mod pod_details;
 mod problems;
 mod quantity;
 mod request;

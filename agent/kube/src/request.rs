@@ -10,9 +10,9 @@ use mountwarden_core::{
 use crate::container::containers;
 use crate::{
     container::Container,
-    details,
     migration::{self, Migrated},
     other_source::OtherSource,
+    pod_details,
 };
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -63,7 +63,7 @@ pub(crate) enum Backing {
 impl PodRequest {
     /// Fails only if the pod's UID can't name a directory.
     pub(crate) fn new(pod: k8s::Pod) -> Result<Self, InvalidName> {
-        let details = Arc::new(details::of(&pod));
+        let details = Arc::new(pod_details::of(&pod));
         let (meta, spec) = (pod.metadata, pod.spec.unwrap_or_default());
         let status = pod.status.unwrap_or_default();
         let object_uid = meta.uid.unwrap_or_default();
@@ -94,7 +94,7 @@ impl PodRequest {
             info: Arc::new(info),
             object_uid,
             life,
-            running: details::running(&status).next().is_some(),
+            running: pod_details::running(&status).next().is_some(),
             details,
             fs_group: security.fs_group,
             on_root_mismatch: security.fs_group_change_policy.as_deref() == Some("OnRootMismatch"),

@@ -88,7 +88,7 @@ impl ApiReads {
             // What the Node lists must be read again before it can outlast the grace.
             let unwanted = read.iter().flatten().any(|it| !state.reconciler.is_wanted(it));
             let period = state.grace.clamp(NODE_READS.0, NODE_READS.1);
-            if state.lasting {
+            if state.is_daemon {
                 self.node.request(now + if unwanted { period / 4 } else { period });
             }
             self.node_read = self.node_asked;

@@ -11,7 +11,7 @@ use mountwarden_node::NodeState;
 use mountwarden_pacing::{BackgroundTask, Backoff, Pace, Throttle, cpu_timed};
 use tokio::{select, time::Instant};
 
-use crate::probes::Probes;
+use crate::probe_queue::Probes;
 
 /// The least time between an event and the scan of other namespaces that it requests.
 const GATHER: Duration = Duration::from_millis(250);
@@ -151,7 +151,7 @@ impl Health {
         (self.hidden_processes, self.scanning) = (result.hidden_processes, false);
         let seen = auditor.apply_scan(state.view(), result);
         self.unsettled = !seen.is_empty();
-        if let Some(delay) = self.recheck.next().filter(|_| self.unsettled && state.lasting) {
+        if let Some(delay) = self.recheck.next().filter(|_| self.unsettled && state.is_daemon) {
             self.namespaces.request(now + delay);
         }
         // A repair's grace starts when the holder lets go, and that comes with no event.

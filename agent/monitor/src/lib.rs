@@ -7,9 +7,9 @@ mod health;
 mod monitor;
 mod mounted_stages;
 mod probe_calls;
+mod probe_queue;
 mod probe_results;
 mod probe_worker;
-mod probes;
 mod root_scan;
 
 pub use monitor::Monitor;

@@ -132,7 +132,7 @@ impl ProbeResults {
                 let message = "it is mounted, and no FUSE daemon has started to serve it".into();
                 let seen = volume.observe(FindingKind::HungMount, Certainty::Passing, message);
                 // One look can't tell that from a sidecar whose image is still being pulled.
-                if state.lasting { seen } else { seen.with_severity(Severity::Notice) }
+                if state.is_daemon { seen } else { seen.with_severity(Severity::Notice) }
             }
             Some(Stall::Frozen) => {
                 let message = "its filesystem is frozen, so every write waits".into();

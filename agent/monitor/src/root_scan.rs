@@ -23,7 +23,7 @@ const WHILE_BARE: Duration = Duration::from_secs(2);
 
 /// For each so many directories, one more health round passes without a scan, up to the longest
 /// cycle.
-const SITES_PER_ROUND: f64 = 125.0;
+const DIRS_PER_ROUND: f64 = 125.0;
 const LONGEST_CYCLE: f64 = 19.5;
 
 struct Scanned {
@@ -46,7 +46,7 @@ pub(crate) struct RootScan {
 
 impl RootScan {
     pub(crate) fn start(state_dir: &Path, state: &NodeState) -> Self {
-        let open = || MountedStages::open(state_dir, state.layout.resolved_root(), state.lasting);
+        let open = || MountedStages::open(state_dir, state.layout.resolved_root(), state.is_daemon);
         let stages = (state.mode != Mode::Manage).then(open).map(Arc::new);
         let longest = state.probe_interval.mul_f64(LONGEST_CYCLE);
         Self {
@@ -88,7 +88,7 @@ impl RootScan {
         let mut inputs = Vec::from_iter(self.inherited.drain(..).map(Input::StageMounted));
         if let Some((Scanned { dirs, points }, took)) = self.task.take() {
             self.on_events.charge(now, took);
-            let rounds = (dirs.len() as f64 / SITES_PER_ROUND).floor();
+            let rounds = (dirs.len() as f64 / DIRS_PER_ROUND).floor();
             self.on_rounds.charge(now, state.probe_interval.mul_f64(rounds));
             let suspects = suspects(state, &dirs);
             if suspects.iter().any(|dir| dirs.contains_key(dir)) {
@@ -100,7 +100,7 @@ impl RootScan {
             let again = lacks_a_mount(state, &points).then_some(WHILE_BARE.max(least));
             let again = again.or_else(|| self.recheck.find(|delay| *delay >= least));
             if let Some(delay) = again
-                && state.lasting
+                && state.is_daemon
             {
                 self.task.request(now + delay);
             }
@@ -128,7 +128,7 @@ impl RootScan {
 
 /// The directories at which the disk is not as the reconciler has it.
 fn suspects(state: &NodeState, on_disk: &BTreeMap<VolumeDir, Found>) -> Vec<VolumeDir> {
-    // A pod's directory is a directory only until it has volumes.
+    // A pod's own directory is listed only while it has no CSI volume.
     let pods: BTreeSet<_> = on_disk.keys().filter_map(VolumeDir::pod).collect();
     let gone = state.reconciler.dirs().filter(|dir| match dir {
         VolumeDir::Pod(uid) => !pods.contains(uid),

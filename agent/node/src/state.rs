@@ -19,7 +19,7 @@ pub struct NodeState<M = MountWatcher> {
     /// The Node's name.
     pub node: String,
     /// False for `check`, which looks once and writes nothing.
-    pub lasting: bool,
+    pub is_daemon: bool,
     /// How long a passing state lasts before it is a finding. It is zero for `check`.
     pub grace: Duration,
     /// The time between health rounds. Zero means that there are none.
@@ -47,7 +47,7 @@ impl NodeState {
         NodeState {
             mode: self.mode,
             node: self.node.clone(),
-            lasting: self.lasting,
+            is_daemon: self.is_daemon,
             grace: self.grace,
             probe_interval: self.probe_interval,
             clock: self.clock,

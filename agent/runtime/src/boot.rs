@@ -77,7 +77,7 @@ impl Boot {
         let mut state = NodeState {
             mode: config.reconciler.mode,
             node: config.node,
-            lasting: daemon.is_some(),
+            is_daemon: daemon.is_some(),
             grace: config.reconciler.grace,
             probe_interval: daemon.map_or(Duration::ZERO, |it| it.probe_interval),
             clock: Clock::start(),
@@ -91,7 +91,7 @@ impl Boot {
         let mut locator = Locator::new(state.layout.clone());
         let unreadable = reconstruct(&mut state, &mut locator);
         let open_history = || RepairHistoryFile::open(state_dir, state.layout.resolved_root());
-        let (repair_history, inherited) = (state.lasting && !manages).then(open_history).unzip();
+        let (repair_history, inherited) = (state.is_daemon && !manages).then(open_history).unzip();
         let csi_timeout = daemon.map_or(Duration::ZERO, |it| it.csi_timeout);
         let mut agent = Agent {
             executor: Executor::new(&state, csi_timeout, repair_history.as_ref()),

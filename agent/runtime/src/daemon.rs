@@ -50,6 +50,8 @@ impl Daemon {
 
     /// Runs until it is unsafe to go on. Dropping the future stops the agent, and leaves every
     /// mount in place.
+    ///
+    /// Run it on one thread with its servers, so that `/healthz` stops answering if the loop does.
     pub async fn run(self) -> Result<Infallible, Error> {
         let Self { boot, config, mut responder, snapshots } = self;
         let mut agent = boot.finish(Some(&config)).await?;

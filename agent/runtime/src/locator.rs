@@ -16,7 +16,7 @@ type Hidden = HashMap<u64, bool>;
 
 pub(crate) struct Locator {
     layout: Layout,
-    /// The mounts on directories above directories, by id, each with its parent's id and its path.
+    /// The mounts above volumes' directories, by id, each with its parent's id and its path.
     covers: BTreeMap<u64, (u64, PathBuf)>,
 }
 

@@ -56,7 +56,7 @@ macro_rules! stored {
 }
 
 stored! {
-    pub(crate) enum LocationV1 { #[serde(rename = "Site")] Dir(DirV1), Path(PathBuf) }
+    pub(crate) enum LocationV1 { #[serde(rename = "Site")] Dir(DirV1), Path(#[serde(with = "core::path_bytes")] PathBuf) }
     LocationV1 = core::Location {
         [LocationV1::Dir(dir)] = [core::Location::VolumeDir(dir)],
         [LocationV1::Path(path)] = [core::Location::Path(path)],

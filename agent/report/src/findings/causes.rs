@@ -124,7 +124,7 @@ impl Causes {
         })
     }
 
-    /// The newest mount on a directory above a directory whose own mount is hidden.
+    /// The newest mount above a volume whose own mount is hidden.
     fn cover(&self, reconciler: &Reconciler, location: &Location) -> Option<&MountEvent> {
         let Location::VolumeDir(volume_dir) = location else { return None };
         let above = reconciler.mounts_at(volume_dir, Position::Hidden).next()?.path.ancestors();

@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::Instant;
 use tracing::{error, info, warn};
 
-use super::wording::view;
+use super::view::view;
 use crate::log::LogFormat;
 
 /// So many findings of one kind get a line each in one window. The rest are summed up at its end.

@@ -5,11 +5,11 @@ mod file;
 mod log;
 mod origins;
 mod tracker;
-mod wording;
+mod view;
 
 pub(crate) use self::{
     causes::is_read_only,
     origins::path_of,
-    wording::{message, view},
+    view::{message, view},
 };
 pub use self::{log::FindingLog, origins::Origins, tracker::FindingTracker};

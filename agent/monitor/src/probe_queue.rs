@@ -244,7 +244,7 @@ fn due(state: &NodeState, auditor: &Auditor) -> impl Iterator<Item = Probe> + us
 
 /// A probe keeps its filesystem open, so none starts on a volume that may be about to go.
 fn may_probe(state: &NodeState, role: &KubeletPath) -> bool {
-    let NodeState { reconciler, cgroups, lasting, .. } = state;
+    let NodeState { reconciler, cgroups, is_daemon, .. } = state;
     // A manifest need have no status, so a manager goes by what pods ask for.
     let manages = state.mode == Mode::Manage;
     let Some(uid) = role.pod() else {
@@ -257,6 +257,6 @@ fn may_probe(state: &NodeState, role: &KubeletPath) -> bool {
         Some(pod) => {
             matches!(pod.life, Life::Active | Life::Static) && (manages || reconciler.runs(pod))
         }
-        None => !lasting && !reconciler.is_ready() && cgroups.has_processes(uid) != Some(false),
+        None => !is_daemon && !reconciler.is_ready() && cgroups.has_processes(uid) != Some(false),
     }
 }
