@@ -186,8 +186,9 @@ kinds! {
     StrayData = "stray-data", Warning, cause: Unmount, has_remedy: false,
         state: "is not mounted, and files lie in its place",
         advice: "These files are on the node's disk, and not in the volume. Move them to a safe \
-            place before the pod is deleted, since a driver's unpublish may erase them. Files \
-            beneath a mount show in a plain `mount --bind` of the directory above.";
+            place before the pod is deleted, since a driver's unpublish may erase them. Reach them \
+            through a plain `mount --bind` of the directory above, because the path itself shows \
+            the volume's own files whenever it is mounted.";
     /// A pod has long waited for a volume.
     StuckVolume = "stuck-volume", Warning, cause: InKubeletEvents, has_remedy: false,
         state: "has long been waited for",
