@@ -59,7 +59,10 @@ enum Task {
         args: Vec<OsString>,
     },
     /// Put each known fault into the core, and see the simulator catch it
-    Mutants,
+    Mutants {
+        /// Try only those whose name contains this
+        name: Option<String>,
+    },
     /// Fuzz the parsers with libFuzzer
     Fuzz {
         /// The one parser to fuzz, such as `mountinfo` [default: each in turn]
@@ -91,7 +94,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Bench(options) => bench::run(&options),
         Task::Ebpf => ebpf::build(),
         Task::Sim { args } => run::simulator(&args),
-        Task::Mutants => mutants::run(),
+        Task::Mutants { name } => mutants::run(name.as_deref().unwrap_or_default()),
         Task::Fuzz { target, seconds } => fuzz::run(target.as_deref(), seconds),
         Task::Demo => demo::run(),
     }

@@ -51,7 +51,10 @@ impl Auditor {
     /// Starts from the current mount table.
     pub fn new(node: NodeView<'_>) -> Self {
         let mut auditor = Self::default();
-        for mount in node.table.iter() {
+        // Nothing else tells which of two mounts came first, and a lower id mostly did.
+        let mut mounts = Vec::from_iter(node.table.iter());
+        mounts.sort_by_key(|mount| mount.id);
+        for mount in mounts {
             auditor.add(node, mount);
         }
         auditor

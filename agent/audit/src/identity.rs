@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, os::unix::ffi::OsStrExt, path::Path};
 
 use mountwarden_core::{
-    Certainty::*, Content, FindingKind::*, Location, Observation, PodUid, Position, Secret, Stage,
-    VolumeDir, VolumeId, VolumeSpec, mask,
+    Certainty::*, Content, FindingKind::*, Location, Observation, PodUid, Position, Secret,
+    Severity, Stage, VolumeDir, VolumeId, VolumeSpec, mask,
 };
 use mountwarden_disk::{GlobalPath, KubeletPath};
 use mountwarden_host::{content, shows};
@@ -108,15 +108,19 @@ pub(crate) fn replaced(view: AuditView<'_>, point: &VolumePath<'_>) -> Option<Ob
 /// compared: the kernel shows the name by which it was first reached.
 pub(crate) fn other_export(view: AuditView<'_>, point: &VolumePath<'_>) -> Option<Observation> {
     let mount = point.mount.filter(|mount| mount.fstype.as_bytes().starts_with(b"nfs"))?;
-    let pod = view.pod(point.role.pod()?)?;
+    let KubeletPath::Volume(uid, ..) = &point.role else { return None };
+    let pod = view.pod(uid)?;
     let asked = entries(pod, &point.role).next()?.plugin_spec()?.export.as_ref()?;
     let source = mount.source.to_string_lossy();
     let export = Path::new("/").join(source.split_once(":/")?.1);
     // Mounts that share a superblock may show the first one's export, and their own part of it.
     let with_root = export.join(mount.root.strip_prefix("/").ok()?);
     let message = || format!("it asks for the export {asked}, and has {}", describe(mount));
-    (![export, with_root].contains(&Path::new("/").join(asked)))
-        .then(|| view.observe(point.path, &point.role, (WrongVolume, Certain), message()))
+    // A symlink or a referral on the server leads to another path too, so this is not sure harm.
+    (![export, with_root].contains(&Path::new("/").join(asked))).then(|| {
+        view.observe(point.path, &point.role, (WrongVolume, Certain), message())
+            .with_severity(Severity::Warning)
+    })
 }
 
 /// Reports PersistentVolumes that have one handle and ask for different things. kubelet takes them

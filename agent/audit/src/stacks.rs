@@ -47,7 +47,9 @@ fn judge(view: AuditView<'_>, path: &Path, depth: usize) -> Option<(Severity, St
     let is_lowest =
         |it: &&Mount| view.node.table.get(it.parent_id).is_none_or(|up| up.target != path);
     let lowest = view.mounts_at(path).find(is_lowest)?;
-    let is_recovery = server_of(top).is_some() && top.fstype == lowest.fstype;
+    let is_recovery = server_of(top).is_some()
+        && (&top.fstype, &top.root) == (&lowest.fstype, &lowest.root)
+        && (top.source == lowest.source || top.fstype.as_encoded_bytes().starts_with(b"fuse"));
     Some(if content(top) == content(lowest) {
         (Severity::Warning, String::new())
     } else if shows(top, &content(lowest)) && depth == 2 && view.role(path)?.pod().is_none() {

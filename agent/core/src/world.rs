@@ -122,8 +122,7 @@ impl WorldState {
     /// Whether the mount table, a probe or sysfs shows that this directory's filesystem has failed.
     pub(crate) fn is_dead(&self, dir: &VolumeDir) -> bool {
         let is_seen = |kind| self.observed.mentions(&(kind, Location::VolumeDir(dir.clone())));
-        let mounts = [Position::At, Position::Below].map(|it| self.mounted.at(dir, it));
-        mounts.into_iter().flatten().any(|mount| mount.is_aborted)
+        self.mounted.is_aborted(dir)
             || is_seen(FindingKind::DeadMount)
             || is_seen(FindingKind::FilesystemError)
     }

@@ -117,9 +117,11 @@ impl BlockDevice {
         let dir = Path::new("/sys/fs/ext4").join(&self.name);
         let number = |name| read(&dir, name)?.parse::<u64>().ok();
         let count = number("errors_count")?;
-        // The journal's thread starts with the mount. Error times are in whole seconds.
+        // The journal's thread starts with the mount, which is no older than the boot. Error times
+        // are in whole seconds.
         let predate_mount = || {
-            let mounted = process::start_time(number("journal_task")?.try_into().ok()?)?;
+            let journal = number("journal_task").and_then(|pid| pid.try_into().ok());
+            let mounted = journal.and_then(process::start_time).or_else(process::boot_time)?;
             Some(UNIX_EPOCH + Duration::from_secs(number("last_error_time")? + 1) <= mounted)
         };
         Some(Ext4Errors { count, predate_mount: count > 0 && predate_mount() == Some(true) })

@@ -1,7 +1,7 @@
 //! Looks at the host beyond one mount table: processes, other namespaces and block devices.
 //!
-//! This crate reads only the text of `/proc` and `/sys`, and calls `stat` only in `/dev`, so it neither
-//! waits for a volume nor holds one. Its calls still block.
+//! This crate reads only the text of `/proc` and `/sys`, and calls `stat` only in `/dev`, so it
+//! neither waits for a volume nor holds one. Its calls still block.
 
 mod block;
 mod container;

@@ -53,9 +53,15 @@ pub(crate) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 pub(crate) fn start_time(pid: u32) -> Option<SystemTime> {
     /// `USER_HZ` is 100 on every architecture that Kubernetes runs on.
     const TICK_MILLIS: u64 = 10;
+    Some(boot_time()? + Duration::from_millis(Start::of(pid)?.ticks * TICK_MILLIS))
+}
+
+pub(crate) fn boot_time() -> Option<SystemTime> {
     let uptime = fs::read_to_string("/proc/uptime").ok()?;
-    let uptime = Duration::try_from_secs_f64(uptime.split(' ').next()?.parse().ok()?).ok()?;
-    Some(SystemTime::now() - uptime + Duration::from_millis(Start::of(pid)?.ticks * TICK_MILLIS))
+    Some(
+        SystemTime::now()
+            - Duration::try_from_secs_f64(uptime.split(' ').next()?.parse().ok()?).ok()?,
+    )
 }
 
 /// The fields `ppid` and `starttime` of `/proc/<pid>/stat`.

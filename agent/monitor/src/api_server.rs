@@ -123,7 +123,8 @@ impl ApiReads {
     }
 }
 
-/// Names what is built on a device that a driver's error mentions, as when multipath has claimed it.
+/// Names what is built on a device that a driver's error mentions, as when multipath has claimed
+/// it.
 fn device_holders(error: &str) -> Option<String> {
     let words = error.split(|c: char| c.is_whitespace() || "\"'`,;()[]\\=".contains(c));
     let paths = words.map(|word| word.trim_end_matches([':', '.']));

@@ -55,12 +55,16 @@ impl Health {
 
     pub(crate) fn mounts_changed(
         &mut self,
+        state: &NodeState,
         auditor: &Auditor,
         updates: &[mounts::Update],
         paths: &[KubeletPath],
         now: Instant,
     ) {
-        self.probes.results.mounts_changed(auditor, updates);
+        let results = &mut self.probes.results;
+        results.mounts_changed(state.mounts.watcher().table(), auditor, updates);
+        let is_probed = |path: &KubeletPath| path.plugin().is_none_or(|it| it.is_storage());
+        results.changed |= results.has_observations && paths.iter().any(is_probed);
         let storage = |path: &&KubeletPath| path.plugin().is_some_and(|it| it.is_storage());
         if paths.iter().any(|path| storage(&path)) {
             let pods = paths.iter().filter(storage).filter_map(KubeletPath::pod).cloned();
@@ -188,7 +192,8 @@ impl Health {
     }
 }
 
-/// Reads what sysfs says of devices and their filesystems. A stage gets a finding of its own only if no pod has the volume.
+/// Reads what sysfs says of devices and their filesystems. A stage gets a finding of its own only
+/// if no pod has the volume.
 fn lost_devices(volumes: &[MountedVolume]) -> Vec<Observation> {
     let of_pods = volumes.iter().filter(|volume| volume.role.pod().is_some());
     let in_pods: BTreeSet<_> =

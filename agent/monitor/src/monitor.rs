@@ -40,7 +40,7 @@ impl Subscriber for Monitor {
                     self.uncounted.extend(paths.iter().filter_map(KubeletPath::pod).cloned());
                     self.root_scan.mark_dirty(now);
                 }
-                self.health.mounts_changed(&self.auditor, &changes.updates, &paths, now);
+                self.health.mounts_changed(state, &self.auditor, &changes.updates, &paths, now);
             }
             Event::Input(_, input) => {
                 self.on_input(state, input, now);

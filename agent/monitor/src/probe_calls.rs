@@ -58,7 +58,8 @@ impl Answer {
 /// The mount at a path.
 ///
 /// An unmount fails while any call holds the mount. So this is a clone, which holds only the
-/// filesystem, unless the agent may not clone it.
+/// filesystem, unless the agent may not clone it. A filesystem is flushed only once its last clone
+/// has gone, so no call here may wait for a disk, unless the filesystem is frozen and so is clean.
 pub(crate) struct Handle {
     fd: OwnedFd,
     is_clone: bool,
@@ -84,20 +85,14 @@ impl Handle {
     }
 
     /// Asks the filesystem itself, past the kernel's caches.
-    pub(crate) fn stat(&self, is_local: bool) -> Answer {
-        self.try_stat(is_local).unwrap_or_else(|errno| Answer::Failed(errno.raw_os_error()))
+    pub(crate) fn stat(&self) -> Answer {
+        self.try_stat().unwrap_or_else(|errno| Answer::Failed(errno.raw_os_error()))
     }
 
-    fn try_stat(&self, is_local: bool) -> Result<Answer> {
+    fn try_stat(&self) -> Result<Answer> {
         let flags = AtFlags::STATX_FORCE_SYNC | AtFlags::EMPTY_PATH;
         let status = fs::statx(&self.fd, "", flags, StatxFlags::BASIC_STATS)?;
         let room = fs::fstatvfs(&self.fd)?;
-        // An ext4 that has shut down still answers those two.
-        if is_local
-            && fs::getxattr(self.path(), "user.mountwarden", &mut [0_u8; 0]) == Err(Errno::IO)
-        {
-            return Err(Errno::IO);
-        }
         let usage = Usage {
             bytes: room.f_blocks.saturating_mul(room.f_frsize),
             free_bytes: room.f_bavail.saturating_mul(room.f_frsize),

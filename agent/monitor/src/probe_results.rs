@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -9,7 +10,7 @@ use std::{
 use mountwarden_audit::{Auditor, MountedVolume, Usage, server_of};
 use mountwarden_core::{Certainty, Content, FindingKind, Observation, Severity};
 use mountwarden_host::content;
-use mountwarden_mounts::{Change, Mount, Update};
+use mountwarden_mounts::{Change, Mount, Table, Update};
 use mountwarden_node::NodeState;
 use nix::errno::Errno;
 
@@ -65,29 +66,36 @@ pub(crate) struct ProbeResults {
 
 /// What one probe stands for. A server can fail for one directory, and a local filesystem can't.
 pub(crate) fn probed_content(mount: &Mount) -> Content {
-    let is_part = server_of(mount).is_none() && mount.root != Path::new("/");
-    if is_part { Content { device: mount.device, root: PathBuf::new() } } else { content(mount) }
+    let root = match server_of(mount) {
+        // NFS shows a bind's directory in its source, and not in its root.
+        Some(_) => {
+            [mount.source.as_os_str(), content(mount).root.as_os_str()].join(OsStr::new("")).into()
+        }
+        None if mount.root == Path::new("/") => mount.root.clone(),
+        None => PathBuf::new(),
+    };
+    Content { device: mount.device, root }
 }
 
 impl ProbeResults {
-    fn knows(&self, device: Device) -> bool {
-        let next = self.answers.range(Content { device, root: PathBuf::new() }..).next();
-        self.stalled.contains_key(&device) || next.is_some_and(|(it, _)| it.device == device)
-    }
-
     /// The kernel gives a dead filesystem's device number to the next, so a result goes with the
     /// last of the mounts that it was for.
-    pub(crate) fn mounts_changed(&mut self, auditor: &Auditor, updates: &[Update]) {
-        self.changed |= self.has_observations;
+    pub(crate) fn mounts_changed(&mut self, table: &Table, auditor: &Auditor, updates: &[Update]) {
         let added = updates.iter().filter(|update| matches!(update.change, Change::Added(_)));
         let added = BTreeSet::from_iter(added.map(|update| update.change.mount().id));
-        let is_gone = |device: &Device| {
-            self.knows(*device) && auditor.mounts_of(*device).all(|id| added.contains(&id))
-        };
-        let devices = updates.iter().map(|update| update.change.mount().device);
-        for device in BTreeSet::from_iter(devices.filter(is_gone)) {
-            self.stalled.remove(&device);
-            self.answers.retain(|content, _| content.device != device);
+        for Update { change, .. } in updates {
+            let (Change::Removed(gone) | Change::Changed { old: gone, .. }) = change else {
+                continue;
+            };
+            let left = || auditor.mounts_of(gone.device).filter(|id| !added.contains(id));
+            let probed = probed_content(gone);
+            let shows_it = |id| table.get(id).is_some_and(|it| probed_content(it) == probed);
+            if self.answers.contains_key(&probed) && !left().any(shows_it) {
+                self.answers.remove(&probed);
+            }
+            if left().next().is_none() {
+                self.stalled.remove(&gone.device);
+            }
         }
     }
 

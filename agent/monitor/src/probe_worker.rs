@@ -98,8 +98,7 @@ fn serve(question: &[u8]) -> io::Result<()> {
         answers.flush()
     };
     let mount = Handle::open(OsStr::from_bytes(path));
-    let answer =
-        mount.as_ref().map_or_else(Answer::of_lookup, |mount| mount.stat(kind == CHECK_FREEZE));
+    let answer = mount.as_ref().map_or_else(Answer::of_lookup, Handle::stat);
     send(&answer.into_words())?;
     if kind == CHECK_FREEZE {
         if let Ok(mount) = mount {

@@ -26,9 +26,10 @@ fn all() -> impl Iterator<Item = (&'static str, &'static Mutant)> {
     manage::MUTANTS.iter().map(|mutant| ("manage", mutant)).chain(repair)
 }
 
-pub(crate) fn run() -> Result<()> {
+pub(crate) fn run(name: &str) -> Result<()> {
     let copy = shell::root().join("target/mutants");
-    for (mode, mutant) in all() {
+    let mut missed = Vec::new();
+    for (mode, mutant) in all().filter(|(_, mutant)| mutant.name.contains(name)) {
         copy_sources(&copy)?;
         for (file, text) in mutate(mutant)? {
             fs::write(copy.join(file), text)?;
@@ -40,9 +41,14 @@ pub(crate) fn run() -> Result<()> {
         let output = output.output().context("can't start cargo")?;
         let report = String::from_utf8_lossy(&output.stdout);
         let verdict = report.lines().next().unwrap_or("it did not build");
-        ensure!(output.status.code() == Some(1), "not caught: {}: {verdict}", mutant.name);
-        println!("{}\n   caught at {verdict}", mutant.name);
+        if output.status.code() == Some(1) {
+            println!("{}\n   caught at {verdict}", mutant.name);
+        } else {
+            println!("{}\n   not caught: {verdict}", mutant.name);
+            missed.push(mutant.name);
+        }
     }
+    ensure!(missed.is_empty(), "the simulator did not catch {missed:?}");
     Ok(())
 }
 

@@ -56,11 +56,7 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         name: "The breaker leaves out the faults that are in their grace",
-        edits: &[(
-            "reconciler/review.rs",
-            "self.repairs.is_lasting(&it.key)",
-            "self.is_due(now, it)",
-        )],
+        edits: &[("reconciler/review.rs", "is_lasting(it, *since)", "self.is_due(now, it)")],
     },
     Mutant {
         name: "A pod is evicted while its driver is away",

@@ -11,6 +11,10 @@ use crate::{
     world::WorldState,
 };
 
+/// Where Trident mounts a volume while it grows it. An agent that starts then has no history to
+/// tell that from a stage.
+pub(super) const TRIDENT_RESIZE: &str = "tmp_mnt";
+
 impl Reconciler {
     /// Marks a directory as dirty if its identity is unknown.
     pub(super) fn suspect(&mut self, dir: VolumeDir) {
@@ -75,17 +79,18 @@ impl Reconciler {
         let is_staged = recorded.stages_of(&id).any(has_mount);
         volume.stage_mounts |= bare.is_some() || is_staged;
         let below = recorded.stages_of(&id).find_map(|it| mounted.at(it, Position::Below).next());
-        match below.filter(|_| !is_staged) {
-            // A mount below the staging directory is the stage only if pods are given it.
+        match below.filter(|mount| !is_staged && !mount.path.ends_with(TRIDENT_RESIZE)) {
+            // A mount below the staging directory is the stage only if pods are given it. A manager
+            // must not publish from a lost stage, so it takes any such mount for one.
             Some(mount)
-                if !volume.published_unstaged && (is_published || config.mode == Mode::Manage) =>
+                if config.mode == Mode::Manage || is_published && !volume.published_unstaged =>
             {
                 volume.stage_mounts = true;
                 volume.stage_subdir =
                     mount.path.file_name().and_then(OsStr::to_str).map(Into::into);
             }
             Some(_) => {}
-            None => volume.published_unstaged |= is_published && !volume.stage_mounts,
+            None => volume.published_unstaged = is_published && !volume.stage_mounts,
         }
         if let Some(stage) = bare.filter(|stage| !self.node.mounted.holds_volume(stage)) {
             self.mark_lost(&stage);

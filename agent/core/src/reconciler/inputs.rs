@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
-use super::Reconciler;
+use super::{Reconciler, identity::TRIDENT_RESIZE};
 use crate::{
     AccessMode, Capabilities, DriverName, Mount, PodUid, Position, Stage, Time, Update, VolumeDir,
     VolumeId,
@@ -196,7 +196,11 @@ impl Reconciler {
         }
         let lost = match mount.position {
             Position::DeviceMap => !self.node.mounted.has(&dir, Position::DeviceMap),
-            Position::Below if !self.is_stage_expected(&dir) => false,
+            Position::Below
+                if mount.path.ends_with(TRIDENT_RESIZE) || !self.is_stage_expected(&dir) =>
+            {
+                false
+            }
             _ => had_volume && !self.node.mounted.holds_volume(&dir),
         };
         if lost {
@@ -204,9 +208,9 @@ impl Reconciler {
         }
     }
 
-    /// Whether a directory's volume is known to have a staging mount, or is not known at all.
+    /// Whether a mount below a staging directory counts as the stage. In doubt, it does.
     fn is_stage_expected(&self, dir: &VolumeDir) -> bool {
-        self.node.volume_at(dir).is_none_or(|id| self.stage_mounts(id))
+        self.node.manages() || self.node.volume_at(dir).is_none_or(|id| self.stage_mounts(id))
     }
 
     /// Notes that a directory has lost its mount. A later mount there does not undo this.

@@ -102,6 +102,10 @@ impl Reconciler {
         let (node, mounted) = (&self.node, &self.node.mounted);
         let still = "it answered OK, but the kernel still shows a mount there";
         match &running.step {
+            // As a failure it is backed off from. Else it would be staged anew without a pause.
+            Step::Call(Call::Stage(_)) if mounted.is_aborted(dir) => {
+                Some("it answered OK, but the kernel has shut the staged filesystem down")
+            }
             Step::Call(Call::Stage(setup)) => {
                 let expected = node.volumes.get(&setup.spec.id).is_some_and(|v| v.stage_mounts);
                 (expected && !mounted.holds_volume(dir)).then_some(NOTHING_MOUNTED)

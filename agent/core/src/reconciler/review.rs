@@ -202,11 +202,12 @@ impl Reconciler {
         let keys = candidates.iter().map(|(candidate, since)| (&candidate.key, *since));
         let mut times = self.repairs.run_graces(now, self.node.config.grace, keys);
 
-        let candidates = candidates.into_iter().map(|(candidate, _)| candidate);
-        let (paced, batched): (Vec<_>, Vec<_>) = candidates.partition(|it| it.remedy.is_paced());
+        let (paced, batched): (Vec<_>, Vec<_>) =
+            candidates.into_iter().partition(|(it, _)| it.remedy.is_paced());
         let (turn, next_turn) = self.take_turn(now, paced);
         let running = self.tasks.values().filter(|task| task.operation.is_some()).count();
-        let batch = batched.into_iter().filter(|candidate| self.is_due(now, candidate));
+        let batch =
+            batched.into_iter().map(|(it, _)| it).filter(|candidate| self.is_due(now, candidate));
         let batch: Vec<_> = batch.take(BATCH.saturating_sub(running)).collect();
         let vouched = self.is_vouched();
         for candidate in turn.into_iter().chain(batch) {
@@ -226,12 +227,21 @@ impl Reconciler {
     ///
     /// An outage reaches its pods one after another. So the breaker counts the faults that are
     /// still in their grace too, and trips before the first of them is acted on.
-    fn take_turn(&mut self, now: Time, paced: Vec<Candidate>) -> (Option<Candidate>, Option<Time>) {
+    fn take_turn(
+        &mut self,
+        now: Time,
+        paced: Vec<(Candidate, Time)>,
+    ) -> (Option<Candidate>, Option<Time>) {
         let (pace, burst) = (self.node.config.repairs.pace, self.node.config.repairs.burst);
-        let lasting = paced.iter().filter(|it| self.repairs.is_lasting(&it.key));
+        // An old fault's grace starts again when its obstacle goes, and it counts all the same.
+        let is_lasting = |it: &Candidate, since| {
+            self.repairs.is_lasting(&it.key) || now.since(since) >= self.node.config.grace / 10
+        };
+        let lasting = paced.iter().filter(|(it, since)| is_lasting(it, *since)).map(|(it, _)| it);
         let recent = self.repairs.recently_paced().cloned();
         let count = lasting.map(Candidate::subject).chain(recent).collect::<BTreeSet<_>>().len();
-        let first = paced.into_iter().find(|candidate| self.is_due(now, candidate));
+        let first =
+            paced.into_iter().map(|(it, _)| it).find(|candidate| self.is_due(now, candidate));
         self.repairs.tripped = Some(count).filter(|&count| count > burst && first.is_some());
         match (first, self.repairs.next_turn(pace)) {
             (None, _) => (None, None),

@@ -220,6 +220,13 @@ impl Mounted {
             || matches!(dir, VolumeDir::Stage(_)) && self.has(dir, Position::Below)
     }
 
+    /// Whether the kernel has stopped the writes of a filesystem in the directory after an error.
+    pub(crate) fn is_aborted(&self, dir: &VolumeDir) -> bool {
+        self.at(dir, Position::At)
+            .chain(self.at(dir, Position::Below))
+            .any(|mount| mount.is_aborted)
+    }
+
     /// Whether anything of the directory's own is mounted. SubPath binds don't count: their
     /// directory has the same name for a volume that is not CSI's.
     pub(crate) fn occupies(&self, dir: &VolumeDir) -> bool {

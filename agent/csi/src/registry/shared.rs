@@ -27,7 +27,8 @@ pub(super) struct Shared {
     pub(super) warnings: RegistrationFailures,
 }
 
-/// Why each socket's driver was last not registered. It outlives the socket, so a crash loop is logged once.
+/// Why each socket's driver was last not registered. It outlives the socket, so a crash loop is
+/// logged once.
 #[derive(Clone, Default)]
 pub struct RegistrationFailures(Arc<Mutex<BTreeMap<PathBuf, (String, Instant)>>>);
 

@@ -156,7 +156,8 @@ impl Layout {
         }
     }
 
-    /// The filesystem stage whose bare directory, or a directory in it, a bind shows, given the bind's root in mountinfo.
+    /// The filesystem stage whose bare directory, or a directory in it, a bind shows, given the
+    /// bind's root in mountinfo.
     pub fn bare_stage(&self, mount_root: &Path) -> Option<Stage> {
         match GlobalPath::shown_by(mount_root)? {
             GlobalPath::Stage(stage) if stage.mode() == VolumeMode::Filesystem => Some(stage),

@@ -97,7 +97,11 @@ fn containers(
                 (Some(_), Some(host)) if held.iter().any(|held| shows(held, &content(host))) => {
                     ("has what the host has", false)
                 }
-                (Some(held), _) if is_bare(held, &point.path) => {
+                (Some(held), Some(_)) if is_bare(held, &point.path) => (
+                    "holds another mount than the host has: the bare directory on the node's disk",
+                    true,
+                ),
+                (Some(held), None) if is_bare(held, &point.path) => {
                     ("has the bare directory, and writes to the node's disk", true)
                 }
                 (Some(_), Some(_)) => ("holds another mount than the host has", true),

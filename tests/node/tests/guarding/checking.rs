@@ -33,7 +33,7 @@ fn check_reports_what_its_sources_allow_and_writes_nothing() {
     let before = tree(&node.path(""));
     let (alone, whole) = (node.check(&["-o", "json"]), node.check(&with_pods));
     assert_eq!((alone.code, kinds(&alone)), (1, vec!["bad-record".into(), "stray-data".into()]));
-    assert_eq!(kinds(&whole), ["missing-mount", "orphan-mount", "bad-record", "stray-data"]);
+    assert_eq!(kinds(&whole), ["missing-mount", "stray-data", "orphan-mount", "bad-record"]);
     assert!(whole.stdout.contains("passes through this state"));
     assert_eq!(tree(&node.path("")), before);
 

@@ -46,6 +46,8 @@ enum Fault {
     KubeletForgets,
     /// The same for every pod of the volume, and for its stage.
     KubeletForgetsVolume,
+    /// kubelet goes on listing a volume as in use, whatever becomes of its pods.
+    KubeletLeaksVolume,
     StopKubelet,
     RestartKubelet,
     StopAgent,
@@ -58,7 +60,7 @@ use Fault::*;
 
 /// A fault is listed as often as it is to be likely.
 #[rustfmt::skip]
-const FAULTS: [Fault; 44] = [
+const FAULTS: [Fault; 45] = [
     CreatePod, DeletePod, DeletePod, ForceDeletePod, ForceDeletePod, FinishPod, Annotate,
     HoldAndDelete, Hold, Unkillable, Driver(Condition::Away), Driver(Condition::Failing),
     Driver(Condition::Pretending), LiftObstacles, LiftObstacles, LiftObstacles, LoseMount, LoseMount,
@@ -66,6 +68,7 @@ const FAULTS: [Fault; 44] = [
     MountDiskLate, RestartContainer, Write, Write, KubeletForgets, KubeletForgets,
     KubeletForgetsVolume, KubeletForgetsVolume, StopKubelet, RestartKubelet, StopAgent, RestartAgent,
     RestartAgent, SilenceWatch, StallAndDelete, RepairByHand, RepairByHand, WriteToBareStage,
+    KubeletLeaksVolume,
 ];
 
 impl World {
@@ -165,6 +168,9 @@ impl World {
                     (self.pods[pod].life, self.pods[pod].replaced) = (None, true);
                 }
             }
+            KubeletLeaksVolume if !self.kubelet.stopped && self.in_use.contains(&volume) => {
+                self.kubelet.leaked.insert(volume);
+            }
             StopKubelet => self.kubelet.stop(),
             RestartKubelet => self.restart_kubelet(),
             StopAgent => self.agent = None,
@@ -177,7 +183,7 @@ impl World {
                     agent.watch_silent = true;
                 }
             }
-            FinishPod | StallAndDelete | MountDiskLate | RestartContainer => {}
+            FinishPod | StallAndDelete | MountDiskLate | RestartContainer | KubeletLeaksVolume => {}
         }
     }
 

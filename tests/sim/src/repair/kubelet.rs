@@ -22,6 +22,8 @@ pub(super) struct Kubelet {
     pub(super) stopped: bool,
     /// Its actual state of the world: the targets and stages that it believes to be set up.
     pub(super) actual: BTreeMap<Dir, Belief>,
+    /// The volumes that it keeps in that state with no directory, until it restarts.
+    pub(super) leaked: BTreeSet<usize>,
     /// For each directory whose last operation failed, the delay and when that is over.
     backoff: BTreeMap<Dir, (u64, u64)>,
 }
@@ -183,7 +185,8 @@ impl World {
     fn report_volumes_in_use(&mut self) -> bool {
         let is_in_use = |&volume: &usize| {
             let known = || self.kubelet.actual.keys().any(|dir| dir.volume() == volume);
-            self.cast.is_attached(volume) && (self.is_wanted(volume) || known())
+            self.cast.is_attached(volume)
+                && (self.is_wanted(volume) || known() || self.kubelet.leaked.contains(&volume))
         };
         let in_use: BTreeSet<_> = (0..self.cast.volumes.len()).filter(is_in_use).collect();
         std::mem::replace(&mut self.in_use, in_use) != self.in_use

@@ -114,6 +114,9 @@ fn errors_that_ext4_met_before_it_was_mounted_are_no_fault() {
     assert_eq!(fs::read_to_string(count).unwrap().trim(), "1");
     // A probe's finding shows that a health round has passed since.
     let witness = node.claim("witness");
-    staged(&node, &witness, mount::dead);
+    let pod = node.run_pod("witness", &[&witness]);
+    node.write_pod_record(&pod, &witness);
+    mount::dead(&node.target(&pod, &witness));
+    node.set_running(&pod, true);
     node.wait_kinds(&["dead-mount"]);
 }
