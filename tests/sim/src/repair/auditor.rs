@@ -3,7 +3,7 @@
 use mountwarden_core::{
     AuditReport, Certainty,
     FindingKind::{self, *},
-    Input, Life, Location, Observation,
+    Input, Life, Location, Observation, VolumeDir,
 };
 
 use super::{
@@ -38,11 +38,17 @@ impl World {
     fn list_root(&mut self) {
         let Some(agent) = &self.agent else { return };
         let found = self.disk.keys().filter_map(|&dir| self.volume_dir(dir).zip(self.inspect(dir)));
+        let of_pod = |&pod: &usize| {
+            Some((VolumeDir::Pod(self.pods[pod].uid.clone()), self.inspect_pod(pod)?))
+        };
         let differing = found
+            .chain(self.ledger.opt_outs.iter().filter_map(of_pod))
             .filter(|(volume_dir, found)| !agent.core.agrees(volume_dir, found))
             .map(|it| it.0);
-        let is_gone =
-            |volume_dir: &&_| self.dir(volume_dir).is_none_or(|dir| !self.disk.contains_key(&dir));
+        let is_gone = |volume_dir: &&_| match self.dir(volume_dir) {
+            Some(dir) => !self.disk.contains_key(&dir),
+            None => self.pod_of(volume_dir).and_then(|pod| self.inspect_pod(pod)).is_none(),
+        };
         for volume_dir in
             Vec::from_iter(differing.chain(agent.core.dirs().filter(is_gone).cloned()))
         {

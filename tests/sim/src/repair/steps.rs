@@ -46,6 +46,17 @@ impl World {
         Some(Found { record, node: None, note: None, is_symlink: false })
     }
 
+    /// A pod's own directory, which the disk lists while it has no CSI volume. Only the directory
+    /// of a pod that opts out is modelled, since it keeps the opt-out alive.
+    pub(super) fn inspect_pod(&self, pod: usize) -> Option<Found> {
+        let mut dirs = self.disk.keys().filter(|dir| dir.pod() == Some(pod)).peekable();
+        let is_listed = self.ledger.opt_outs.contains(&pod)
+            && dirs.peek().is_some()
+            && dirs.all(|&dir| self.volume_dir(dir).is_none());
+        let record = Err(RecordFault::Missing);
+        is_listed.then_some(Found { record, node: None, note: None, is_symlink: false })
+    }
+
     /// The directory of the mount that an unmount's path names.
     pub(super) fn mounted_at(&self, at: &std::path::Path) -> Option<Dir> {
         self.kernel.mounts.values().map(|mount| mount.at).find(|&dir| path(dir) == at)
@@ -54,6 +65,9 @@ impl World {
     fn take(&mut self, volume_dir: &VolumeDir, step: &Step) -> Result<Outcome, &'static str> {
         let refuse = |is_so: bool, why| if is_so { Err(why) } else { Ok(()) };
         match (step, self.dir(volume_dir), self.pod_of(volume_dir)) {
+            (Step::Inspect, None, Some(pod)) if matches!(volume_dir, VolumeDir::Pod(_)) => {
+                return Ok(Outcome::Inspected(self.inspect_pod(pod)));
+            }
             (Step::Inspect, dir, _) => {
                 return Ok(Outcome::Inspected(dir.and_then(|it| self.inspect(it))));
             }
