@@ -9,7 +9,7 @@ use mountwarden_core::{
     Certainty, Content, Finding, FindingKind, Location, Observation, Pod, PodUid, Time,
 };
 use mountwarden_disk::{KubeletPath, Plugin};
-use mountwarden_host::{HiddenProcesses, Hold, Namespace, ProcSnapshot, Process, content};
+use mountwarden_host::{HiddenProcesses, Hold, Holder, Namespace, ProcSnapshot, Process, content};
 use mountwarden_mounts::{PendingCall, Syscall};
 
 use crate::{
@@ -185,10 +185,10 @@ fn holders(
     watched: u64,
 ) -> Option<(String, bool)> {
     let mut holders = snapshot.holders(&content(&volume.mount), watched);
-    holders.retain(|holder| {
-        holder.mount == Some(volume.mount.id) || !matches!(holder.hold, Hold::Mount(_))
-    });
-    holders.sort_by_key(|holder| holder.mount != Some(volume.mount.id));
-    let holds_mount = holders.first()?.mount == Some(volume.mount.id);
+    let copies = snapshot.copies_of(&volume.mount);
+    let is_direct = |holder: &Holder| holder.mount.is_some_and(|id| copies.contains(&id));
+    holders.retain(|holder| !matches!(holder.hold, Hold::Mount(_)));
+    holders.sort_by_key(|holder| !is_direct(holder));
+    let holds_mount = is_direct(holders.first()?);
     Some((some_of(holders.iter().map(holder_name), holders.len()), holds_mount))
 }

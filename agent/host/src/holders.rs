@@ -9,9 +9,10 @@ use std::{
 };
 
 use mountwarden_core::Content;
+use mountwarden_mounts::Mount;
 
 use crate::{
-    BlockDevice, Namespace, ProcSnapshot, Process, block,
+    BlockDevice, Namespace, ProcSnapshot, Process, block, content,
     process::{entry, field, numbered},
     shows,
     snapshot::without,
@@ -45,7 +46,8 @@ pub struct Holder {
     pub hold: Hold,
     /// The process, or the first process of a namespace. A device has none.
     pub process: Option<Process>,
-    /// The id of the mount that the hold goes through. Only that mount's unmount fails with EBUSY.
+    /// The id of the mount that the hold goes through. The unmount of any copy of it fails with
+    /// EBUSY.
     pub mount: Option<u64>,
 }
 
@@ -97,6 +99,19 @@ impl ProcSnapshot {
         }));
         holders.sort();
         holders
+    }
+
+    /// The ids of a mount and of its copies in every namespace. An unmount propagates to them all,
+    /// and fails if any is held. An agent in a pod has a copy itself, and never the host's id.
+    pub fn copies_of(&self, mount: &Mount) -> BTreeSet<u64> {
+        /// A namespace may have the root anywhere, and so many names tell any two volumes apart.
+        const NAMES: usize = 5;
+        let end = |mount: &Mount| {
+            Vec::from_iter(mount.target.iter().rev().take(NAMES).map(OsStr::to_owned))
+        };
+        let (shown, own_end) = (content(mount), end(mount));
+        let mounts = self.namespaces().flat_map(|namespace| namespace.mounts_of(&shown));
+        mounts.filter(|it| end(it) == own_end).map(|it| it.id).chain([mount.id]).collect()
     }
 
     /// The processes that have a file open through one of these lazily unmounted mounts.

@@ -99,7 +99,7 @@ pub(crate) const LAYOUT: Target = Target {
             let own = layout.path(&stage.into());
             let end = own.strip_prefix("/r/plugins").expect("stages lie in plugins");
             let live = input.strip_suffix(b"//deleted").unwrap_or(input);
-            assert!(Path::new(OsStr::from_bytes(live)).ends_with(end));
+            assert!(Path::new(OsStr::from_bytes(live)).ancestors().any(|dir| dir.ends_with(end)));
         }
         let Some((volume_dir, position)) = layout.locate(path) else { return false };
         let own = layout.path(&volume_dir);

@@ -1,8 +1,8 @@
 //! The resolver's rules. Both origins share it, and a folder is the quicker way to reach it.
 
 use mountwarden_core::{
-    AccessMode, DirName, DriverPolicy, Life, Lifecycle, OwnershipPolicy, Pod, Resolution,
-    SecretRefs, TokenRequest, VolumeId, VolumeMode, VolumeSpec,
+    AccessMode, DirName, DriverPolicy, Life, Lifecycle, OwnershipPolicy, PluginSpec, Pod,
+    Resolution, SecretRefs, TokenRequest, VolumeId, VolumeMode, VolumeSpec,
 };
 use mountwarden_test_cluster::{Value, json, merged};
 
@@ -100,6 +100,8 @@ fn every_field_reaches_the_spec() {
             tokens_in_secrets: true,
         },
         grow_to: Some(2 << 30),
+        capacity: Some(2 << 30),
+        declared_read_only: true,
         ..VolumeSpec::new(volume("h"), DirName::new("pv").unwrap())
     };
     assert_eq!(found, expected);
@@ -245,7 +247,10 @@ fn only_volumes_that_a_container_uses_count_and_other_kinds_are_named() {
         ]}},
         "volume": {"spec": {"csi": null, "capacity": {"storage": 1}, "nfs": {"server": "s"}}},
     }));
-    let kinds = ["nfs", "configMap", "emptyDir"].map(|kind| Resolution::Unmanaged(kind.into()));
+    let nfs = PluginSpec { kind: "nfs".into(), dir: "pv".into(), export: None, read_only: false };
+    let unmanaged = |kind: &str| Resolution::Unmanaged(kind.into());
+    let kinds =
+        [Resolution::OtherPlugin(nfs.into()), unmanaged("configMap"), unmanaged("emptyDir")];
     assert_eq!(Vec::from_iter(found.volumes.into_iter().map(|one| one.resolution)), kinds);
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use mountwarden_audit::entries;
 use mountwarden_disk::layout::PODS;
 use mountwarden_host::{
-    Hold, Namespace, ProcSnapshot, Process, container_namespaces, content, shows,
+    Hold, Holder, Namespace, ProcSnapshot, Process, container_namespaces, content, shows,
 };
 use mountwarden_mounts::Mount;
 use mountwarden_proto::control::{Actor, ChainLink, MountHolder};
@@ -32,12 +32,14 @@ pub(super) fn add(draft: &mut Draft<'_>) {
         let mut holders = proc.holders(&content(mount), watched);
         // A copy that propagation takes away with this one is in nobody's way.
         holders.retain(|holder| !matches!(holder.hold, Hold::Mount(_)));
-        holders.sort_by_key(|holder| holder.mount != Some(mount.id));
+        let copies = proc.copies_of(mount);
+        let is_direct = |holder: &Holder| holder.mount.is_some_and(|id| copies.contains(&id));
+        holders.sort_by_key(|holder| !is_direct(holder));
         let named = holders.iter().take(NAMED).map(|holder| MountHolder {
             path: point.path.to_string_lossy().into(),
             process: holder.process.as_ref().map(|process| actor(draft, process)),
             hold: holder.hold.to_string(),
-            direct: holder.mount == Some(mount.id),
+            direct: is_direct(holder),
         });
         let named = Vec::from_iter(named);
         draft.explanation.holders.extend(named);

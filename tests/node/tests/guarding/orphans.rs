@@ -105,8 +105,18 @@ fn thousands_of_orphans_are_one_summary_and_are_cleared_with_no_file_touched() {
 
     node.guard("repair", &["--probe-interval", "0", "--log", "warn"]);
     let left = || fs::read_dir(node.root.join("pods")).unwrap().count();
-    for most in (0..ORPHANS).step_by(500).rev() {
-        until("another batch is cleared", || left() <= most + 3);
+    // Each is unpublished first, and removed a grace later. Counting is costly, so it is paced.
+    let steps_taken = || {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        node.driver.calls_of(Method::Unpublish).len().min(ORPHANS) + ORPHANS - left()
+    };
+    let mut taken = 0;
+    while left() > 3 {
+        let before = taken;
+        until("more orphans are unpublished or removed", || {
+            taken = steps_taken();
+            taken > before || left() <= 3
+        });
     }
     assert!(files.iter().all(|file| fs::read(file).unwrap() == b"kept"));
     assert!(tree(&node.pod_dir(&pod(1))).iter().any(|path| path.ends_with("vol_data.json")));

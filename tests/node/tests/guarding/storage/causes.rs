@@ -86,3 +86,18 @@ fn status_says_why_a_driver_that_runs_is_not_registered() {
         status["blindSpots"].to_string().contains("broken.sock can't be registered")
     });
 }
+
+#[test]
+fn a_holder_in_another_namespace_holds_the_repair_as_it_does_for_an_agent_in_a_pod() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let data = node.claim("data");
+    let db = node.lay_out_db(&data);
+    let script = format!("cd {}; echo started; exec sleep 1000", node.target(&db, &data).display());
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "--propagation", "unchanged", "sh", "-ec", &script]);
+    let holder = mountwarden_test_node::Process::spawn(&mut command, &node.path("holder.log"));
+    mountwarden_test_node::until("the holder is in place", || holder.log().contains("started"));
+    node.delete_pod(&db);
+    node.guard("observe", &[]);
+    node.wait_mention("orphan-mount", "a process holds the mount");
+}
