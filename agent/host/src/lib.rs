@@ -15,4 +15,4 @@ pub use container::container_namespaces;
 pub use holders::{Hold, Holder};
 pub use owner::Owner;
 pub use process::Process;
-pub use snapshot::{HiddenProcesses, Namespace, ProcSnapshot, content, shows};
+pub use snapshot::{HiddenProcesses, Namespace, ProcSnapshot, content, mount_for, shows};

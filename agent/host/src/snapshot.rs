@@ -91,17 +91,25 @@ impl Namespace {
 
     /// The mount that a path leads to, going by the table alone.
     pub fn mount_for(&self, path: &Path) -> Option<&Mount> {
-        let above: Vec<_> = self.mounts().iter().filter(|m| path.starts_with(&m.target)).collect();
-        let is_top = |m: &&&Mount| !above.iter().any(|up| up.id == m.parent_id && up.id != m.id);
-        let depth = |m: &&&Mount| m.target.as_os_str().len();
-        // Of two mounts on one parent, a lookup meets the one nearer the root, and never the other.
-        let child = |parent: &&Mount| {
-            let children = above.iter().filter(|m| m.parent_id == parent.id && m.id != parent.id);
-            children.min_by_key(depth).copied()
-        };
-        let top = above.iter().filter(is_top).min_by_key(depth).copied();
-        std::iter::successors(top, child).take(above.len()).last()
+        mount_for(self.mounts(), path)
     }
+}
+
+/// The one of these mounts that a path leads to.
+pub fn mount_for<'a>(
+    mounts: impl IntoIterator<Item = &'a Mount>,
+    path: &Path,
+) -> Option<&'a Mount> {
+    let above: Vec<_> = mounts.into_iter().filter(|m| path.starts_with(&m.target)).collect();
+    let is_top = |m: &&&Mount| !above.iter().any(|up| up.id == m.parent_id && up.id != m.id);
+    let depth = |m: &&&Mount| m.target.as_os_str().len();
+    // Of two mounts on one parent, a lookup meets the one nearer the root, and never the other.
+    let child = |parent: &&Mount| {
+        let children = above.iter().filter(|m| m.parent_id == parent.id && m.id != parent.id);
+        children.min_by_key(depth).copied()
+    };
+    let top = above.iter().filter(is_top).min_by_key(depth).copied();
+    std::iter::successors(top, child).take(above.len()).last()
 }
 
 /// The host's mount namespaces at one moment.

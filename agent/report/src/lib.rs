@@ -16,6 +16,7 @@ mod metrics;
 mod names;
 mod snapshot;
 mod status;
+mod stderr;
 mod tracer;
 
 pub use counters::Counters;

@@ -14,7 +14,7 @@ use tracing_subscriber::{
     util::TryInitError,
 };
 
-use crate::json_log::JsonLines;
+use crate::{json_log::JsonLines, stderr::LossyStderr};
 
 /// The form of the log's lines.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +42,8 @@ pub fn start_log(filter: &str, format: LogFormat) -> Result<(), LogError> {
     // Other crates' logs can quote requests and replies, and with them secrets.
     let ours = filter_fn(|event| event.target().starts_with("mountwarden"));
     let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let lines = tracing_subscriber::fmt::layer().with_writer(stderr).log_internal_errors(false);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(|| LossyStderr).log_internal_errors(false);
     let lines = match format {
         LogFormat::Text => lines.with_target(false).with_ansi(colour).boxed(),
         LogFormat::Json => lines.event_format(JsonLines).boxed(),

@@ -43,7 +43,10 @@ impl Metrics {
     }
 
     fn node(&self, snapshot: &Snapshot) -> Result<()> {
-        let ready = snapshot.state.reconciler.is_ready();
+        let help = "Lines of the log that were dropped because nobody read standard error.";
+        let dropped = self.counter("log_lines_dropped_total", help, &[])?;
+        dropped.with_label_values::<&str>(&[]).inc_by(crate::stderr::dropped_lines());
+        let ready = snapshot.is_ready();
         self.set("ready", "Whether the first pod list is complete.", ready.into())?;
         let pods = self.gauge("pods", "Pods, by whether their volumes are ready.", &["ready"])?;
         for pod in snapshot.state.reconciler.pods() {
@@ -78,6 +81,8 @@ impl Metrics {
         for finding in snapshot.state.reconciler.findings(snapshot.state.clock.now()) {
             of(finding.kind, finding.severity).inc();
             if let Some(server) = finding.observation.and_then(|seen| seen.server) {
+                // Whoever mounts a FUSE filesystem chooses its type.
+                let server = mountwarden_trace::Escaped(server).to_string();
                 let named = servers.contains(&server)
                     || servers.len() < SERVERS && servers.insert(server.clone());
                 unreachable.with_label_values(&[if named { &server } else { "other" }]).inc();

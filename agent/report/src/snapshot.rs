@@ -30,6 +30,8 @@ pub struct Snapshot {
     pub usage: Arc<BTreeMap<VolumeId, Usage>>,
     /// What the loop itself knows to be wrong with its inputs.
     pub loop_problems: Vec<String>,
+    /// Why the root's path no longer leads to the root, if so.
+    pub root_problem: Option<String>,
     /// What the monitor can't look at.
     pub monitor_blind_spots: Vec<String>,
     /// The trace, if one is kept.
@@ -48,7 +50,13 @@ impl Snapshot {
 
     /// What is wrong with the agent's inputs. The source's problems change between turns.
     pub fn problems(&self) -> Vec<String> {
-        [self.state.source.problems(), self.loop_problems.clone()].concat()
+        let root = Vec::from_iter(self.root_problem.clone());
+        [root, self.state.source.problems(), self.loop_problems.clone()].concat()
+    }
+
+    /// Whether the first list of pods has been complete, and the root is in sight.
+    pub fn is_ready(&self) -> bool {
+        self.state.reconciler.is_ready() && self.root_problem.is_none()
     }
 
     /// What the agent can't look at or can't save. None of it holds a pod up.

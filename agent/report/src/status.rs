@@ -33,7 +33,7 @@ impl Snapshot {
         let counts = mounts.counters;
         control::Status {
             mode: mode(self.state.mode).into(),
-            ready: reconciler.is_ready(),
+            ready: self.is_ready(),
             mount_events: mounts.source.name().into(),
             mount_events_reason,
             pods,

@@ -13,7 +13,8 @@ use mountwarden_report::{FindingTracker, Snapshot, Tracer};
 use tokio::{select, sync::mpsc::Receiver, time::Instant};
 
 use crate::{
-    error::Error, exclusion::KubeletExclusion, heap, locator::Locator, subscribers::Subscribers,
+    error::Error, exclusion::KubeletExclusion, heap, locator::Locator, root_mount::RootMount,
+    subscribers::Subscribers,
 };
 
 /// For each so many mounts, one more health round passes without a resync, up to the longest cycle.
@@ -26,6 +27,7 @@ pub(crate) struct Agent {
     pub(crate) executor: Executor,
     pub(crate) subscribers: Subscribers,
     pub(crate) locator: Locator,
+    pub(crate) root_mount: RootMount,
     pub(crate) exclusion: KubeletExclusion,
     pub(crate) pods: Receiver<Update>,
     pub(crate) drivers: Receiver<DriverEvent>,
@@ -135,6 +137,7 @@ impl Agent {
     }
 
     fn on_mounts(&mut self, changes: &MountChanges) {
+        self.root_mount.mounts_changed(&self.state, &changes.updates);
         self.subscribers.dispatch(&self.state, Event::Mounts(changes));
         for input in self.locator.translate(self.state.mounts.watcher().table(), &changes.updates) {
             self.input(input);
@@ -177,6 +180,7 @@ impl Agent {
             drivers: executor.drivers().cloned().collect(),
             usage: executor.usage(),
             loop_problems,
+            root_problem: self.root_mount.problem(state),
             monitor_blind_spots: subscribers.monitor.blind_spots(),
             registration_failures: self.registry.failures(),
             trace: subscribers.tracer.as_ref().map(Tracer::history),

@@ -20,6 +20,7 @@ use crate::{
     error::Error,
     exclusion::KubeletExclusion,
     locator::Locator,
+    root_mount::RootMount,
     subscribers::{RepairWaiters, ReplayRecorder, Subscribers},
 };
 
@@ -107,6 +108,7 @@ impl Boot {
                     .and_then(|it| ReplayRecorder::start(&state, it.replay_log_bytes)),
                 repair_history,
             },
+            root_mount: RootMount::new(&state),
             state,
             locator,
             exclusion,

@@ -11,10 +11,13 @@ use crate::{agent::Wake, boot::Boot, config::Config, error::Error};
 
 /// How long the pods and their claims may take to be read.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// How long the audits may take, beside the time that a probe may.
+const SETTLING: Duration = Duration::from_secs(10);
 /// How often the source's problems are read meanwhile, since they come with no event.
 const POLL: Duration = Duration::from_millis(50);
 
-/// Returns the state once every audit and probe has ended. `config` must be an observer's.
+/// Returns the state once every audit and probe has ended, or has had its time. `config` must be an
+/// observer's.
 pub async fn check(config: Config) -> Result<Snapshot, Error> {
     if !config.root_dir.is_dir() {
         return Err(Error::NoRoot(config.root_dir));
@@ -34,6 +37,7 @@ pub async fn check(config: Config) -> Result<Snapshot, Error> {
         source: mountwarden_mounts::Source::Mountinfo,
         ..Default::default()
     };
+    let settling = SETTLING + config.probe_timeout;
     let mut agent = Boot::begin(config, source, mounts).await?.finish(None).await?;
     let give_up = Instant::now() + PATIENCE;
     while has_source
@@ -53,14 +57,26 @@ pub async fn check(config: Config) -> Result<Snapshot, Error> {
     }
     agent.decide();
     agent.subscribers.monitor.scan_namespaces(Instant::now());
-    let mut wake = Wake::Round;
+    let (mut wake, mut give_up) = (Wake::Round, None);
     loop {
         agent.handle(wake)?;
         agent.decide();
         if agent.executor.is_idle() && agent.subscribers.monitor.is_settled() {
             return Ok(agent.snapshot());
         }
-        let deadline = agent.deadline();
+        // The first reading of the root takes as long as the root is large, and is not counted.
+        if agent.executor.is_idle() {
+            give_up.get_or_insert(Instant::now() + settling);
+        }
+        if give_up.is_some_and(|at| at <= Instant::now()) {
+            let mut snapshot = agent.snapshot();
+            snapshot.monitor_blind_spots.push(format!(
+                "the audit had not settled after {settling:?}, because mounts kept changing or \
+                 probes were slow: the findings may be incomplete"
+            ));
+            return Ok(snapshot);
+        }
+        let deadline = agent.deadline().into_iter().chain(give_up).min();
         wake = agent.wait(deadline).await?;
     }
 }

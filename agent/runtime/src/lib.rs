@@ -15,6 +15,7 @@ mod handle;
 mod heap;
 mod locator;
 mod responder;
+mod root_mount;
 mod subscribers;
 
 pub use check::check;

@@ -7,7 +7,9 @@ use serde::Deserialize;
 use crate::{Event, Timestamp, VERSION};
 
 /// The longest line that is read. The agent writes none of half this length.
-const LONGEST_LINE: u64 = 16 << 20;
+pub(crate) const LONGEST_LINE: u64 = 16 << 20;
+/// How many lines may come before the first event, as a banner does or the end of a cut line.
+const LEADING_LINES: u64 = 100;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Why a trace can't be read any further. The caller adds the trace's name.
@@ -27,7 +29,7 @@ pub enum ReadError {
         /// The version that it states.
         version: u64,
     },
-    /// The file does not begin with an event.
+    /// The file has no event near its start.
     #[error("it is not a trace as `mountwarden trace -o json` writes one: {0}")]
     NotATrace(String),
     /// A line is past the limit.
@@ -44,6 +46,8 @@ pub struct Reader<R> {
     number: u64,
     /// The `seq` and time of the last event, by which a damaged line is placed.
     location: Option<(u64, Timestamp)>,
+    /// The first event, while the gap before it is being returned.
+    held: Option<Event>,
     cut: bool,
     failed: bool,
 }
@@ -51,7 +55,15 @@ pub struct Reader<R> {
 impl<R: BufRead> Reader<R> {
     /// Reads from the start of `input`.
     pub fn new(input: R) -> Self {
-        Self { input, line: Vec::new(), number: 0, location: None, cut: false, failed: false }
+        Self {
+            input,
+            line: Vec::new(),
+            number: 0,
+            location: None,
+            held: None,
+            cut: false,
+            failed: false,
+        }
     }
 
     /// Whether the trace has ended in the middle of a line.
@@ -59,7 +71,30 @@ impl<R: BufRead> Reader<R> {
         self.cut
     }
 
+    /// Reads on past lines before the first event. They give one gap, which takes its time.
     fn read(&mut self) -> Result<Option<Event>, ReadError> {
+        let mut refusal = None;
+        loop {
+            match (self.read_line(), refusal) {
+                (Err(error @ ReadError::NotATrace(_)), first) if self.number < LEADING_LINES => {
+                    refusal = first.or(Some(error));
+                }
+                (Ok(Some(event)), Some(_)) => {
+                    let gap = Event::gap(
+                        None,
+                        format!("the lines before line {} are no events", self.number),
+                    );
+                    let (seq, time) = (event.seq.saturating_sub(1), event.time);
+                    self.held = Some(event);
+                    return Ok(Some(Event { seq, time, ..gap }));
+                }
+                (Ok(None) | Err(ReadError::NotATrace(_)), Some(first)) => return Err(first),
+                (read, _) => return read,
+            }
+        }
+    }
+
+    fn read_line(&mut self) -> Result<Option<Event>, ReadError> {
         let text = loop {
             self.line.clear();
             self.number += 1;
@@ -108,7 +143,10 @@ impl<R: BufRead> Iterator for Reader<R> {
         if self.failed {
             return None;
         }
-        self.read().inspect_err(|_| self.failed = true).transpose()
+        self.held
+            .take()
+            .map(Ok)
+            .or_else(|| self.read().inspect_err(|_| self.failed = true).transpose())
     }
 }
 

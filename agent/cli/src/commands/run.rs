@@ -5,6 +5,7 @@ use std::{
     hash::{BuildHasher, RandomState},
     net::SocketAddr,
     process::ExitCode,
+    thread,
     time::Duration,
 };
 
@@ -16,6 +17,7 @@ use mountwarden_kube::Origin;
 use mountwarden_report as report;
 use mountwarden_runtime::{Config, Daemon, DaemonConfig};
 use mountwarden_server as server;
+use nix::sys::signal::{SigSet, Signal};
 use tokio::{
     select,
     signal::unix::{SignalKind, signal},
@@ -118,15 +120,45 @@ enum LogFormat {
 pub(crate) async fn run(args: &RunArgs) -> Result<ExitCode> {
     let daemon = args.daemon_config();
     report::start_log(&args.log, daemon.log_format)?;
-    let mut terminate = signal(SignalKind::terminate()).context("can't catch SIGTERM")?;
-    let mut interrupt = signal(SignalKind::interrupt()).context("can't catch SIGINT")?;
+    let stopped = stop_signal()?;
+    exit_soon_after_a_signal().context("can't start the thread that takes signals")?;
     select! {
         Err(error) = serve(args, daemon) => return Err(error),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stopped => {}
     }
     tracing::info!("stopped, with every mount left in place");
     Ok(ExitCode::SUCCESS)
+}
+
+/// Ends the process if a signal does not. The main thread can be stuck in a filesystem that hangs,
+/// and any step is safe to abandon.
+fn exit_soon_after_a_signal() -> Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(3);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let stopped = {
+        let _entered = runtime.enter();
+        stop_signal()?
+    };
+    thread::Builder::new().name("exit".into()).spawn(move || {
+        runtime.block_on(stopped);
+        thread::sleep(PATIENCE);
+        std::process::exit(0)
+    })?;
+    // The kernel prefers the main thread for a signal, where a stuck call would put its handler
+    // off.
+    Ok(SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]).thread_block()?)
+}
+
+/// Catches SIGTERM and SIGINT from now on, and returns a future that resolves at the first.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate()).context("can't catch SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("can't catch SIGINT")?;
+    Ok(async move {
+        select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 async fn serve(args: &RunArgs, daemon: DaemonConfig) -> Result<Infallible> {

@@ -123,7 +123,14 @@ impl Reconciler {
         let resting_until = task.retry.as_ref().and_then(|retry| retry.at).filter(|&at| at > now);
         match next {
             Ok(_) if resting_until.is_some() => (task.wake, task.waiting) = (resting_until, waited),
-            Ok((step, grants)) => self.start_in_turn(dir, task, step, grants),
+            Ok((step, grants)) => {
+                // An observer reads the disk again and again while it waits for a driver.
+                let goes_on = step == Step::Inspect && !self.node.manages();
+                self.start_in_turn(dir, task, step, grants);
+                if let Some(wait @ Wait::Driver(_)) = waited.filter(|_| goes_on) {
+                    task.waiting = Some(wait);
+                }
+            }
             Err(wait) => {
                 if rereads {
                     // What was left before this run is in no hurry to go, and there may be

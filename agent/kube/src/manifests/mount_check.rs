@@ -2,6 +2,7 @@
 
 use std::{
     fs, io,
+    io::Read as _,
     os::fd::AsRawFd,
     path::{Path, PathBuf},
 };
@@ -90,8 +91,10 @@ impl FolderMount {
     }
 
     fn load(state_file: &Path) -> Option<Self> {
+        // Opening a FIFO would wait for ever.
+        let file = fs::File::open(Some(state_file).filter(|path| path.is_file())?).ok()?;
         let Stored { version, folder, mount_point } =
-            serde_json::from_slice(&fs::read(state_file).ok()?).ok()?;
+            serde_json::from_reader(io::BufReader::new(file.take(1 << 20))).ok()?;
         let (folder, mount_point) = (folder.into(), mount_point.into());
         (version == VERSION).then_some(Self { folder, mount_point, mount: None })
     }

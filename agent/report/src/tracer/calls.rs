@@ -18,7 +18,7 @@ use nix::{
 };
 use tokio::time::Instant;
 
-use super::flags;
+use super::{budget::Budgets, flags};
 use crate::callers::Callers;
 
 /// How long a change waits for its call to return, and a call runs before it is in flight.
@@ -39,6 +39,7 @@ pub struct CallJoiner {
     /// The changes whose calls have not returned yet.
     early: BTreeMap<CallId, (Instant, Cause, Vec<Change>)>,
     reported_in_flight: BTreeSet<CallId>,
+    budgets: Budgets,
     lost: u64,
 }
 
@@ -59,13 +60,14 @@ impl CallJoiner {
             root: root.into(),
             early,
             reported_in_flight,
+            budgets: Budgets::default(),
             lost: 0,
         }
     }
 
     /// When a change will have waited long enough.
     pub(crate) fn due(&self) -> Option<Instant> {
-        self.early.values().map(|(seen, ..)| *seen + SLOW).min()
+        self.early.values().map(|(seen, ..)| *seen + SLOW).chain(self.budgets.due()).min()
     }
 
     /// Returns the events that are complete. Call it after each catch-up.
@@ -77,6 +79,10 @@ impl CallJoiner {
         let mut events = Vec::new();
         if !updates.is_empty() || !calls.is_empty() {
             events.extend(self.gap(watcher.counters()));
+        }
+        if let left_out @ 1.. = self.budgets.renew(Instant::now()) {
+            let why = "calls from other namespaces that changed nothing were over their budget";
+            events.push(Event::gap(Some(left_out), why));
         }
         let mut unexplained = Vec::new();
         for Update { change, cause, .. } in updates {
@@ -126,7 +132,11 @@ impl CallJoiner {
     fn returned(&mut self, call: &Call) -> Option<Event> {
         let changes =
             self.early.remove(&id(&call.cause)).map(|(.., changes)| changes).unwrap_or_default();
-        if changes.is_empty() && self.is_noise(call) {
+        // Any user can make a namespace, and calls there.
+        if changes.is_empty()
+            && (self.is_noise(call)
+                || !call.in_namespace && !self.budgets.admit(Instant::now(), &call.cause))
+        {
             return None;
         }
         let mut event =

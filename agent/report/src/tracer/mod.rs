@@ -1,5 +1,6 @@
 //! Turns what the main loop sees into the trace.
 
+mod budget;
 mod calls;
 mod events;
 mod flags;

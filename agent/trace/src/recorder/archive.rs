@@ -4,7 +4,7 @@
 use std::{
     collections::VecDeque,
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
-    io::{self, BufRead, BufReader, ErrorKind, Write},
+    io::{self, BufRead, BufReader, ErrorKind, Read, Write},
     os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -12,7 +12,7 @@ use std::{
 
 use serde::Deserialize;
 
-use crate::Event;
+use crate::{Event, reader::LONGEST_LINE};
 
 /// How many files share the limit, so that rotation gives up an eighth of the history.
 const SHARES: u64 = 8;
@@ -146,12 +146,15 @@ pub(super) fn last_seq(dir: &Path) -> io::Result<u64> {
         seq: i64,
     }
     let Some((first, path)) = list(dir)?.pop() else { return Ok(0) };
-    let mut lines = BufReader::new(File::open(path)?).split(b'\n');
+    let mut file = BufReader::new(File::open(path)?);
     // Two lines are enough, since a crash damages only the end.
     let (mut before, mut last) = (Vec::new(), Vec::new());
     let mut count = 0;
-    while let Some(line) = lines.next().transpose()? {
-        (before, last, count) = (last, line, count + 1);
+    while !file.fill_buf()?.is_empty() {
+        std::mem::swap(&mut before, &mut last);
+        last.clear();
+        file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut last)?;
+        count += 1;
     }
     let seq = |line: &[u8]| serde_json::from_slice::<Numbered>(line).ok()?.seq.try_into().ok();
     let counted = (first + count).saturating_sub(2).max(first.saturating_sub(1));

@@ -4,6 +4,7 @@
 
 mod disks;
 mod rivals;
+mod stress;
 
 use std::{
     fs,

@@ -34,6 +34,21 @@ fn a_trace_opens_whole_up_to_any_cut_and_however_it_was_saved() {
 }
 
 #[test]
+fn a_banner_or_a_cut_first_line_is_a_gap() {
+    let dir = tempfile::tempdir().unwrap();
+    let (file, whole) = (dir.path().join("saved"), sample());
+    let banner = format!("Defaulted container \"agent\"\nwarning\n{whole}");
+    for (content, lost) in [(&*banner, 0), (&whole[20..], 1)] {
+        fs::write(&file, content).unwrap();
+        let events = read_file(&file, &["-o", "json"]).json_lines();
+        assert_eq!(
+            (events.len(), &events[0]["kind"]),
+            (whole.lines().count() + 1 - lost, &"gap".into())
+        );
+    }
+}
+
+#[test]
 fn a_newer_format_and_another_kind_of_file_get_a_clear_message() {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("saved");
