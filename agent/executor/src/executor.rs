@@ -103,12 +103,16 @@ impl Executor {
         self.running.spawn(async move { FinishedStep(dir, job.run(step).await) });
     }
 
-    /// Waits for a step to end. It is cancel safe. An error means that a step panicked.
-    pub async fn finished(&mut self) -> Result<FinishedStep, JoinError> {
-        match self.running.join_next().await {
-            Some(joined) => joined,
-            None => std::future::pending().await,
-        }
+    /// Waits for a step to end, and returns all that have. It is cancel safe. An error means that a
+    /// step panicked.
+    ///
+    /// A turn of the loop can cost in proportion to the node. With one step for each turn, a busy
+    /// machine would let a repair's checks go out of date again and again.
+    pub async fn finished(&mut self) -> Result<Vec<FinishedStep>, JoinError> {
+        let Some(first) = self.running.join_next().await else {
+            return std::future::pending().await;
+        };
+        std::iter::successors(Some(first), |_| self.running.try_join_next()).collect()
     }
 
     /// Keeps a step's reading of usage, if it has one, and returns its outcome for the reconciler.

@@ -40,7 +40,7 @@ pub(crate) struct Agent {
 
 /// What has ended a wait.
 pub(crate) enum Wake {
-    Step(FinishedStep),
+    Steps(Vec<FinishedStep>),
     Pod(Update),
     Driver(DriverEvent),
     Round,
@@ -90,7 +90,7 @@ impl Agent {
         let round = (!interval.is_zero()).then(|| self.last_round + interval);
         Ok(select! {
             changed = self.state.mounts.changed() => changed.map(|()| Wake::Other)?,
-            step = self.executor.finished() => Wake::Step(step?),
+            steps = self.executor.finished() => Wake::Steps(steps?),
             Some(event) = self.drivers.recv() => Wake::Driver(event),
             Some(update) = self.pods.recv(), if self.exclusion.is_clear() => Wake::Pod(update),
             () = sleep_until_some(round) => Wake::Round,
@@ -103,16 +103,16 @@ impl Agent {
     /// Brings the mount table up to date, and only then gives the event to the reconciler. So a
     /// driver's answer is judged by what the driver really did.
     pub(crate) fn handle(&mut self, wake: Wake) -> Result<(), Error> {
-        let input = match wake {
-            Wake::Step(step) => Some(self.executor.conclude(step)),
-            Wake::Pod(update) => Some(Input::Desired(update)),
-            Wake::Driver(event) => Some(self.on_driver_event(event)),
-            Wake::Round => self.round().map(|()| None)?,
-            Wake::Other => None,
+        let inputs = match wake {
+            Wake::Steps(steps) => steps.into_iter().map(|it| self.executor.conclude(it)).collect(),
+            Wake::Pod(update) => vec![Input::Desired(update)],
+            Wake::Driver(event) => vec![self.on_driver_event(event)],
+            Wake::Round => self.round().map(|()| Vec::new())?,
+            Wake::Other => Vec::new(),
         };
         let changes = self.state.mounts.update(Watcher::catch_up)?;
         self.on_mounts(&changes);
-        if let Some(input) = input {
+        for input in inputs {
             self.input(input);
         }
         Ok(())
