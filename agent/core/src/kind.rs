@@ -144,9 +144,10 @@ kinds! {
     /// Another namespace still holds a volume that the host released.
     PinnedMount = "pinned-mount", Warning, cause: Unknown, has_remedy: false,
         state: "is released, and another namespace still holds it",
-        advice: "Restart the holder, or unmount the path named when nothing uses it. Do not detach \
-            the volume before. A pod that mounts \
-            kubelet's root, or a directory above it, needs HostToContainer mount propagation.";
+        advice: "Restart the holder, and do not detach the volume before. Unmount a path only if \
+            the message names no holder: a holder's path is in its own namespace, and may lead to \
+            another mount on the host. A pod that mounts kubelet's root, or a directory above it, \
+            needs HostToContainer mount propagation.";
     /// A released volume's block device is still held.
     DeviceBusy = "device-busy", Warning, cause: Unknown, has_remedy: false,
         state: "is released, and its device is still held",

@@ -122,8 +122,7 @@ pub struct VolumeSpec {
     /// The PersistentVolume's capacity in bytes.
     #[serde(default)]
     pub capacity: Option<u64>,
-    /// The PersistentVolume's own `readOnly`, which kubelet applies to containers and does not pass
-    /// on to the driver.
+    /// The PersistentVolume's own `readOnly`, which is not passed on to NodePublishVolume.
     #[serde(default)]
     pub declared_read_only: bool,
 }
