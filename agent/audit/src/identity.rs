@@ -13,6 +13,7 @@ use mountwarden_mounts::Mount;
 use crate::{
     devices::{DeviceNumber, is_on_block_device},
     history::FirstMount,
+    remote::is_fuse,
     server_of,
     text::some_of,
     view::{AuditView, VolumePath, entries},
@@ -87,14 +88,13 @@ pub(crate) fn replaced(view: AuditView<'_>, point: &VolumePath<'_>) -> Option<Ob
     let FirstMount { mount: first, of_stage } =
         view.index.first_mounts.get(uid)?.get(point.path)?;
     let now = first_mount(view, point).filter(|now| content(&now.mount) != content(first))?.mount;
-    let is_fuse = now.fstype.as_bytes().starts_with(b"fuse");
     let differs = match is_of_stage(view, &point.role, &now) {
         // A mount on top of the first one is reported as a stack.
         _ if view.mounts_at(point.path).any(|it| content(it) == content(first)) => false,
         Some(true) => false,
-        Some(false) if *of_stage && !is_fuse => true,
+        Some(false) if *of_stage && !is_fuse(&now) => true,
         // A disk's name and a FUSE daemon's own name for its mount may change with each mount.
-        _ if is_fuse || is_on_block_device(&now) => {
+        _ if is_fuse(&now) || is_on_block_device(&now) => {
             (&now.fstype, &now.root) != (&first.fstype, &first.root)
         }
         _ => (&now.fstype, &now.root, &now.source) != (&first.fstype, &first.root, &first.source),
@@ -152,14 +152,16 @@ pub(crate) fn outliving(view: AuditView<'_>, device: DeviceNumber) -> Option<Obs
     let filesystem = view.index.filesystems.get(device)?;
     let (volume, earlier) = filesystem.staged.as_deref()?;
     let mounts = || filesystem.mounts.iter().filter_map(|&id| view.node.table.get(id));
-    if mounts().any(|mount| view.node.layout.in_root(&mount.target).is_some()) {
+    // A filesystem that the node had mounted before it was a volume is the node's own.
+    if !earlier.is_empty()
+        || mounts().any(|mount| view.node.layout.in_root(&mount.target).is_some())
+    {
         return None;
     }
-    let left = Vec::from_iter(mounts().filter(|mount| !earlier.contains(&mount.id)));
+    let left = Vec::from_iter(mounts());
     let paths = some_of(left.iter().map(|mount| mount.target.display()), left.len());
     let message = format!("the volume is unstaged, and is still mounted at {paths}");
-    // A filesystem that the node had mounted before it was a volume is the node's own.
-    (!left.is_empty() && earlier.is_empty()).then(|| volume.observe(PinnedMount, Passing, message))
+    (!left.is_empty()).then(|| volume.observe(PinnedMount, Passing, message))
 }
 
 /// Whether mounts of this global mount elsewhere would keep the volume from being released. The
@@ -168,7 +170,7 @@ pub(crate) fn can_be_pinned(role: &KubeletPath, mount: &Mount) -> bool {
     matches!(role, KubeletPath::Global(_))
         && role.plugin().is_some_and(|plugin| !plugin.is_local())
         && mount.root == Path::new("/")
-        && (server_of(mount).is_none() || mount.fstype.as_bytes().starts_with(b"fuse"))
+        && (server_of(mount).is_none() || is_fuse(mount))
 }
 
 fn source(mount: &Mount) -> String {

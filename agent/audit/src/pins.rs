@@ -13,7 +13,7 @@ use mountwarden_disk::{
     KubeletPath,
     layout::{PLUGINS, PODS},
 };
-use mountwarden_host::{Namespace, content};
+use mountwarden_host::{Namespace, content, content_at};
 use mountwarden_mounts::Mount;
 
 use crate::view::AuditView;
@@ -21,16 +21,11 @@ use crate::view::AuditView;
 /// Where the root's directories lie in their filesystems.
 pub(crate) struct RootDirs(Vec<(&'static str, Content)>);
 
-fn position(under: &Mount, path: &Path) -> Option<Content> {
-    let root = under.root.join(path.strip_prefix(&under.target).ok()?);
-    Some(Content { device: under.device, root })
-}
-
 impl RootDirs {
     pub(crate) fn of(view: AuditView<'_>) -> Self {
         let anchor = |name| {
             let path = view.node.layout.in_table(name);
-            Some((name, position(path.ancestors().find_map(|dir| view.top(dir))?, &path)?))
+            Some((name, content_at(path.ancestors().find_map(|dir| view.top(dir))?, &path)?))
         };
         Self([PODS, PLUGINS].into_iter().filter_map(anchor).collect())
     }
@@ -45,7 +40,7 @@ impl RootDirs {
         let by_id: BTreeMap<_, _> =
             namespace.mounts().iter().map(|mount| (mount.id, mount)).collect();
         let pin = |mount: &'a Mount| {
-            let point = position(by_id.get(&mount.parent_id)?, &mount.target)?;
+            let point = content_at(by_id.get(&mount.parent_id)?, &mount.target)?;
             let mut root_dirs = self.0.iter().filter(|(_, anchor)| anchor.device == point.device);
             let path = root_dirs.find_map(|(name, at)| {
                 Some(Path::new(name).join(point.root.strip_prefix(&at.root).ok()?))

@@ -7,10 +7,14 @@ const NETWORKED: [&str; 16] = [
     "panfs", "pvfs2", "smb3", "virtiofs", "wekafs",
 ];
 
+pub(crate) fn is_fuse(mount: &Mount) -> bool {
+    mount.fstype.as_encoded_bytes().starts_with(b"fuse")
+}
+
 /// The host name of a mount's server, or else its filesystem type. A local filesystem has none.
 pub fn server_of(mount: &Mount) -> Option<String> {
     let fstype = mount.fstype.to_string_lossy();
-    if !fstype.starts_with("fuse") && !NETWORKED.contains(&&*fstype) {
+    if !is_fuse(mount) && !NETWORKED.contains(&&*fstype) {
         return None;
     }
     let source = mount.source.to_string_lossy();

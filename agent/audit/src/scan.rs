@@ -9,7 +9,7 @@ use mountwarden_core::{
     Certainty, Content, Finding, FindingKind, Location, Observation, Pod, PodUid, Time,
 };
 use mountwarden_disk::{KubeletPath, Plugin};
-use mountwarden_host::{HiddenProcesses, Hold, Holder, Namespace, ProcSnapshot, Process, content};
+use mountwarden_host::{HiddenProcesses, Namespace, ProcSnapshot, Process, content};
 use mountwarden_mounts::{PendingCall, Syscall};
 
 use crate::{
@@ -177,18 +177,14 @@ impl ScanRequest {
     }
 }
 
-/// Names the holders of a volume's files, and tells whether one of them holds this mount. A staging
-/// mount shows the same files as its binds, but does not block their unmount.
+/// Names the holders of a volume's files, and tells whether one of them holds this mount.
 fn holders(
     snapshot: &ProcSnapshot,
     volume: &MountedVolume,
     watched: u64,
 ) -> Option<(String, bool)> {
-    let mut holders = snapshot.holders(&content(&volume.mount), watched);
-    let copies = snapshot.copies_of(&volume.mount);
-    let is_direct = |holder: &Holder| holder.mount.is_some_and(|id| copies.contains(&id));
-    holders.retain(|holder| !matches!(holder.hold, Hold::Mount(_)));
-    holders.sort_by_key(|holder| !is_direct(holder));
-    let holds_mount = is_direct(holders.first()?);
-    Some((some_of(holders.iter().map(holder_name), holders.len()), holds_mount))
+    let holders = snapshot.holders_of_mount(&volume.mount, watched);
+    let &(_, holds_mount) = holders.first()?;
+    let names = holders.iter().map(|(holder, _)| holder_name(holder));
+    Some((some_of(names, holders.len()), holds_mount))
 }

@@ -7,7 +7,7 @@ use mountwarden_disk::GlobalPath;
 use mountwarden_host::{content, shows};
 use mountwarden_mounts::Mount;
 
-use crate::{identity::describe, server_of, view::AuditView};
+use crate::{identity::describe, remote::is_fuse, server_of, view::AuditView};
 
 /// Outside volumes, a few stacked mounts are normal, as under an automount.
 const TOLERATED_ELSEWHERE: usize = 7;
@@ -49,7 +49,7 @@ fn judge(view: AuditView<'_>, path: &Path, depth: usize) -> Option<(Severity, St
     let lowest = view.mounts_at(path).find(is_lowest)?;
     let is_recovery = server_of(top).is_some()
         && (&top.fstype, &top.root) == (&lowest.fstype, &lowest.root)
-        && (top.source == lowest.source || top.fstype.as_encoded_bytes().starts_with(b"fuse"));
+        && (top.source == lowest.source || is_fuse(top));
     Some(if content(top) == content(lowest) {
         (Severity::Warning, String::new())
     } else if shows(top, &content(lowest)) && depth == 2 && view.role(path)?.pod().is_none() {

@@ -101,9 +101,25 @@ impl ProcSnapshot {
         holders
     }
 
+    /// The holders of a mount's files, each with whether it would make this mount's unmount fail.
+    /// Those come first. A stage shows the same files as its binds, and blocks none of them.
+    pub fn holders_of_mount(&self, mount: &Mount, host: u64) -> Vec<(Holder, bool)> {
+        let copies = self.copies_of(mount);
+        let mut holders = self.holders(&content(mount), host);
+        // A copy that propagation takes away with this one is in nobody's way.
+        holders.retain(|holder| !matches!(holder.hold, Hold::Mount(_)));
+        let judge = |holder: Holder| {
+            let is_direct = holder.mount.is_some_and(|id| copies.contains(&id));
+            (holder, is_direct)
+        };
+        let mut holders = Vec::from_iter(holders.into_iter().map(judge));
+        holders.sort_by_key(|(_, is_direct)| !is_direct);
+        holders
+    }
+
     /// The ids of a mount and of its copies in every namespace. An unmount propagates to them all,
     /// and fails if any is held. An agent in a pod has a copy itself, and never the host's id.
-    pub fn copies_of(&self, mount: &Mount) -> BTreeSet<u64> {
+    fn copies_of(&self, mount: &Mount) -> BTreeSet<u64> {
         /// A namespace may have the root anywhere, and so many names tell any two volumes apart.
         const NAMES: usize = 5;
         let end = |mount: &Mount| {

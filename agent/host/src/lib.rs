@@ -15,4 +15,6 @@ pub use container::container_namespaces;
 pub use holders::{Hold, Holder};
 pub use owner::Owner;
 pub use process::Process;
-pub use snapshot::{HiddenProcesses, Namespace, ProcSnapshot, content, mount_for, shows};
+pub use snapshot::{
+    HiddenProcesses, Namespace, ProcSnapshot, content, content_at, mount_for, shows,
+};

@@ -174,6 +174,12 @@ pub fn content(mount: &Mount) -> Content {
     Content { device: mount.device, root: root(mount).into() }
 }
 
+/// The directory that a path leads to, given the mount that it lies on.
+pub fn content_at(under: &Mount, path: &Path) -> Option<Content> {
+    let root = under.root.join(path.strip_prefix(&under.target).ok()?);
+    Some(Content { device: under.device, root })
+}
+
 /// Whether a mount shows `content`, or a part of it.
 pub fn shows(mount: &Mount, content: &Content) -> bool {
     mount.device == content.device && root(mount).starts_with(&content.root)

@@ -81,6 +81,9 @@ impl ProbeResults {
     /// The kernel gives a dead filesystem's device number to the next, so a result goes with the
     /// last of the mounts that it was for.
     pub(crate) fn mounts_changed(&mut self, table: &Table, auditor: &Auditor, updates: &[Update]) {
+        if self.answers.is_empty() && self.stalled.is_empty() {
+            return;
+        }
         let added = updates.iter().filter(|update| matches!(update.change, Change::Added(_)));
         let added = BTreeSet::from_iter(added.map(|update| update.change.mount().id));
         for Update { change, .. } in updates {

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mountwarden_core::Severity;
-use mountwarden_core::{FindingKind, Remedy};
+use mountwarden_core::{FindingKind, Remedy, Severity};
 use mountwarden_csi::{Amounts, Usage};
 use prometheus::{CounterVec, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
 

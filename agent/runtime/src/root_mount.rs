@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use mountwarden_core::{Content, Mode};
-use mountwarden_host::mount_for;
+use mountwarden_host::{content_at, mount_for};
 use mountwarden_mounts::{Table, Update};
 use mountwarden_node::NodeState;
 
@@ -16,9 +16,7 @@ pub(crate) struct RootMount {
 
 /// kubelet binds its root onto itself, which leaves this the same.
 fn directory_at(table: &Table, root: &Path) -> Option<Content> {
-    let mount = mount_for(table.iter(), root)?;
-    let root = mount.root.join(root.strip_prefix(&mount.target).ok()?);
-    Some(Content { device: mount.device, root })
+    content_at(mount_for(table.iter(), root)?, root)
 }
 
 impl RootMount {

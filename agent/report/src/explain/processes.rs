@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 
 use mountwarden_audit::entries;
 use mountwarden_disk::layout::PODS;
-use mountwarden_host::{
-    Hold, Holder, Namespace, ProcSnapshot, Process, container_namespaces, content, shows,
-};
+use mountwarden_host::{Namespace, ProcSnapshot, Process, container_namespaces, content, shows};
 use mountwarden_mounts::Mount;
 use mountwarden_proto::control::{Actor, ChainLink, MountHolder};
 
@@ -29,17 +27,12 @@ pub(super) fn add(draft: &mut Draft<'_>) {
         else {
             continue;
         };
-        let mut holders = proc.holders(&content(mount), watched);
-        // A copy that propagation takes away with this one is in nobody's way.
-        holders.retain(|holder| !matches!(holder.hold, Hold::Mount(_)));
-        let copies = proc.copies_of(mount);
-        let is_direct = |holder: &Holder| holder.mount.is_some_and(|id| copies.contains(&id));
-        holders.sort_by_key(|holder| !is_direct(holder));
-        let named = holders.iter().take(NAMED).map(|holder| MountHolder {
+        let holders = proc.holders_of_mount(mount, watched);
+        let named = holders.iter().take(NAMED).map(|(holder, direct)| MountHolder {
             path: point.path.to_string_lossy().into(),
             process: holder.process.as_ref().map(|process| actor(draft, process)),
             hold: holder.hold.to_string(),
-            direct: is_direct(holder),
+            direct: *direct,
         });
         let named = Vec::from_iter(named);
         draft.explanation.holders.extend(named);

@@ -146,8 +146,8 @@ impl FindingTracker {
     fn update_condition(&self, state: &NodeState) {
         let Some(condition) = &self.condition else { return };
         let earlier = self.origins.earlier.values().map(|(kind, _)| (*kind, kind.severity()));
-        let found = state.reconciler.findings(state.clock.now());
-        let all = found.iter().map(|finding| (finding.kind, finding.severity)).chain(earlier);
+        let raised = self.origins.raised.values().map(|it| (it.finding.kind, it.finding.severity));
+        let all = raised.chain(earlier);
         let grave = BTreeSet::from_iter(all.filter(|(_, severity)| *severity > Severity::Notice));
         let mut names = Vec::from_iter(grave.iter().map(|(kind, _)| kind.name()));
         names.dedup();
