@@ -80,6 +80,8 @@ fn leftover(node: &WorldState, dir: &VolumeDir, entry: &Entry) -> Option<Finding
         (Some(_), _) => Some(FindingKind::StuckTeardown),
         // A static pod needs no mirror in the API server.
         (None, VolumeDir::Pod(_)) if uid.is_digest() && !node.manages() => None,
+        // Each of its volumes has a finding of its own, and the directory can't go before them.
+        (None, VolumeDir::Pod(_)) if node.recorded.of_pod(uid).any(|other| other != dir) => None,
         (None, _) if mounted => Some(FindingKind::OrphanMount),
         (None, _) => Some(FindingKind::OrphanRecord),
     }

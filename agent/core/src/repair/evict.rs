@@ -75,12 +75,14 @@ impl Repair for Evict {
             }
             is_starting = true;
         }
-        let has_mounts =
-            applied.candidate.uid.iter().any(|uid| node.mounted.of_pod(uid).next().is_some());
+        // A pod that is deleted by force leaves the API server while its containers still run.
+        let has_remains = applied.candidate.uid.iter().any(|uid| {
+            node.mounted.of_pod(uid).next().is_some() || node.recorded.of_pod(uid).next().is_some()
+        });
         match applied.pod_left.map(|left| left + node.config.grace * WATCHED_GRACES) {
             Some(deadline) if deadline > present.now => Verdict::Pending(Some(deadline)),
             Some(_) if is_starting => Verdict::Pending(Some(present.now + node.config.grace)),
-            Some(_) if node.lists_all_pods() && !has_mounts => Verdict::Cured,
+            Some(_) if node.lists_all_pods() && !has_remains => Verdict::Cured,
             _ => Verdict::Pending(None),
         }
     }
