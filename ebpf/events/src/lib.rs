@@ -75,6 +75,9 @@ pub struct Layout {
     pub task_comm: u32,
     pub task_pid: u32,
     pub task_nsproxy: u32,
+    pub task_cred: u32,
+    pub cred_user_ns: u32,
+    pub userns_level: u32,
     pub nsproxy_mnt_ns: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
@@ -83,6 +86,7 @@ pub struct Layout {
     pub upid_ns: u32,
     pub pidns_inum: u32,
     pub mntns_inum: u32,
+    pub mntns_user_ns: u32,
     pub mntns_event: u32,
     pub mntns_nr_mounts: u32,
     pub mount_mnt: u32,
@@ -108,6 +112,8 @@ pub struct Watched {
     pub mounts: u64,
     /// How deeply the watcher's PID namespace is nested.
     pub pid_level: u64,
+    /// The same for the user namespace that owns the watched namespace.
+    pub user_level: u64,
 }
 
 /// The records that one CPU did not deliver.
@@ -116,7 +122,7 @@ pub struct Watched {
 pub struct Losses {
     /// Records that the table depends on.
     pub dropped: u64,
-    /// Failed calls in other namespaces, left out to keep room for the former.
+    /// Failed calls in other namespaces, and those of unprivileged callers beyond their budget.
     pub skipped: u64,
 }
 
@@ -138,8 +144,9 @@ pub struct Actor {
     pub uid: u32,
     /// The thread, numbered as `pid` is.
     pub tid: u32,
-    /// Always 0.
-    pub reserved: u32,
+    /// 1 if its user namespace is nested deeper than the one that owns the watched namespace. Its
+    /// privileges then reach no mount or filesystem there.
+    pub confined: u32,
     /// The id of its cgroup in the unified hierarchy.
     pub cgroup: u64,
     /// When its call began, in nanoseconds of `CLOCK_MONOTONIC`.

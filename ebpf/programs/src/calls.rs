@@ -15,6 +15,8 @@ use mountwarden_ebpf_events::{Call, Flight, GREETING, PATH_MAX, kind, syscall};
 use crate::kernel::{self, Namespace, Task};
 use crate::report;
 
+const EPERM: u32 = 1;
+
 /// The calls that have not returned, by thread.
 #[map]
 static FLIGHTS: HashMap<u32, Flight> = HashMap::with_max_entries(4096, 0);
@@ -106,6 +108,11 @@ fn exit(ctx: &impl EbpfContext, result: i64) {
 fn finish(flight: &Flight, errno: u32) {
     let sets_a_parameter = flight.actor.syscall == syscall::FSCONFIG && !flight.reconfigures();
     let Some(watched) = Namespace::watched() else { return };
+    // Anybody can make such calls without end, and they change nothing that is watched.
+    let is_unprivileged = (flight.actor.confined != 0 || errno == EPERM) && flight.named == 0;
+    if is_unprivileged && (errno == 0 || !report::admit_unprivileged(flight.actor.began)) {
+        return;
+    }
     let overlapped = watched.generation() != flight.generation;
     let needed = flight.actor.inside != 0
         || flight.named != 0
@@ -126,7 +133,7 @@ fn finish(flight: &Flight, errno: u32) {
     let length = size_of::<Call>() + (path.map_or(0, <[u8]>::len) & (PATH_MAX - 1));
     // SAFETY: `length` is within the record, which has no padding.
     let bytes = unsafe { core::slice::from_raw_parts((&raw const *record).cast(), length) };
-    if needed { report::send::<[u8]>(bytes) } else { report::offer(bytes) }
+    if needed && !is_unprivileged { report::send::<[u8]>(bytes) } else { report::offer(bytes) }
 }
 
 /// The call's argument number `index`, or on return its result.

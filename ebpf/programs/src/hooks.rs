@@ -144,5 +144,8 @@ fn send(kind: u32, subject: u64) {
         Some(flight) => flight.actor,
         None => Task::current().actor(syscall::NONE),
     };
-    report::send(&Mark { kind, reserved: 0, subject, actor });
+    // These two are sent for every namespace, but a confined caller's are never the watched one's.
+    if actor.confined == 0 || kind & (kind::FILESYSTEM | kind::GROUP) == 0 {
+        report::send(&Mark { kind, reserved: 0, subject, actor });
+    }
 }

@@ -39,7 +39,12 @@ fn read<T: Default>(address: u64) -> T {
 
 #[inline(always)]
 fn watched() -> Watched {
-    WATCHED.get(0).copied().unwrap_or(Watched { address: 0, mounts: 0, pid_level: 0 })
+    WATCHED.get(0).copied().unwrap_or(Watched {
+        address: 0,
+        mounts: 0,
+        pid_level: 0,
+        user_level: 0,
+    })
 }
 
 /// A `struct mnt_namespace`.
@@ -163,7 +168,7 @@ impl Task {
             parent: parent.pid_at(watched().pid_level),
             uid: bpf_get_current_uid_gid() as u32,
             tid: self.pid_at(watched().pid_level),
-            reserved: 0,
+            confined: (self.user_level() > watched().user_level).into(),
             cgroup,
             began,
             comm: field!(leader.0, task_comm as [u8; 16]),
@@ -179,9 +184,11 @@ impl Task {
         if u64::from(inode) != setting!(mount_namespace) || self.pid_at(pid_level) == 0 {
             return false;
         }
+        let user_level =
+            field!(field!(namespace.0, mntns_user_ns as u64), userns_level as u32).into();
         let Some(watched) = WATCHED.get_ptr_mut(0) else { return false };
         // SAFETY: the pointer is to the map's value.
-        unsafe { *watched = Watched { address: namespace.0, mounts: 0, pid_level } };
+        unsafe { *watched = Watched { address: namespace.0, mounts: 0, pid_level, user_level } };
         namespace.take_census();
         true
     }
@@ -190,6 +197,13 @@ impl Task {
     fn namespace(self) -> Namespace {
         let proxy = field!(self.0, task_nsproxy as u64);
         Namespace(field!(proxy, nsproxy_mnt_ns as u64))
+    }
+
+    /// How deeply its user namespace is nested.
+    #[inline(always)]
+    fn user_level(self) -> u64 {
+        let namespace = field!(field!(self.0, task_cred as u64), cred_user_ns as u64);
+        field!(namespace, userns_level as u32).into()
     }
 
     /// Its number in the watcher's PID namespace, which is nested `level` deep, or 0.

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use mountwarden_mounts::Watcher;
 use mountwarden_test_rig::{eventually, isolate};
 use nix::mount::{MsFlags, umount};
 
 use crate::mounting::{attach, tmpfs};
-use crate::support::{Peer, ebpf, hooked, notified, without_ebpf};
+use crate::support::{Peer, ebpf, hooked, notified, tracepoints, without_ebpf};
 
 #[test]
 fn an_event_costs_the_same_in_a_large_table() {
@@ -58,6 +60,46 @@ fn idling_and_unrelated_namespaces_cost_nothing() {
     let after = watcher.counters();
     assert_eq!((after.statmount_calls, after.mountinfo_reads_since_boot), (before, 0));
     assert!(!watcher.take_calls().iter().any(|call| call.path.starts_with(scratch.path())));
+}
+
+/// A shell that is root in a user namespace of its own, as any pod's can be. `$0` is `dir`.
+fn confined(script: &str, dir: &Path) -> Command {
+    let mut command = Command::new("unshare");
+    command.args(["-r", "-m", "sh", "-c", script]).arg(dir).stderr(Stdio::null());
+    command
+}
+
+#[test]
+fn a_user_namespace_s_remounts_cost_no_resync() {
+    let Some(scratch) = isolate() else { return };
+    let script = "mount -t tmpfs none $0 && mount -o remount,ro $0 && mount -o remount,rw $0";
+    let watchers = hooked(ebpf()).into_iter().chain(notified());
+    for mut watcher in watchers.chain([Watcher::open(tracepoints()).unwrap()]) {
+        eventually("a round in which no other test remounts a filesystem", || {
+            watcher.catch_up().unwrap();
+            let before = watcher.counters().resyncs;
+            assert!(confined(script, scratch.path()).status().unwrap().success());
+            assert_eq!(watcher.catch_up().unwrap(), []);
+            (watcher.counters().resyncs == before).then_some(())
+        });
+    }
+}
+
+#[test]
+fn failing_calls_of_a_user_namespace_have_a_budget() {
+    let Some(scratch) = isolate() else { return };
+    let (mut watcher, began) = (Watcher::open(ebpf()).unwrap(), Instant::now());
+    let mut reported = 0;
+    for _ in 0..20 {
+        let script = "umount $(seq 1000 | sed s,^,$0/absent-,)";
+        assert!(!confined(script, scratch.path()).status().unwrap().success());
+        watcher.catch_up().unwrap();
+        reported +=
+            watcher.take_calls().iter().filter(|it| it.path.starts_with(scratch.path())).count();
+    }
+    let periods = 2 + began.elapsed().as_secs() / 10;
+    assert!((1..=4096 * periods).contains(&(reported as u64)), "{reported}");
+    assert!(watcher.counters().skipped_calls + reported as u64 >= 20_000, "{watcher:?}");
 }
 
 #[test]
