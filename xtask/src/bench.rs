@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 use mountwarden_test_rig::guest::{Guest, Kernel};
 
-use crate::{gate, kubelet, run::binary, shell, tools};
+use crate::{kubelet, prerequisites, run::binary, shell, tools};
 
 const PACKAGES: [&str; 3] = ["mountwarden", "mountwarden-bench", "mountwarden-test-driver"];
 
@@ -21,7 +21,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    gate::install()?;
+    prerequisites::install()?;
     Guest::new(Kernel::Latest).cpus(2).install()?;
     tools::need_conda(&[("redis-server", "redis-server=8.8.0")])?;
     let packages = PACKAGES.iter().flat_map(|package| ["--package", package]);

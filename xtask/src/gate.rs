@@ -1,12 +1,16 @@
 //! `cargo xtask test`: every check that a change must pass.
 
-use std::{env, ffi::OsString, time::Instant};
+use std::{ffi::OsString, time::Instant};
 
 use anyhow::Result;
 
-use mountwarden_test_rig::guest::{Guest, Kernel};
+use mountwarden_test_rig::guest::Guest;
 
-use crate::{deploy, ebpf, fuzz, lint, nextest, shell, tools, vm};
+use crate::{
+    deploy, ebpf, fuzz, lint, nextest,
+    prerequisites::{fetch_kernels, install, install_for_host, optional},
+    shell, vm,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -17,24 +21,6 @@ pub(crate) struct Options {
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     filters: Vec<OsString>,
 }
-
-const FROM_APT: [(&str, &str); 4] = [
-    ("mkfs.xfs", "xfsprogs"),
-    ("chromium", "chromium"),
-    ("jsonschema", "python3-jsonschema"),
-    ("mkfs.ext4", "e2fsprogs"),
-];
-const FOR_GUESTS: [(&str, &str); 3] = [
-    ("qemu-system-x86_64", "qemu-system-x86"),
-    ("busybox", "busybox-static"),
-    ("/usr/share/keyrings/debian-archive-keyring.gpg", "debian-archive-keyring"),
-];
-const FROM_CONDA: [(&str, &str); 4] = [
-    deploy::HELM,
-    ("etcd", "etcd=3.4.16"),
-    ("kube-apiserver", "kubernetes-server=1.34.3"),
-    ("kubectl", "kubernetes-client=1.34.3"),
-];
 
 /// Runs the phases in order, up to the first that fails.
 pub(crate) fn run(Options { quick, filters }: &Options) -> Result<()> {
@@ -75,30 +61,4 @@ fn phase(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
     let verdict = if result.is_ok() { "passed" } else { "FAILED" };
     eprintln!("==> {name} {verdict} in {:.1} s", start.elapsed().as_secs_f64());
     result
-}
-
-pub(crate) fn install() -> Result<()> {
-    install_for_host()?;
-    optional(tools::need_apt(&FOR_GUESTS))
-}
-
-fn install_for_host() -> Result<()> {
-    optional(tools::need_apt(&FROM_APT))?;
-    optional(tools::need_conda(&FROM_CONDA))
-}
-
-/// A test would fetch its kernel itself, but as root, into the user's `target`.
-fn fetch_kernels() -> Result<()> {
-    optional([Kernel::V5_10, Kernel::Latest].into_iter().try_for_each(Kernel::install))
-}
-
-/// Outside CI, what can't be installed costs only the tests that need it.
-fn optional(installed: Result<()>) -> Result<()> {
-    match installed {
-        Err(error) if env::var_os("CI").is_none() => {
-            eprintln!("warning: {error:#}\nThe tests that need this will say so.");
-            Ok(())
-        }
-        installed => installed,
-    }
 }

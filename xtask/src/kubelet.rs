@@ -6,14 +6,14 @@ use anyhow::{Context, Result};
 
 use crate::{
     dist::{self, Arch, Archive, Image},
-    gate, tools,
+    prerequisites, tools,
 };
 
 const PACKAGES: [&str; 3] = ["containerd", "runc", "containernetworking-plugins"];
 
 /// Installs kubelet. Returns where the runtime is unpacked, and an image of busybox.
 pub(crate) fn install() -> Result<(PathBuf, PathBuf)> {
-    gate::install()?;
+    prerequisites::install()?;
     tools::need_conda(&[("kubelet", "kubernetes-node=1.34.3")])?;
     let runtime = tools::unpack("runtime", &PACKAGES)?;
     let mut files = Archive::default();

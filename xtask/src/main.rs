@@ -12,6 +12,7 @@ mod kubelet;
 mod lint;
 mod mutants;
 mod nextest;
+mod prerequisites;
 mod run;
 mod shell;
 mod tools;

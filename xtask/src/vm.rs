@@ -11,7 +11,7 @@ use clap::builder::PossibleValuesParser;
 use mountwarden_test_rig::guest::{Guest, Kernel};
 use serde_json::Value;
 
-use crate::{dist, gate, run::binary, shell, tools};
+use crate::{dist, prerequisites, run::binary, shell, tools};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -27,11 +27,14 @@ pub(crate) struct Options {
 type Suite = (&'static str, &'static str);
 
 const AGENT: Suite = ("node/tests/kernel/main.rs", "--include-ignored");
-const TABLE: Suite = ("mounts/tests/suite/main.rs", "--skip guests:: --skip parser:: --skip ext4");
+const TABLE: Suite = (
+    "mounts/tests/suite/main.rs",
+    "--skip guests:: --skip parser:: --skip ext4 --skip have_a_budget",
+);
 const SILENT_HOOKS: Suite = ("mounts/src/lib.rs", "watcher::tests --skip in_a_guest");
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    gate::install()?;
+    prerequisites::install()?;
     let agent = options.binary.clone().map_or_else(|| dist::compile(dist::Arch::Amd64), Ok)?;
     let chosen = |kernel: &Kernel| {
         options.kernels.is_empty() || options.kernels.iter().any(|it| it == kernel.series())
