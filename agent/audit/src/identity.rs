@@ -16,7 +16,7 @@ use crate::{
     remote::is_fuse,
     server_of,
     text::some_of,
-    view::{AuditView, VolumePath, entries},
+    view::{AuditView, VolumePath},
 };
 
 /// How the keys begin that Kubernetes adds to a volume's attributes, which differ between any two.
@@ -109,8 +109,8 @@ pub(crate) fn replaced(view: AuditView<'_>, point: &VolumePath<'_>) -> Option<Ob
 pub(crate) fn other_export(view: AuditView<'_>, point: &VolumePath<'_>) -> Option<Observation> {
     let mount = point.mount.filter(|mount| mount.fstype.as_bytes().starts_with(b"nfs"))?;
     let KubeletPath::Volume(uid, ..) = &point.role else { return None };
-    let pod = view.pod(uid)?;
-    let asked = entries(pod, &point.role).next()?.plugin_spec()?.export.as_ref()?;
+    view.pod(uid)?;
+    let asked = view.node.entries(&point.role).next()?.plugin_spec()?.export.as_ref()?;
     let source = mount.source.to_string_lossy();
     let export = Path::new("/").join(source.split_once(":/")?.1);
     // Mounts that share a superblock may show the first one's export, and their own part of it.

@@ -11,7 +11,7 @@ use mountwarden_mounts::Mount;
 
 use crate::{
     server_of,
-    view::{AuditView, VolumePath, entries},
+    view::{AuditView, VolumePath},
 };
 
 /// Filesystems that can't be written at all.
@@ -74,8 +74,8 @@ pub(crate) fn read_only(
     let writes = match view.pod(uid) {
         None => meant_writable && !view.node.reconciler.is_ready(),
         Some(pod) if !pod.needs_volumes() => false,
-        Some(pod) if entries(pod, role).next().is_none() => meant_writable,
-        Some(pod) => entries(pod, role).any(|volume| {
+        Some(_) if view.node.entries(role).next().is_none() => meant_writable,
+        Some(pod) => view.node.entries(role).any(|volume| {
             let mut uses = pod.details.containers.iter().flat_map(|container| &container.mounts);
             asks_to_write(volume) && uses.any(|used| used.volume == volume.name && !used.read_only)
         }),
@@ -104,7 +104,7 @@ pub(crate) fn writable(
     let mount =
         mount.filter(|it| it.options.starts_with("rw") && read_only_option(it).is_none())?;
     role.plugin().filter(|plugin| plugin.is_storage())?;
-    let pod = view.pod(role.pod()?).filter(|pod| pod.needs_volumes())?;
+    view.pod(role.pod()?).filter(|pod| pod.needs_volumes())?;
     let demand = |volume: &PodVolume| match volume.spec() {
         // A driver that fills a tmpfs, as secrets-store does, has to be able to write there.
         Some(spec) if spec.lifecycle == Lifecycle::Ephemeral && mount.fstype == "tmpfs" => None,
@@ -123,7 +123,7 @@ pub(crate) fn writable(
             .then_some((Severity::Warning, "it is declared readOnly")),
     };
     // One mount serves a claim that the pod names twice, so it is writable if either name is.
-    let demands: Option<Vec<_>> = entries(pod, role).map(demand).collect();
+    let demands: Option<Vec<_>> = view.node.entries(role).map(demand).collect();
     let (severity, why) = demands?.into_iter().min()?;
     let message = format!("{why}, and it is mounted writable");
     // A bind is writable until it is remounted.

@@ -14,7 +14,7 @@ use mountwarden_disk::{
 use crate::{
     identity, modes,
     text::some_of,
-    view::{AuditView, VolumePath, entries},
+    view::{AuditView, VolumePath},
 };
 
 /// How many of a released pod's mounts are looked at for one that is in kubelet's way.
@@ -75,7 +75,7 @@ fn stray_data(
         Some(_) => format!("the node's own disk holds {names} there, hidden beneath the mount"),
     };
     let containers = view.pod(role.pod()?).into_iter().flat_map(|pod| {
-        let uses = |name: &String| entries(pod, role).any(|volume| volume.name == *name);
+        let uses = |name: &String| view.node.entries(role).any(|volume| volume.name == *name);
         pod.details.containers.iter().filter(move |it| it.mounts.iter().any(|m| uses(&m.volume)))
     });
     if let containers @ [_, ..] = &Vec::from_iter(containers.map(|it| it.name.as_str()))[..] {

@@ -147,7 +147,7 @@ impl<'a> AuditView<'a> {
         let volume =
             volume_dir.as_ref().and_then(|volume_dir| self.node.reconciler.volume_at(volume_dir));
         let pod = role.pod().and_then(|uid| self.node.reconciler.known_pod(uid));
-        let claim = pod.and_then(|pod| pod.claim_of(entries(pod, role).next()?));
+        let claim = pod.and_then(|pod| pod.claim_of(self.node.entries(role).next()?));
         Observation {
             pod: role.pod().cloned(),
             claim: claim.or_else(|| self.node.reconciler.claim_of(volume?).cloned()),
@@ -178,21 +178,20 @@ fn paths_in<V>(paths: &BTreeMap<PathBuf, V>, dir: PathBuf) -> impl Iterator<Item
     paths.range(dir.clone()..).map(|(path, _)| path).take_while(move |path| path.starts_with(&dir))
 }
 
-/// The entries of a pod's `volumes` that a path serves.
-pub fn entries<'a>(
-    pod: &'a Pod,
-    role: &KubeletPath,
-) -> impl Iterator<Item = &'a PodVolume> + use<'a> {
-    let name = match role {
-        KubeletPath::Volume(_, _, name) | KubeletPath::SubPath(_, name) => Some(name.clone()),
-        KubeletPath::Global(_) => None,
-    };
-    pod.volumes.iter().filter(move |volume| {
-        let own = match (volume.spec(), volume.plugin_spec()) {
-            (Some(spec), _) => Some(spec.dir.as_str()),
-            (None, Some(spec)) => Some(spec.dir.as_str()),
-            (None, None) => volume.claim.is_none().then_some(volume.name.as_str()),
-        };
-        own.is_some() && own == name.as_deref()
-    })
+impl<'a> NodeView<'a> {
+    /// The entries of its pod's `volumes` that a path serves.
+    pub(crate) fn entries(
+        self,
+        role: &KubeletPath,
+    ) -> impl Iterator<Item = &'a PodVolume> + use<'a> {
+        let named = role.pod().zip(role.volume_name());
+        named.map(|(uid, dir)| self.reconciler.volumes_in(uid, dir)).into_iter().flatten()
+    }
+}
+
+/// The entries of a pod's `volumes` that a path serves. It looks at each of them.
+pub fn entries<'a>(pod: &'a Pod, role: &'a KubeletPath) -> impl Iterator<Item = &'a PodVolume> {
+    pod.volumes
+        .iter()
+        .filter(|volume| volume.dir().is_some_and(|dir| Some(dir) == role.volume_name()))
 }

@@ -75,8 +75,7 @@ fn run(command: Command) -> Result<ExitCode> {
     if let Some(namespace) = kernel.and_then(|flags| flags.mount_namespace.as_deref()) {
         namespace::enter(namespace)?;
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.context("can't start the runtime")?;
+    let runtime = mountwarden_runtime::tokio_runtime().context("can't start the runtime")?;
     let result = runtime.block_on(async {
         match command {
             Command::Run(args) => run::run(&args).await,

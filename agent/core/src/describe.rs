@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Mount, Pod, PodUid, Position, Reconciler, RecordFault, VolumeDir, VolumeId,
+    Mount, Pod, PodUid, PodVolume, Position, Reconciler, RecordFault, VolumeDir, VolumeId,
     store::{Entry, Phase, Progress, Readiness},
 };
 
@@ -33,6 +33,15 @@ impl Reconciler {
     /// The pod of this UID among those.
     pub fn known_pod(&self, uid: &PodUid) -> Option<&Pod> {
         self.node.desired.known(uid)
+    }
+
+    /// The entries of such a pod's `volumes` that have a directory of this name.
+    pub fn volumes_in<'a>(
+        &'a self,
+        uid: &PodUid,
+        dir: &str,
+    ) -> impl Iterator<Item = &'a PodVolume> + use<'a> {
+        self.node.desired.indexed(uid).map(|pod| pod.volumes_in(dir)).into_iter().flatten()
     }
 
     /// The directories that a volume has or is to have.

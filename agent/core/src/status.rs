@@ -104,9 +104,9 @@ impl Reconciler {
     /// The claim that a target is for.
     pub fn claim_at(&self, dir: &VolumeDir) -> Option<ObjectRef> {
         let VolumeDir::Target(target) = dir else { return None };
-        let pod = self.node.desired.known(&target.pod)?;
-        let here = |volume: &&PodVolume| volume.spec().is_some_and(|spec| spec.dir == target.dir);
-        pod.volumes.iter().filter(here).find_map(|volume| pod.claim_of(volume))
+        let pod = self.node.desired.indexed(&target.pod)?;
+        let mut here = pod.volumes_in(target.dir.as_str()).filter(|volume| volume.spec().is_some());
+        here.find_map(|volume| pod.claim_of(volume))
     }
 
     /// The volume that a directory is recorded or wanted for.

@@ -38,20 +38,17 @@ impl Disk {
         if let Some(root) = &root {
             search.root(root);
         }
-        match self.notes.pending() {
+        match self.notes.read() {
             Ok(pending) => search.volume_dirs.extend(pending),
             Err(error) => search.problems.push(error),
         }
         let (volume_dirs, problems) = search.finish();
-        let notes =
-            self.notes.open().filter(|dir| !dir.names().is_ok_and(|names| names.is_empty()));
         let found = |volume_dir| {
             let reading = root.as_ref().map_or_else(
                 || self.read_anew(&volume_dir),
                 |root| self.read_record(root, &volume_dir),
             );
-            let found =
-                found(reading, notes.as_ref().and_then(|dir| self.notes.of(dir, &volume_dir)))?;
+            let found = found(reading, self.notes.of(&volume_dir))?;
             let is_symlink = root.as_ref().is_some_and(|root| self.is_symlink(root, &volume_dir));
             Some((volume_dir, Found { is_symlink, ..found }))
         };
@@ -59,10 +56,10 @@ impl Disk {
     }
 
     /// What the disk holds for one directory: `None` if it is not there and nothing is noted of it.
+    /// The notes are those of the last [`scan`](Self::scan), and those made since.
     pub fn inspect(&self, volume_dir: &VolumeDir) -> Option<Found> {
         let reading = self.read_anew(volume_dir);
-        let found =
-            found(reading, self.notes.open().and_then(|dir| self.notes.of(&dir, volume_dir)))?;
+        let found = found(reading, self.notes.of(volume_dir))?;
         let is_symlink =
             matches!(self.root(), Ok(Some(root)) if self.is_symlink(&root, volume_dir));
         Some(Found { is_symlink, ..found })

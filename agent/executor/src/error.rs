@@ -21,6 +21,8 @@ pub(crate) enum StepError {
     Driver(Failure),
     #[error("{0}")]
     Unverified(String),
+    #[error("the state directory does not answer, so earlier opt-outs are not known")]
+    HistoryUnread,
     #[error("there is no Node {0:?}; check --node-name")]
     NoNode(String),
     #[error("records on disk name another node than {0:?}; check --node-name")]
@@ -37,6 +39,8 @@ pub(crate) enum StepError {
     NotEvicted(Box<Self>),
     #[error("{0} is not a step for {1}")]
     Misplaced(&'static str, VolumeDir),
+    #[error("can't start a thread: {0}")]
+    NoThread(std::io::Error),
     #[error("the agent is stopping")]
     Cancelled,
 }
@@ -49,7 +53,7 @@ impl From<StepError> for Failure {
             Cgroup(CgroupError::CannotLook { .. }) | ApiRead(_) | NoDriver(_) | Credentials(..) => {
                 Effect::None
             }
-            NotEvicted(_) => Effect::None,
+            NotEvicted(_) | NoThread(_) | HistoryUnread => Effect::None,
             Unverified(_) | NoNode(_) | OtherNode(_) | OtherBoot(_) | Cancelled => Effect::None,
             Disk(_) | Cgroup(_) | ApiWrite(_) | KubeletBusy(_) | Misplaced(..) => Effect::Ended,
         };

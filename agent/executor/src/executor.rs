@@ -16,7 +16,7 @@ use tokio::{
 
 use crate::{
     repair_history::RepairHistoryFile,
-    steps::{DISK_WORKERS, Ended, Job, Tools},
+    steps::{DISK_WORKERS, Ended, Job, Tools, VOLUME_WORKERS},
     verifier::Verifier,
 };
 
@@ -42,6 +42,7 @@ impl Executor {
         let tools = Tools {
             disk: state.disk.clone(),
             disk_workers: Semaphore::new(DISK_WORKERS),
+            volume_workers: Semaphore::new(VOLUME_WORKERS),
             cgroups: state.cgroups.clone(),
             source: state.source.clone(),
             verifier: Verifier::new(state.source.clone(), &state.node),

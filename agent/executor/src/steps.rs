@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     panic,
     path::PathBuf,
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -16,14 +17,18 @@ use mountwarden_csi::{Credentials, Driver, Paths, Usage};
 use mountwarden_disk::{Cgroups, Disk};
 use mountwarden_kube::Source;
 use mountwarden_node::Label;
+use mountwarden_pacing::on_own_thread;
 use mountwarden_trace::Escaped;
-use tokio::{sync::Semaphore, task::spawn_blocking};
+use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 use tracing::{debug, info, warn};
 
 use crate::{error::StepError, repair_history::Saved, verifier::Verifier};
 
 /// How many steps work on the node's own disk at once.
 pub(crate) const DISK_WORKERS: usize = 16;
+/// How many steps work on volumes at once, not counting those that have run for longer than [`SLOW`].
+pub(crate) const VOLUME_WORKERS: usize = 16;
+const SLOW: Duration = Duration::from_millis(100);
 /// A volume's other steps wait for a reading of its usage, so that gets little time.
 const MEASURE_DEADLINE: Duration = Duration::from_secs(10);
 /// How often a long ownership walk says how far it is.
@@ -33,6 +38,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 pub(crate) struct Tools {
     pub(crate) disk: Arc<Disk>,
     pub(crate) disk_workers: Semaphore,
+    pub(crate) volume_workers: Semaphore,
     pub(crate) cgroups: Cgroups,
     pub(crate) source: Source,
     pub(crate) verifier: Verifier,
@@ -73,18 +79,17 @@ impl Job {
                 let context = self.tools.source.attachment(&volume).await;
                 context.map(Outcome::Attached).map_err(StepError::ApiRead)
             }
+            Step::Verify(_) if self.tools.saved.as_ref().is_some_and(|it| !it.is_read()) => {
+                Err(StepError::HistoryUnread)
+            }
             Step::Verify(precondition) => {
                 self.tools.verifier.verify(&precondition, self.decided).await
             }
             Step::Evict(ref pod, _) => self.evict(pod, step.clone()).await,
-            // These touch a volume, which can hang, so they take none of the disk's workers.
             Step::Own { .. } | Step::Map | Step::Unmap | Step::Unmount(_) | Step::CheckFiles(_) => {
-                self.run_blocking(step).await
+                self.run_on_volume(step).await
             }
-            _ => {
-                let _turn = self.tools.disk_workers.acquire().await;
-                self.run_blocking(step).await
-            }
+            _ => self.run_on_disk(step).await,
         };
         Ended::Step(result.unwrap_or_else(|error| Outcome::Failed(error.into())))
     }
@@ -93,7 +98,7 @@ impl Job {
         if let Some(saved) = self.tools.saved.clone() {
             saved.reach(self.history_revision).await;
         }
-        self.run_blocking(step).await.map_err(|why| StepError::NotEvicted(why.into()))?;
+        self.run_on_volume(step).await.map_err(|why| StepError::NotEvicted(why.into()))?;
         self.tools.source.evict(pod).await.map_err(|error| match &error {
             mountwarden_kube::Error::Api(api) if api.code().is_some_and(|code| code < 500) => {
                 StepError::NotEvicted(StepError::ApiWrite(error).into())
@@ -103,8 +108,21 @@ impl Job {
         Ok(Outcome::Done)
     }
 
-    async fn run_blocking(&self, step: Step) -> Result<Outcome, StepError> {
-        let job = self.clone();
+    /// Runs a step that touches a volume. That can hang, so it takes no thread of the pool.
+    async fn run_on_volume(&self, step: Step) -> Result<Outcome, StepError> {
+        let (job, turn) = (self.clone(), self.tools.volume_workers.acquire().await);
+        let mut work = pin!(on_own_thread("volume", move || job.on_disk(step)));
+        let quick = timeout(SLOW, &mut work).await;
+        drop(turn);
+        match quick {
+            Ok(result) => result,
+            Err(_) => work.await,
+        }
+        .map_err(StepError::NoThread)?
+    }
+
+    async fn run_on_disk(&self, step: Step) -> Result<Outcome, StepError> {
+        let (job, _turn) = (self.clone(), self.tools.disk_workers.acquire().await);
         match spawn_blocking(move || job.on_disk(step)).await {
             Ok(result) => result,
             Err(error) if error.is_panic() => panic::resume_unwind(error.into_panic()),

@@ -126,7 +126,9 @@ impl ProcSnapshot {
             Vec::from_iter(mount.target.iter().rev().take(NAMES).map(OsStr::to_owned))
         };
         let (shown, own_end) = (content(mount), end(mount));
-        let mounts = self.namespaces().flat_map(|namespace| namespace.mounts_of(&shown));
+        let mounts = self.namespaces().flat_map(|namespace| {
+            namespace.mounts_of(&shown).filter(|copy| receives_propagation(namespace, copy))
+        });
         mounts.filter(|it| end(it) == own_end).map(|it| it.id).chain([mount.id]).collect()
     }
 
@@ -140,6 +142,12 @@ impl ProcSnapshot {
         let processes = self.namespaces().flat_map(Namespace::processes);
         processes.filter_map(|process| opener(process, &ids)).collect()
     }
+}
+
+/// Whether an unmount elsewhere can reach a mount. It can't if the mount's parent is private.
+fn receives_propagation(namespace: &Namespace, mount: &Mount) -> bool {
+    let parent = namespace.mounts().iter().find(|it| it.id == mount.parent_id);
+    parent.is_none_or(|it| it.propagation.shared.or(it.propagation.master).is_some())
 }
 
 /// The process, if it has a file open on one of these mounts.

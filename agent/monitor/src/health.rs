@@ -188,7 +188,7 @@ impl Health {
     pub(crate) fn problems(&self) -> Vec<String> {
         let blind =
             self.hidden_processes.map(|why| format!("containers and other namespaces: {why}"));
-        blind.into_iter().chain(self.probes.problem()).collect()
+        blind.into_iter().chain(self.probes.problems()).collect()
     }
 }
 

@@ -6,7 +6,10 @@
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use mountwarden_core::Stage;
@@ -17,13 +20,14 @@ pub(crate) struct MountedStages {
     path: Option<PathBuf>,
     root: PathBuf,
     stored: Mutex<BTreeSet<Stage>>,
+    is_unsaved: AtomicBool,
 }
 
 impl MountedStages {
     pub(crate) fn open(state_dir: &Path, root: &Path, writes: bool) -> Self {
         let path = state_dir.join("stages.json");
         let stored = Mutex::new(stages::read(&path, root));
-        Self { path: writes.then_some(path), root: root.into(), stored }
+        Self { path: writes.then_some(path), root: root.into(), stored, is_unsaved: false.into() }
     }
 
     /// Adds the stages that are mounted now, and forgets those that have left the disk. It blocks.
@@ -31,10 +35,11 @@ impl MountedStages {
         let mut stored = self.lock();
         mounted.extend(stored.iter().filter(|stage| on_disk(stage)).cloned());
         if let Some(path) = &self.path
-            && mounted != *stored
+            && (self.is_unsaved.swap(false, Relaxed) || mounted != *stored)
         {
             *stored = mounted;
             if let Err(error) = stages::write(path, &self.root, &stored) {
+                self.is_unsaved.store(true, Relaxed);
                 tracing::debug!(
                     "a restart will forget which stages were mounted: {path:?}: {error}"
                 );

@@ -62,7 +62,7 @@ impl Answer {
 /// has gone, so no call here may wait for a disk, unless the filesystem is frozen and so is clean.
 pub(crate) struct Handle {
     fd: OwnedFd,
-    is_clone: bool,
+    pub(crate) is_clone: bool,
 }
 
 impl Handle {

@@ -31,6 +31,9 @@ const SLOW: Duration = Duration::from_millis(250);
 
 const MAX_OUTSTANDING: usize = 64;
 
+const HOLDS: &str = "a probe could not clone its mount, which takes CAP_SYS_ADMIN and open_tree, so \
+    one that hangs makes that mount's unmount fail; it then shows as the holder mountwarden-prb";
+
 struct Probe {
     role: KubeletPath,
     content: Content,
@@ -40,6 +43,7 @@ struct Probe {
 }
 
 enum Progress {
+    Uncloned,
     Slow(Device),
     Answered(Content, Answer, Option<Box<Worker>>),
     Stalled(Device, Stall),
@@ -61,6 +65,8 @@ pub(crate) struct Probes {
     progress: (mpsc::UnboundedSender<Progress>, mpsc::UnboundedReceiver<Progress>),
     pub(crate) results: ProbeResults,
     problem: Option<String>,
+    /// A probe has had to do without a clone.
+    holds_mounts: bool,
 }
 
 impl Probes {
@@ -79,6 +85,7 @@ impl Probes {
             progress: mpsc::unbounded_channel(),
             results: ProbeResults::default(),
             problem: None,
+            holds_mounts: false,
         }
     }
 
@@ -89,6 +96,7 @@ impl Probes {
     pub(crate) async fn wake(&mut self) {
         let Some(progress) = self.progress.1.recv().await else { return };
         let device = match progress {
+            Progress::Uncloned => return self.holds_mounts = true,
             Progress::Slow(device) => device,
             Progress::Stalled(device, stall) => {
                 self.results.stall(device, stall);
@@ -177,10 +185,12 @@ impl Probes {
             && self.outstanding.iter().all(|it| self.results.stalled.contains_key(it))
     }
 
-    pub(crate) fn problem(&self) -> Option<String> {
+    pub(crate) fn problems(&self) -> impl Iterator<Item = String> {
         let full = (self.outstanding.len() == MAX_OUTSTANDING)
             .then(|| format!("probes wait: {MAX_OUTSTANDING} are stuck"));
         full.or_else(|| self.problem.clone())
+            .into_iter()
+            .chain(self.holds_mounts.then(|| HOLDS.into()))
     }
 }
 
@@ -194,7 +204,10 @@ async fn run(
     let (device, pid, has_answered) = (content.device, worker.pid(), AtomicBool::new(false));
     let answer = {
         let mut asking = pin!(async {
-            let answer = worker.ask(&path, is_local).await?;
+            if worker.ask(&path, is_local).await? {
+                send(Progress::Uncloned);
+            }
+            let answer = worker.answer().await?;
             has_answered.store(true, Relaxed);
             if is_local {
                 worker.thawed().await?;

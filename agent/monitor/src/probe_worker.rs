@@ -37,11 +37,17 @@ impl Worker {
         self.0.id()
     }
 
-    /// Has a mount probed. With `check_freeze`, [`thawed`](Self::thawed) must be awaited next.
-    pub(crate) async fn ask(&mut self, path: &Path, check_freeze: bool) -> io::Result<Answer> {
+    /// Starts the probe of a mount, and returns whether it holds the mount itself, for want of a
+    /// clone. [`answer`](Self::answer) must be awaited next.
+    pub(crate) async fn ask(&mut self, path: &Path, check_freeze: bool) -> io::Result<bool> {
         let questions = self.0.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
         let kind = [if check_freeze { CHECK_FREEZE } else { STAT_ONLY }];
         questions.write_all(&[&kind, path.as_os_str().as_bytes(), b"\0"].concat()).await?;
+        Ok(self.read().await? != 0)
+    }
+
+    /// After `check_freeze`, [`thawed`](Self::thawed) must be awaited next.
+    pub(crate) async fn answer(&mut self) -> io::Result<Answer> {
         let mut words = Words::default();
         for word in &mut words {
             *word = self.read().await?;
@@ -98,6 +104,7 @@ fn serve(question: &[u8]) -> io::Result<()> {
         answers.flush()
     };
     let mount = Handle::open(OsStr::from_bytes(path));
+    send(&[mount.as_ref().is_ok_and(|mount| !mount.is_clone).into()])?;
     let answer = mount.as_ref().map_or_else(Answer::of_lookup, Handle::stat);
     send(&answer.into_words())?;
     if kind == CHECK_FREEZE {

@@ -6,7 +6,7 @@ use mountwarden_core::{Action, Finding, Input, Time};
 use mountwarden_state::findings::Origin;
 use tokio::time::Instant;
 
-use crate::{mount_watcher::MountChanges, state::NodeState};
+use crate::{clock::Clock, mount_watcher::MountChanges, state::NodeState};
 
 /// Something that happens in the main loop.
 #[derive(Clone, Copy)]
@@ -60,4 +60,14 @@ pub struct TrackedFinding {
     pub path: PathBuf,
     /// When it began, and who caused it.
     pub origin: Origin,
+    /// The same start by the agent's own clock, unless the finding is from an earlier run.
+    pub began: Option<Time>,
+}
+
+impl TrackedFinding {
+    /// Its origin by the wall clock as that is set now, which may have been stepped since.
+    pub fn redated(&self, clock: &Clock) -> Origin {
+        let since = self.began.map_or(self.origin.since, |began| clock.date(began));
+        Origin { since, cause: self.origin.cause.clone() }
+    }
 }

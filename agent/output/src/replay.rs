@@ -6,10 +6,14 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use mountwarden_proto::control::{Finding, Status};
 use mountwarden_replay::bundle::{self, Bundle, Manifest};
-use mountwarden_trace::{Reader, Timeline};
+use mountwarden_trace::{JsonSize, Reader, Timeline};
 use serde::Serialize;
 
 use crate::{print::Output, status};
+
+/// What a bundle's status may hold. That is room for some 100,000 findings.
+const MOST_OBJECTS: usize = 300_000;
+const MOST_VALUES: usize = 4_000_000;
 
 /// The arguments of `replay`.
 #[derive(Args)]
@@ -49,7 +53,7 @@ pub fn replay(args: ReplayArgs) -> Result<ExitCode> {
         })
     });
     let bundle = bundle.with_context(unreadable)?;
-    let status: Status = serde_json::from_slice(&bundle.status).with_context(unreadable)?;
+    let status = read_status(&bundle.status).with_context(unreadable)?;
     let report = Report { events, findings: status.findings.clone(), ..rerun(bundle) };
     let Manifest { node, release, kernel, taken, .. } = &report.manifest;
     let lines = [
@@ -72,6 +76,15 @@ pub fn replay(args: ReplayArgs) -> Result<ExitCode> {
     let text = format!("{}\n{}", status::labelled(lines.into_iter()), status::text(&status));
     args.output.print(&report, |_| text)?;
     Ok(if report.rerun == "diverged" { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn read_status(json: &[u8]) -> Result<Status> {
+    let JsonSize { objects, values } = JsonSize::of(json);
+    ensure!(
+        objects <= MOST_OBJECTS && values <= MOST_VALUES,
+        "\"status.json\" in it is over the limit of {MOST_OBJECTS} objects and {MOST_VALUES} values"
+    );
+    Ok(serde_json::from_slice(json)?)
 }
 
 fn rerun(Bundle { manifest, tape, .. }: Bundle) -> Report {

@@ -16,14 +16,17 @@ pub struct Pace {
 impl Pace {
     /// For a scan of the whole node that events can request without end. It gets 1% of a core,
     /// after a burst of 300 ms of CPU time.
-    pub const SCAN: Self = Self {
-        burst: Duration::from_secs(30),
-        ..Self::new(100, Duration::ZERO, Duration::from_secs(15))
-    };
+    pub const SCAN: Self =
+        Self::new(100, Duration::ZERO, Duration::from_secs(15)).with_burst(Duration::from_secs(30));
 
     /// Rests `factor` times as long as the run cost, within these bounds.
     pub const fn new(factor: u32, min: Duration, max: Duration) -> Self {
         Self { factor, min, max, burst: Duration::ZERO }
+    }
+
+    /// Lets work run without a rest until it owes this much of one.
+    pub const fn with_burst(self, burst: Duration) -> Self {
+        Self { burst, ..self }
     }
 }
 

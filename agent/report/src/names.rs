@@ -64,9 +64,9 @@ impl Names<'_> {
         let claim = self.reconciler.and_then(|all| all.claim_of(id?));
         let mut volume = id.map(volume);
         if let VolumeDir::Target(target) = dir {
-            let pod = self.reconciler.and_then(|all| all.known_pod(&target.pod));
-            let mut entries = pod.iter().flat_map(|pod| &pod.volumes);
-            let entry = entries.find(|it| it.spec().is_some_and(|spec| spec.dir == target.dir));
+            let entry = self.reconciler.and_then(|all| {
+                all.volumes_in(&target.pod, target.dir.as_str()).find(|it| it.spec().is_some())
+            });
             let volume = volume.get_or_insert_default();
             (volume.name, volume.spec_name) =
                 (Some(target.dir.to_string()), entry.map(|it| it.name.clone()));

@@ -66,7 +66,12 @@ impl Snapshot {
         let unregistered = self.registration_failures.all().into_iter().map(|(socket, why)| {
             format!("the driver at {} can't be registered: {why}", socket.display())
         });
-        let others = trace.into_iter().chain(repairs).chain(unregistered);
+        let hung = mountwarden_state::is_hung().then(|| {
+            "the state directory does not answer, so the agent goes on without it, and a restart \
+             would lose history"
+                .into()
+        });
+        let others = hung.into_iter().chain(trace).chain(repairs).chain(unregistered);
         self.monitor_blind_spots.iter().cloned().chain(others).collect()
     }
 }

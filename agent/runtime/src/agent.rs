@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mountwarden_core::{Action, Input, Mode, Update};
+use mountwarden_core::{Action, Input, Mode, RepairHistory, Update};
 use mountwarden_csi::{DriverEvent, Registry};
 use mountwarden_executor::{Executor, FinishedStep, RepairHistoryFile};
 use mountwarden_monitor::Monitor;
@@ -44,6 +44,7 @@ pub(crate) enum Wake {
     Pod(Update),
     Driver(DriverEvent),
     Round,
+    History(RepairHistory),
     /// The mount table, a deadline, a request or background work needs a turn.
     Other,
 }
@@ -88,11 +89,13 @@ impl Agent {
     pub(crate) async fn wait(&mut self, deadline: Option<Instant>) -> Result<Wake, Error> {
         let interval = self.state.probe_interval;
         let round = (!interval.is_zero()).then(|| self.last_round + interval);
+        let history = async { Some(self.subscribers.repair_history.as_mut()?.read_late().await) };
         Ok(select! {
             changed = self.state.mounts.changed() => changed.map(|()| Wake::Other)?,
             steps = self.executor.finished() => Wake::Steps(steps?),
             Some(event) = self.drivers.recv() => Wake::Driver(event),
             Some(update) = self.pods.recv(), if self.exclusion.is_clear() => Wake::Pod(update),
+            Some(history) = history => Wake::History(history),
             () = sleep_until_some(round) => Wake::Round,
             () = sleep_until_some(deadline) => Wake::Other,
             () = self.subscribers.monitor.wake() => Wake::Other,
@@ -108,6 +111,7 @@ impl Agent {
             Wake::Pod(update) => vec![Input::Desired(update)],
             Wake::Driver(event) => vec![self.on_driver_event(event)],
             Wake::Round => self.round().map(|()| Vec::new())?,
+            Wake::History(history) => vec![Input::History(history)],
             Wake::Other => Vec::new(),
         };
         let changes = self.state.mounts.update(Watcher::catch_up)?;

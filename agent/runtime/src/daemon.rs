@@ -51,7 +51,7 @@ impl Daemon {
     /// Runs until it is unsafe to go on. Dropping the future stops the agent, and leaves every
     /// mount in place.
     ///
-    /// Run it on one thread with its servers, so that `/healthz` stops answering if the loop does.
+    /// Run it on the thread that reads its snapshots, so that no reader makes it copy its state.
     pub async fn run(self) -> Result<Infallible, Error> {
         let Self { boot, config, mut responder, snapshots } = self;
         let mut agent = boot.finish(Some(&config)).await?;

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use mountwarden_core::{ObjectRef, Remedy, RepairState};
 use mountwarden_mounts::Table;
 use mountwarden_node::TrackedFinding;
+use mountwarden_pacing::{Pace, Throttle};
 use mountwarden_replay::ReplayLog;
 use mountwarden_report::Snapshot;
 use mountwarden_trace::History;
@@ -72,10 +73,16 @@ pub(crate) enum Request {
     Wait(Wait),
 }
 
+/// Any turn may end a wait, and checking that can cost in proportion to the node. So a wait gets 1%
+/// of a core, after its first 5 ms.
+const CHECKS: Pace =
+    Pace::new(100, Duration::ZERO, Duration::from_secs(1)).with_burst(Duration::from_millis(500));
+
 pub(crate) struct Wait {
     pub(crate) condition: Condition,
     pub(crate) asked: Instant,
     pub(crate) deadline: Option<Instant>,
+    pub(crate) checks: Throttle,
     pub(crate) reply: Reply<Result<(), String>>,
 }
 
@@ -123,8 +130,9 @@ impl Handle {
         timeout: Duration,
     ) -> Result<Result<(), String>, Stopped> {
         let asked = Instant::now();
-        let deadline = asked.checked_add(timeout);
-        self.request(|reply| Request::Wait(Wait { condition, asked, deadline, reply })).await
+        let (deadline, checks) = (asked.checked_add(timeout), Throttle::new(CHECKS));
+        self.request(|reply| Request::Wait(Wait { condition, asked, deadline, checks, reply }))
+            .await
     }
 
     async fn request<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, Stopped> {

@@ -17,6 +17,7 @@ mod locator;
 mod responder;
 mod root_mount;
 mod subscribers;
+mod threads;
 
 pub use check::check;
 pub use config::{Config, DaemonConfig};
@@ -24,3 +25,4 @@ pub use daemon::Daemon;
 pub use error::Error;
 pub use handle::{Condition, Handle, RepairAnswer, RepairDecision, RepairRequest, Stopped};
 pub use heap::configure_allocator;
+pub use threads::tokio_runtime;

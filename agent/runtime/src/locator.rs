@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     iter,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use mountwarden_core::{Content, Input, OtherMount, Owner, Position, Propagation};
@@ -27,28 +27,34 @@ impl Locator {
 
     /// Returns an input for each mount of the table.
     pub(crate) fn read_table(&mut self, table: &Table) -> Vec<Input> {
+        self.read_below(table, &["".as_ref()])
+    }
+
+    /// Finds the covering mounts anew, and returns an input for each mount at or below these paths.
+    fn read_below(&mut self, table: &Table, paths: &[&Path]) -> Vec<Input> {
         let covers = table.iter().filter(|mount| self.layout.may_hide_dirs(&mount.target));
         self.covers = covers.map(|m| (m.id, (m.parent_id, m.target.clone()))).collect();
+        let below = table.iter().filter(|it| paths.iter().any(|path| it.target.starts_with(path)));
         let mut known = Hidden::new();
-        table.iter().map(|mount| self.input(table, mount, &mut known)).collect()
+        below.map(|mount| self.input(table, mount, &mut known)).collect()
     }
 
     /// Returns the inputs for these changes to the table.
     pub(crate) fn translate(&mut self, table: &Table, updates: &[Update]) -> Vec<Input> {
-        let (mut inputs, mut covers_changed, mut known) = (Vec::new(), false, Hidden::new());
+        let (mut inputs, mut covered, mut known) = (Vec::new(), Vec::new(), Hidden::new());
         for Update { change, .. } in updates {
             let (old, new) = match change {
                 Change::Added(new) => (None, Some(new)),
                 Change::Removed(old) => (Some(old), None),
                 Change::Changed { old, new } => (Some(old), Some(new)),
             };
-            covers_changed |=
-                old.into_iter().chain(new).any(|mount| self.layout.may_hide_dirs(&mount.target));
+            let targets = old.into_iter().chain(new).map(|mount| &*mount.target);
+            covered.extend(targets.filter(|path| self.layout.may_hide_dirs(path)));
             let gone = Input::Unmounted(change.mount().id);
             inputs.push(new.map_or(gone, |new| self.input(table, new, &mut known)));
         }
-        if covers_changed {
-            inputs.extend(self.read_table(table));
+        if !covered.is_empty() {
+            inputs.extend(self.read_below(table, &covered));
         }
         inputs
     }

@@ -3,7 +3,7 @@
 use std::mem;
 
 use mountwarden_core::{Input, ProposedRepair};
-use mountwarden_pacing::sleep_until_some;
+use mountwarden_pacing::{cpu_timed, sleep_until_some};
 use tokio::{select, sync::mpsc::Receiver, time::Instant};
 
 use crate::{
@@ -23,10 +23,10 @@ impl Responder {
         Self { inbox, open: Vec::new() }
     }
 
-    /// Resolves when a request has come or a wait has timed out. It is cancel safe.
+    /// Resolves when a request has come or a wait is due to be checked. It is cancel safe.
     pub(crate) async fn wait(&mut self) {
         let deadlines = self.open.iter().filter_map(|request| match request {
-            Request::Wait(wait) => wait.deadline,
+            Request::Wait(wait) => wait.deadline.into_iter().chain(wait.checks.due()).min(),
             _ => None,
         });
         select! {
@@ -62,7 +62,7 @@ impl Responder {
                 Request::Repair(_, reply) if reply.is_closed() => {}
                 Request::Wait(wait) if wait.reply.is_closed() => {}
                 Request::Repair(request, reply) => _ = reply.send(repair(agent, &request)),
-                Request::Wait(wait) => match check(agent, &wait) {
+                Request::Wait(mut wait) => match check_if_due(agent, &mut wait) {
                     Some(answer) => _ = wait.reply.send(answer),
                     None => self.open.push(Request::Wait(wait)),
                 },
@@ -73,6 +73,18 @@ impl Responder {
 
 fn inspect(agent: &Agent) -> Inspection {
     (agent.snapshot(), agent.state.mounts.watcher().table().clone())
+}
+
+fn check_if_due(agent: &mut Agent, wait: &mut Wait) -> Option<Result<(), String>> {
+    let now = Instant::now();
+    wait.checks.request(now);
+    if !wait.checks.is_due(now) && wait.deadline.is_none_or(|deadline| deadline > now) {
+        return None;
+    }
+    wait.checks.begin();
+    let (answer, cost) = cpu_timed(|| check(agent, wait));
+    wait.checks.charge(now, cost);
+    answer
 }
 
 /// Returns `None` if the wait goes on.

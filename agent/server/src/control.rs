@@ -4,14 +4,14 @@ use std::{fs, time::Duration};
 
 use humantime::{format_rfc3339_millis, format_rfc3339_nanos};
 use mountwarden_core::{ObjectRef, Time};
+use mountwarden_pacing::on_own_thread;
 use mountwarden_proto::control::{
     self, ExplainRequest, Explanation, GetSnapshotRequest, GetStatusRequest, ListMountsRequest,
     MountList, WaitRequest, WaitResponse, bundler_server::Bundler, control_server::Control,
     explainer_server::Explainer, wait_request,
 };
 use mountwarden_report::{explain, mount_list};
-use mountwarden_runtime::{Condition, Stopped};
-use tokio::task::spawn_blocking;
+use mountwarden_runtime::Condition;
 use tonic::{Request, Response, Result, Status};
 
 use crate::service::{Service, unavailable};
@@ -61,9 +61,8 @@ impl Explainer for Service {
         );
         let trace = self.0.trace().await.map_err(unavailable)?;
         let (snapshot, table) = self.0.inspect().await.map_err(unavailable)?;
-        let found =
-            spawn_blocking(move || explain(&snapshot, &table, &trace, &subject, length as usize));
-        let found = found.await.map_err(|_| unavailable(Stopped))?;
+        let work = move || explain(&snapshot, &table, &trace, &subject, length as usize);
+        let found = on_own_thread("explain", work).await?;
         found.map(Response::new).ok_or_else(|| Status::not_found(unknown))
     }
 }

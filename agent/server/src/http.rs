@@ -1,11 +1,23 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use std::{collections::VecDeque, io, net::SocketAddr, time::Duration};
+use std::{
+    collections::VecDeque,
+    convert::Infallible,
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
 
 use axum::{
     Router,
-    extract::State,
+    extract::{Request, State},
     http::{StatusCode, header::CONTENT_TYPE},
+    middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -18,12 +30,15 @@ use mountwarden_report::Snapshot;
 use mountwarden_runtime::Handle;
 use tokio::{
     net::TcpListener,
+    runtime,
+    sync::{mpsc, oneshot},
     task::{JoinHandle, yield_now},
     time::{sleep, timeout},
 };
 
-/// How long a request waits for boot to publish the first snapshot.
+/// How long a request waits for boot, or for the main loop to end its turn.
 const PATIENCE: Duration = Duration::from_secs(5);
+const METRICS: &str = "/metrics";
 const CONNECTIONS: usize = 32;
 const LARGEST_HEAD: usize = 16 << 10;
 /// How long a request's head may take to arrive, and so how long a connection may be idle.
@@ -31,47 +46,101 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after `accept` has failed, as it does at once for as long as no descriptor is free.
 const AFTER_ERROR: Duration = Duration::from_millis(100);
 
+type Render = fn(&Snapshot) -> Response;
+type Jobs = mpsc::Sender<(Render, oneshot::Sender<Response>)>;
+
 /// Serves the three routes in the background.
+///
+/// The connections have a thread of their own, and each answer is made on the caller's, which runs
+/// the main loop. So if the loop stops, every route says so.
 pub async fn serve_http(address: SocketAddr, handle: Handle) -> io::Result<()> {
-    let listener = TcpListener::bind(address).await?;
+    let listener = TcpListener::bind(address).await?.into_std()?;
     tracing::info!("serving metrics at http://{}/metrics", listener.local_addr()?);
+    // kubelet's probes have a queue of their own, so that they wait for one scrape at most.
+    let (probes, scrapes) = (answer_with(handle.clone()), answer_with(handle));
     let routes = Router::new()
-        .route("/healthz", get(|handle| reply(handle, |_| "ok\n".into_response())))
-        .route("/readyz", get(|handle| reply(handle, ready)))
-        .route("/metrics", get(|handle| reply(handle, metrics)));
-    tokio::spawn(accept(listener, routes.with_state(handle)));
+        .route("/healthz", get(|jobs| reply(jobs, |_| "ok\n".into_response())))
+        .route("/readyz", get(|jobs| reply(jobs, ready)))
+        .with_state(probes)
+        .route(METRICS, get(|jobs| reply(jobs, metrics)))
+        .with_state(scrapes);
+    let serve = move || {
+        runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?
+            .block_on(async { accept(TcpListener::from_std(listener)?, routes).await })
+    };
+    thread::Builder::new().name("http".into()).spawn(move || {
+        let Err(error) = serve();
+        tracing::error!("can't serve HTTP: {error}");
+    })?;
     Ok(())
 }
 
+/// Starts a task that makes the answers to these jobs, one after another.
+fn answer_with(handle: Handle) -> Jobs {
+    let (jobs, mut inbox): (Jobs, _) = mpsc::channel(CONNECTIONS);
+    tokio::spawn(async move {
+        while let Some((render, reply)) = inbox.recv().await
+            && let Ok(snapshot) = handle.snapshot().await
+        {
+            if !reply.is_closed() {
+                _ = reply.send(render(&snapshot));
+            }
+            drop(snapshot);
+            // A flood of requests leaves the main loop a turn after each.
+            yield_now().await;
+        }
+    });
+    jobs
+}
+
 /// Anybody on the node's network can connect, so what a client can hold is bounded. A new
-/// connection displaces the oldest, so that idle ones can't lock kubelet's probes out.
-async fn accept(listener: TcpListener, routes: Router) {
+/// connection displaces the oldest that is not waiting for a probe's answer, so that no others can
+/// lock kubelet's probes out.
+async fn accept(listener: TcpListener, routes: Router) -> io::Result<Infallible> {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD);
-    let mut open = VecDeque::<JoinHandle<_>>::new();
+    let mut open = VecDeque::<(JoinHandle<_>, Arc<AtomicBool>)>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(AFTER_ERROR).await;
             continue;
         };
-        open.retain(|connection| !connection.is_finished());
+        open.retain(|(connection, _)| !connection.is_finished());
+        let spare = open.iter().position(|(_, is_probing)| !is_probing.load(Relaxed));
         if open.len() >= CONNECTIONS
-            && let Some(oldest) = open.pop_front()
+            && let Some((oldest, _)) = open.remove(spare.unwrap_or(0))
         {
             oldest.abort();
         }
-        let service = TowerToHyperService::new(routes.clone());
-        open.push_back(tokio::spawn(http.serve_connection(TokioIo::new(stream), service)));
+        let is_probing = Arc::<AtomicBool>::default();
+        let routes = routes.clone().layer(from_fn_with_state(is_probing.clone(), mark_probe));
+        let served = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+        open.push_back((tokio::spawn(served), is_probing));
         // The new connection gets its turn before the next can displace it.
         yield_now().await;
     }
 }
 
-async fn reply(State(handle): State<Handle>, render: fn(&Snapshot) -> Response) -> Response {
-    match timeout(PATIENCE, handle.snapshot()).await {
-        Ok(Ok(snapshot)) => render(&snapshot),
-        _ => unavailable("the main loop does not answer\n"),
-    }
+async fn mark_probe(
+    State(is_probing): State<Arc<AtomicBool>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    is_probing.store(request.uri().path() != METRICS, Relaxed);
+    let response = next.run(request).await;
+    is_probing.store(false, Relaxed);
+    response
+}
+
+async fn reply(State(jobs): State<Jobs>, render: Render) -> Response {
+    let (reply, response) = oneshot::channel();
+    let answered = timeout(PATIENCE, async {
+        jobs.send((render, reply)).await.ok()?;
+        response.await.ok()
+    });
+    answered.await.ok().flatten().unwrap_or_else(|| unavailable("the main loop does not answer\n"))
 }
 
 fn ready(snapshot: &Snapshot) -> Response {

@@ -8,11 +8,18 @@ use std::{
 
 use serde::de::DeserializeOwned;
 
+use crate::deadline::with_deadline;
+
 /// The most that is read: room for some 400,000 findings.
 const LIMIT: u64 = 64 << 20;
 
 /// Returns `None` if there is no such file.
-pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+pub fn read<T: DeserializeOwned + Send + 'static>(path: &Path) -> io::Result<Option<T>> {
+    let path = path.to_owned();
+    with_deadline(move || read_now(&path))
+}
+
+fn read_now<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     match fs::metadata(path) {
         Ok(found) if !found.is_file() => Err(io::Error::other("it is not a file")),
         Ok(_) => Ok(Some(serde_json::from_reader(BufReader::new(File::open(path)?.take(LIMIT)))?)),

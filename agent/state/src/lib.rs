@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod deadline;
 pub mod findings;
 mod json;
 pub mod repairs;
@@ -10,6 +11,7 @@ mod v1;
 mod write;
 
 pub use self::{
-    json::boot_id,
-    write::{tidy, write, write_synced},
+    deadline::{is_hung, with_deadline},
+    json::{boot_id, read as read_json},
+    write::{remove, tidy, write, write_synced},
 };

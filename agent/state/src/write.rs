@@ -12,6 +12,8 @@ use std::{
 
 use tempfile::NamedTempFile;
 
+use crate::deadline::with_deadline;
+
 const FILE_MODE: u32 = 0o600;
 const DIR_MODE: u32 = 0o700;
 /// How the name of a draft begins.
@@ -32,14 +34,29 @@ const ONCE_READABLE: [&str; 7] = [
 ///
 /// The content outlasts a crash of the agent. After a power cut, the file may be empty.
 pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
-    Ok(draft(path, content)?.into_temp_path().persist(path)?)
+    let (path, content) = (path.to_owned(), content.to_vec());
+    with_deadline(move || Ok(draft(&path, &content)?.into_temp_path().persist(path)?))
 }
 
 /// As [`write`], but after a power cut too the file has its old content or its new.
 pub fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
-    let draft = draft(path, content)?;
-    draft.as_file().sync_all()?;
-    Ok(draft.into_temp_path().persist(path)?)
+    let (path, content) = (path.to_owned(), content.to_vec());
+    with_deadline(move || {
+        let draft = draft(&path, &content)?;
+        draft.as_file().sync_all()?;
+        Ok(draft.into_temp_path().persist(path)?)
+    })
+}
+
+/// Removes a file, if it is there.
+pub fn remove(path: &Path) -> io::Result<()> {
+    let path = path.to_owned();
+    with_deadline(move || match fs::remove_file(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(())
+        }
+        removed => removed,
+    })
 }
 
 fn draft(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
@@ -58,6 +75,11 @@ fn draft(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
 /// Call it at the start, before anything is written. It follows no symlink below `state_dir`. It
 /// goes on after an error, and returns the first.
 pub fn tidy(state_dir: &Path) -> io::Result<()> {
+    let state_dir = state_dir.to_owned();
+    with_deadline(move || tidy_now(&state_dir))
+}
+
+fn tidy_now(state_dir: &Path) -> io::Result<()> {
     for_each_entry(state_dir, |entry| {
         let is_ours = ONCE_READABLE.iter().any(|name| entry.file_name() == *name);
         if is_draft(entry) {

@@ -35,10 +35,45 @@ pub fn inert_json(json: &str) -> String {
     }
 }
 
+/// How much a JSON text holds. Two bytes can stand for an object of hundreds, so a limit on its
+/// length alone does not bound the memory that parsing takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct JsonSize {
+    /// Its objects.
+    pub objects: usize,
+    /// The members of its objects and arrays. An empty one counts as having one.
+    pub values: usize,
+}
+
+impl JsonSize {
+    /// Counts in one pass, without parsing.
+    pub fn of(json: &[u8]) -> Self {
+        let (mut size, mut is_quoted, mut bytes) = (Self::default(), false, json.iter());
+        while let Some(byte) = bytes.next() {
+            match byte {
+                b'"' => is_quoted = !is_quoted,
+                b'\\' => _ = bytes.next(),
+                b'{' | b'[' | b',' if !is_quoted => {
+                    size.objects += usize::from(*byte == b'{');
+                    size.values += 1;
+                }
+                _ => {}
+            }
+        }
+        size
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::Escaped;
+
+    #[test]
+    fn what_a_string_holds_is_not_counted() {
+        let json = br#"{"a":"{[,\",\\","b":[{},1]}"#;
+        assert_eq!(JsonSize::of(json), JsonSize { objects: 2, values: 5 });
+    }
 
     #[test]
     fn inert_json_has_the_same_value() {

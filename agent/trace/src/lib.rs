@@ -19,7 +19,7 @@ mod time;
 pub use event::{Change, Effect, Event, Finding, Pod, Process, State, VERSION, Volume, name};
 pub use filter::Filter;
 pub use html::Timeline;
-pub use json::inert_json;
+pub use json::{JsonSize, inert_json};
 pub use kind::Kind;
 pub use perfetto::Perfetto;
 pub use reader::{ReadError, Reader};

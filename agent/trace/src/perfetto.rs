@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    hash::{BuildHasher, RandomState},
     io::{self, Write},
 };
 
@@ -15,16 +16,19 @@ const TRACKS: usize = 10_000;
 /// One file that is being written.
 #[derive(Debug, Default)]
 pub struct Perfetto {
-    tracks: BTreeMap<String, usize>,
+    /// By the hash of each one's key, which can be as long as a line.
+    tracks: BTreeMap<u64, usize>,
+    hasher: RandomState,
     begun: bool,
 }
 
 impl Perfetto {
     /// Adds an event.
     pub fn write(&mut self, event: &Event, out: &mut impl Write) -> io::Result<()> {
-        let (mut key, mut name) = event.lane();
+        let (key, mut name) = event.lane();
+        let mut key = self.hasher.hash_one(key);
         if self.tracks.len() >= TRACKS && !self.tracks.contains_key(&key) {
-            (key, name) = (String::new(), "other volumes".into());
+            (key, name) = (0, "other volumes".into());
         }
         let next = self.tracks.len() + 1;
         let tid = *self.tracks.entry(key).or_insert(next);

@@ -4,10 +4,12 @@ use std::io::{self, BufRead, Read};
 
 use serde::Deserialize;
 
-use crate::{Event, Timestamp, VERSION};
+use crate::{Event, JsonSize, Timestamp, VERSION};
 
 /// The longest line that is read. The agent writes none of half this length.
 pub(crate) const LONGEST_LINE: u64 = 16 << 20;
+/// The most values that a line may have. The agent writes none with half as many.
+const MOST_VALUES: usize = 100_000;
 /// How many lines may come before the first event, as a banner does or the end of a cut line.
 const LEADING_LINES: u64 = 100;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -35,6 +37,9 @@ pub enum ReadError {
     /// A line is past the limit.
     #[error("line {0} is longer than 16 MiB, so it is no event")]
     TooLong(u64),
+    /// A line holds more than the limit.
+    #[error("line {0} has more than {MOST_VALUES} values, so it is no event")]
+    TooFull(u64),
 }
 
 /// The events of JSON Lines. A damaged line reads as a gap, and a cut last line as the end.
@@ -105,6 +110,9 @@ impl<R: BufRead> Reader<R> {
                 _ => break self.text(),
             }
         };
+        if text.len() > MOST_VALUES && JsonSize::of(text).values > MOST_VALUES {
+            return Err(ReadError::TooFull(self.number));
+        }
         let parsed = serde_json::from_slice::<Event>(text);
         let version = parsed.as_ref().map_or_else(|_| stated_version(text), |e| e.version.into());
         let unfinished = !self.line.ends_with(b"\n");

@@ -52,6 +52,8 @@ enum Part {
     Pods,
     /// The same at ten times the size
     Scale,
+    /// A change's cost on a larger node, in a larger pod, and beside a wait
+    Changes,
     /// Requests to the API server
     Requests,
     /// What takes a guest: the hooks, and fentry on the calls
@@ -97,6 +99,7 @@ impl Options {
             Part::InPods => node::pods::run_inside(self),
             Part::Idle => node::pods::run_idle(self),
             Part::Scale => node::scale::run(self),
+            Part::Changes => node::changes::run(self),
             Part::Requests => node::requests::run(self),
             Part::Guest => kernel::guest::run(self),
             Part::Pile => kernel::guest::run_pile(self),

@@ -27,12 +27,18 @@ pub fn bind(from: &Path, at: &Path) {
 /// Mounts a FUSE filesystem whose server is gone, so that every access fails, even for root.
 #[track_caller]
 pub fn dead(at: &Path) {
+    dead_as(at, "fuse");
+}
+
+/// The same, with a type such as `fuse.sshfs`.
+#[track_caller]
+pub fn dead_as(at: &Path, fstype: &str) {
     let Ok(server) = fs::File::options().read(true).write(true).open("/dev/fuse") else {
         return lacks("/dev/fuse");
     };
     fs::create_dir_all(at).expect("the mount point is made");
     let options = format!("fd={},rootmode=40000,user_id=0,group_id=0", server.as_raw_fd());
-    mount(Some("dead"), at, Some("fuse"), MsFlags::empty(), Some(&*options)).expect("FUSE mounts");
+    mount(Some("dead"), at, Some(fstype), MsFlags::empty(), Some(&*options)).expect("FUSE mounts");
 }
 
 /// Changes a mount's flags or propagation.

@@ -142,7 +142,7 @@ impl Reconciler {
 fn identify(node: &WorldState, dir: &VolumeDir) -> Option<Record> {
     match dir {
         VolumeDir::Target(target) => {
-            match node.desired.known(&target.pod).and_then(|p| p.spec_at(target)) {
+            match node.desired.indexed(&target.pod).and_then(|p| p.spec_at(target)) {
                 Some(spec) => Some(Record::from(&**spec)),
                 None => by_content(node, dir),
             }

@@ -209,6 +209,9 @@ impl Reconciler {
         self.mark_dirty(dir);
         self.node.recorded.remove(dir);
         if let Some(pod) = dir.pod() {
+            // The pod's own directory is reported only once its volumes have gone.
+            let own = VolumeDir::Pod(pod.clone());
+            self.dirty.dirs.extend(self.node.recorded.get(&own).is_some().then_some(own));
             self.forget_pod_if_gone(pod);
         }
     }

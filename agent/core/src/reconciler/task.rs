@@ -103,7 +103,10 @@ impl Reconciler {
         let verified = mem::take(&mut task.verified);
         let waited = task.waiting.take();
         if let Some((step, grants)) = self.next_repair_step(now, task, verified) {
-            return self.start_in_turn(dir, task, step, grants);
+            self.start_in_turn(dir, task, step, grants);
+            task.waiting =
+                waited.filter(|it| matches!(it, Wait::Driver(_))).or(task.waiting.take());
+            return;
         }
         // Others write the disk beside an observer, and a person may restore a record that is lost.
         let rereads = !self.node.manages() || self.node.recorded.anonymous().contains(dir);

@@ -2,12 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Deref,
     sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::index::Index;
+use super::{index::Index, indexed_pod::IndexedPod};
 use crate::{
     Life, Lifecycle, ObjectRef, PluginSpec, Pod, PodUid, PodVolume, Resolution, Stage, Target,
     VolumeId, VolumeSpec,
@@ -34,9 +35,9 @@ pub(crate) struct DesiredVolume<'a> {
 pub(crate) struct Desired {
     pub(crate) listing: Listing,
     pub(crate) ever_complete: bool,
-    pods: BTreeMap<PodUid, Pod>,
+    pods: BTreeMap<PodUid, IndexedPod>,
     /// Pods that have left the source, kept for their names until their directories have gone.
-    departed: BTreeMap<PodUid, Pod>,
+    departed: BTreeMap<PodUid, IndexedPod>,
     by_name: Index<ObjectRef, PodUid>,
     by_volume: Index<VolumeId, Target>,
     by_stage: Index<Stage, Target>,
@@ -52,11 +53,11 @@ impl Desired {
     pub(crate) fn put(&mut self, mut pod: Pod) {
         let uid = pod.info.uid.clone();
         if let Some(old) = self.take(&uid) {
+            let resolved = old.volumes.iter().filter(|old| old.spec().is_some());
+            let resolved = BTreeMap::from_iter(resolved.map(|old| (&old.name, old)));
             for volume in pod.volumes.iter_mut().filter(|volume| !volume.is_resolved()) {
-                let same = |old: &&PodVolume| {
-                    old.name == volume.name && old.claim == volume.claim && old.spec().is_some()
-                };
-                if let Some(old) = old.volumes.iter().find(same) {
+                if let Some(old) = resolved.get(&volume.name).filter(|it| it.claim == volume.claim)
+                {
                     volume.resolution = old.resolution.clone();
                 }
             }
@@ -64,7 +65,7 @@ impl Desired {
         self.forget(&uid);
         self.by_name.set(pod.info.name.clone(), uid.clone(), true);
         self.index(&pod, true);
-        self.pods.insert(uid, pod);
+        self.pods.insert(uid, pod.into());
     }
 
     pub(crate) fn depart(&mut self, uid: &PodUid) {
@@ -81,7 +82,7 @@ impl Desired {
         }
     }
 
-    fn take(&mut self, uid: &PodUid) -> Option<Pod> {
+    fn take(&mut self, uid: &PodUid) -> Option<IndexedPod> {
         let pod = self.pods.remove(uid)?;
         self.by_name.set(pod.info.name.clone(), uid.clone(), false);
         self.index(&pod, false);
@@ -119,20 +120,24 @@ impl Desired {
 
     /// A pod that is in the source.
     pub(crate) fn pod(&self, uid: &PodUid) -> Option<&Pod> {
-        self.pods.get(uid)
+        self.pods.get(uid).map(Deref::deref)
     }
 
     /// A pod that is in the source, or has departed.
     pub(crate) fn known(&self, uid: &PodUid) -> Option<&Pod> {
+        self.indexed(uid).map(Deref::deref)
+    }
+
+    pub(crate) fn indexed(&self, uid: &PodUid) -> Option<&IndexedPod> {
         self.pods.get(uid).or_else(|| self.departed.get(uid))
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.values()
+        self.pods.values().map(Deref::deref)
     }
 
     pub(crate) fn all_known(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.values().chain(self.departed.values())
+        self.pods.values().chain(self.departed.values()).map(Deref::deref)
     }
 
     pub(crate) fn named(&self, name: &ObjectRef) -> impl Iterator<Item = &Pod> {
@@ -191,12 +196,6 @@ impl Pod {
         self.volumes.iter().filter_map(PodVolume::spec)
     }
 
-    /// One publication serves a claim that is named twice, so it is writable if either name is.
-    pub(crate) fn spec_at(&self, target: &Target) -> Option<&Arc<VolumeSpec>> {
-        let here = |spec: &&Arc<VolumeSpec>| spec.dir == target.dir && spec.mode == target.mode;
-        self.specs().filter(here).min_by_key(|spec| spec.read_only)
-    }
-
     /// The claim that one of its volumes names.
     pub fn claim_of(&self, volume: &PodVolume) -> Option<ObjectRef> {
         let namespace = self.info.name.namespace.clone();
@@ -218,6 +217,15 @@ impl PodVolume {
         match &self.resolution {
             Resolution::OtherPlugin(spec) => Some(spec),
             _ => None,
+        }
+    }
+
+    /// The name of its directory under the pod's. A claim that is not resolved has none.
+    pub fn dir(&self) -> Option<&str> {
+        match &self.resolution {
+            Resolution::Csi(spec) => Some(spec.dir.as_str()),
+            Resolution::OtherPlugin(spec) => Some(&spec.dir),
+            _ => self.claim.is_none().then_some(&self.name),
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod desired;
 mod index;
+mod indexed_pod;
 mod mounted;
 mod observed;
 mod opt_outs;

@@ -11,6 +11,7 @@ use std::{
 };
 
 use mountwarden_core::VolumeId;
+use mountwarden_state::with_deadline;
 use sha2::{Digest, Sha256};
 
 use crate::lock::lock;
@@ -21,16 +22,34 @@ const METHODS: [&str; 3] = ["NodeStageVolume", "NodePublishVolume", "NodeExpandV
 
 pub(crate) struct Ledger {
     dir: Option<PathBuf>,
+    /// The files on disk. Most volumes have no secrets, and so cost the disk nothing.
+    files: Mutex<BTreeSet<String>>,
+    /// Those of them that the disk has not taken yet. Each later call tries again.
+    unwritten: Mutex<BTreeSet<String>>,
     /// The files of earlier runs, whose calls this one has not repeated.
     unknown: Mutex<BTreeSet<String>>,
+    /// The directory did not answer at the start, so any volume may have had secrets.
+    is_unread: bool,
 }
 
 impl Ledger {
     pub(crate) fn open(state_dir: Option<&Path>) -> Self {
         let dir = state_dir.map(|dir| dir.join(DIRECTORY));
-        let entries = dir.iter().flat_map(fs::read_dir).flatten().flatten();
-        let unknown = entries.flat_map(|entry| entry.file_name().into_string());
-        Self { unknown: Mutex::new(unknown.collect()), dir }
+        let listed = dir.clone().map(|dir| {
+            with_deadline(move || {
+                let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+                Ok(BTreeSet::from_iter(entries.flat_map(|entry| entry.file_name().into_string())))
+            })
+        });
+        let is_unread = matches!(listed, Some(Err(_)));
+        let files = listed.and_then(Result::ok).unwrap_or_default();
+        Self {
+            dir,
+            unknown: files.clone().into(),
+            files: files.into(),
+            unwritten: Mutex::default(),
+            is_unread,
+        }
     }
 
     /// A call is about to set a volume up. If it carries secrets, `secret_at` is the path whose
@@ -41,28 +60,34 @@ impl Ledger {
         // A released file counts until now, since the driver's OK may have been a lie.
         lock(&self.unknown).retain(|name| {
             let repeated = secret_at.is_some() && name.starts_with(&of_call);
-            !name.starts_with(&of_volume) || !repeated && dir.join(name).exists()
+            !name.starts_with(&of_volume) || !repeated && lock(&self.files).contains(name)
         });
-        let Some(path) = secret_at else { return };
-        let file = dir.join(file_name(volume, method, path));
-        if let Err(error) = mountwarden_state::write(&file, b"") {
-            tracing::debug!("can't write {file:?}: {error}");
+        let (name, mut unwritten) =
+            (secret_at.map(|path| file_name(volume, method, path)), lock(&self.unwritten));
+        unwritten.extend(name.filter(|name| lock(&self.files).insert(name.clone())));
+        while let Some(file) = unwritten.first().map(|name| dir.join(name)) {
+            if let Err(error) = mountwarden_state::write(&file, b"") {
+                return tracing::debug!("can't write {file:?}: {error}");
+            }
+            unwritten.pop_first();
         }
     }
 
     /// Forgets the calls for `path`, once the driver has torn it down.
     pub(crate) fn release(&self, volume: &VolumeId, path: &Path) {
         let Some(dir) = &self.dir else { return };
-        for method in METHODS {
-            // Most volumes have no secrets, and so no files.
-            let _ = fs::remove_file(dir.join(file_name(volume, method, path)));
+        for name in METHODS.map(|method| file_name(volume, method, path)) {
+            lock(&self.unwritten).remove(&name);
+            if lock(&self.files).remove(&name) {
+                let _ = mountwarden_state::remove(&dir.join(name));
+            }
         }
     }
 
     /// Whether an earlier run sent secrets for this volume that this run has not seen.
     pub(super) fn has_unknown(&self, volume: &VolumeId) -> bool {
         let of_volume = digest(volume);
-        lock(&self.unknown).iter().any(|name| name.starts_with(&of_volume))
+        self.is_unread || lock(&self.unknown).iter().any(|name| name.starts_with(&of_volume))
     }
 }
 

@@ -97,6 +97,14 @@ impl KubeletPath {
         }
     }
 
+    /// The name of the volume's directory under its pod's.
+    pub fn volume_name(&self) -> Option<&str> {
+        match self {
+            Self::Volume(_, _, name) | Self::SubPath(_, name) => Some(name),
+            Self::Global(_) => None,
+        }
+    }
+
     /// The volume's plugin. The path of a subPath bind does not name one.
     pub fn plugin(&self) -> Option<&Plugin> {
         match self {

@@ -2,7 +2,6 @@
 
 use std::{
     borrow::Cow,
-    ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -11,9 +10,8 @@ use mountwarden_core::{PodUid, Position, Stage, Target, VolumeDir, VolumeMode};
 
 use super::{
     entry::{VolumeEntry, record_dir},
-    names::{GLOBAL_MOUNT, MOUNT, PLUGINS, PODS, RECORD, REGISTRY},
+    names::{CSI, GLOBAL_MOUNT, MOUNT, PLUGINS, POD_VOLUMES, PODS, RECORD, REGISTRY},
     parse::{DELETED, GlobalPath, KubeletPath},
-    plugin::{CSI_DIR, IN_TREE},
 };
 
 /// A root directory, under the name that the user gave and the name that the mount table shows.
@@ -143,12 +141,16 @@ impl Layout {
 
     /// Whether a mount at this path, as mountinfo shows it, could hide the mounts of CSI volumes.
     pub fn may_hide_dirs(&self, mount_point: &Path) -> bool {
-        let other_plugin =
-            |name: &OsStr| name.as_bytes().starts_with(IN_TREE.as_bytes()) && name != CSI_DIR;
+        let is_in_line =
+            |path: &Path, dir| path.starts_with(dir) || Path::new(dir).starts_with(path);
+        let leads_to_dirs = |inside: &Path| match inside.strip_prefix(PODS) {
+            Ok(in_pods) => is_in_line(&PathBuf::from_iter(in_pods.iter().skip(1)), POD_VOLUMES),
+            Err(_) => is_in_line(inside, CSI),
+        };
         match self.in_root(mount_point) {
             // A lookup starts at the process's own root, whatever is mounted on that.
             _ if mount_point == Path::new("/") => false,
-            Some(inside) => self.locate(mount_point).is_none() && !inside.iter().any(other_plugin),
+            Some(inside) => leads_to_dirs(&inside) && self.locate(mount_point).is_none(),
             None => {
                 self.resolved.starts_with(mount_point)
                     || self.links.iter().any(|(_, to)| to.starts_with(mount_point))

@@ -6,14 +6,19 @@
 mod format;
 
 use std::{
-    ffi::OsStr,
-    fs,
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    fs::{self, DirEntry},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicU32, Ordering},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
 use mountwarden_core::{Note, Record, VolumeDir};
+use mountwarden_state::with_deadline;
 use sha2::{Digest, Sha256};
 
 pub use self::format::{parse_note, render_note};
@@ -29,39 +34,39 @@ const LATE: &str = "late";
 const LATE_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 const LATE_WRITES_BETWEEN_PRUNINGS: u32 = 64;
 
-/// The notes of one root.
+/// The notes of one root. They are read whole at each scan, and looked up in memory.
 #[derive(Debug)]
 pub(crate) struct Notes {
     dir: PathBuf,
     root: String,
+    /// By the name of each one's file.
+    known: Mutex<BTreeMap<String, (VolumeDir, Note)>>,
     late_writes: AtomicU32,
 }
 
 impl Notes {
     pub(crate) fn new(state_dir: &Path, root: &Path) -> Self {
-        let root = root.to_string_lossy().into_owned();
-        Self { dir: state_dir.join("calls"), root, late_writes: AtomicU32::new(0) }
+        let (dir, root) = (state_dir.join("calls"), root.to_string_lossy().into_owned());
+        Self { dir, root, known: Mutex::default(), late_writes: AtomicU32::new(0) }
     }
 
-    /// Opens the notes' directory, if it exists.
-    pub(crate) fn open(&self) -> Option<Dir> {
-        Dir::top(&self.dir).ok()?
+    /// Reads the notes, and returns the directories that have a call pending. If the state
+    /// directory hangs, what was last read stands.
+    pub(crate) fn read(&self) -> Result<Vec<VolumeDir>> {
+        let (dir, root) = (self.dir.clone(), self.root.clone());
+        if let Ok(read) = with_deadline(move || Ok(read_all(&dir, &root))) {
+            *self.known() = read?;
+        }
+        let known = self.known();
+        let pending = known.values().filter(|(_, note)| matches!(note, Note::Pending(_)));
+        Ok(pending.map(|(volume_dir, _)| volume_dir.clone()).collect())
     }
 
     /// The note of a directory. A pending call takes precedence over a late one.
-    pub(crate) fn of(&self, dir: &Dir, volume_dir: &VolumeDir) -> Option<Note> {
-        let read = |kind| self.read(dir, &file_name(volume_dir, kind));
-        read(PENDING).or_else(|| read(LATE)).map(|(_, note)| note)
-    }
-
-    /// The directories that have a call pending.
-    pub(crate) fn pending(&self) -> Result<Vec<VolumeDir>> {
-        let Some(dir) = Dir::top(&self.dir)? else { return Ok(Vec::new()) };
-        let names = dir.names()?;
-        let notes = names.iter().filter_map(|name| self.read(&dir, name.to_str()?));
-        Ok(notes
-            .filter_map(|(volume_dir, note)| matches!(note, Note::Pending(_)).then_some(volume_dir))
-            .collect())
+    pub(crate) fn of(&self, volume_dir: &VolumeDir) -> Option<Note> {
+        let known = Some(self.known()).filter(|known| !known.is_empty())?;
+        let get = |kind| known.get(&file_name(volume_dir, kind));
+        get(PENDING).or_else(|| get(LATE)).map(|(_, note)| note.clone())
     }
 
     pub(crate) fn note_pending(&self, volume_dir: &VolumeDir, record: &Record) {
@@ -77,36 +82,55 @@ impl Notes {
     }
 
     pub(crate) fn drop_pending(&self, volume_dir: &VolumeDir) {
-        let unlink = |dir: Dir| dir.unlink(file_name(volume_dir, PENDING));
-        warn(Dir::top(&self.dir).and_then(|dir| dir.map_or(Ok(()), unlink)));
+        self.remove(&file_name(volume_dir, PENDING));
     }
 
     /// Drops late notes, and drafts and empty files that a crash left, once they are a day old.
     pub(crate) fn prune(&self) {
-        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
+        let has_expired = |entry: &DirEntry| {
             let path = entry.path();
             let expires = matches!(path.extension().and_then(OsStr::to_str), Some(LATE | "new"))
                 || entry.metadata().is_ok_and(|file| file.len() == 0);
             let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-            if expires && age().is_some_and(|age| age > LATE_LIFE) {
-                warn(fs::remove_file(&path).doing("remove", &path));
-            }
-        }
-    }
-
-    fn read(&self, dir: &Dir, name: &str) -> Option<(VolumeDir, Note)> {
-        let Ok(SmallFile::Content(bytes)) = dir.read(name, RECORD_LIMIT) else { return None };
-        let (root, volume_dir, note) = parse_note(&bytes)?;
-        (root == self.root && name == file_name(&volume_dir, kind_of(&note)))
-            .then_some((volume_dir, note))
+            expires && age().is_some_and(|age| age > LATE_LIFE)
+        };
+        let dir = self.dir.clone();
+        let expired = with_deadline(move || {
+            let entries = fs::read_dir(dir)?.flatten().filter(has_expired);
+            Ok(Vec::from_iter(entries.flat_map(|entry| entry.file_name().into_string())))
+        });
+        expired.iter().flatten().for_each(|name| self.remove(name));
     }
 
     fn write(&self, volume_dir: &VolumeDir, note: Note) -> Result<()> {
-        let path = self.dir.join(file_name(volume_dir, kind_of(&note)));
+        let name = file_name(volume_dir, kind_of(&note));
+        let path = self.dir.join(&name);
+        self.known().insert(name, (volume_dir.clone(), note.clone()));
         let content =
             render_note(self.root.clone(), volume_dir.clone(), note).doing("write", &path)?;
         mountwarden_state::write(&path, &content).doing("write", &path)
     }
+
+    fn remove(&self, name: &str) {
+        self.known().remove(name);
+        let path = self.dir.join(name);
+        warn(mountwarden_state::remove(&path).doing("remove", &path));
+    }
+
+    fn known(&self) -> MutexGuard<'_, BTreeMap<String, (VolumeDir, Note)>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn read_all(dir: &Path, own_root: &str) -> Result<BTreeMap<String, (VolumeDir, Note)>> {
+    let Some(dir) = Dir::top(dir)? else { return Ok(BTreeMap::new()) };
+    let read = |name: String| {
+        let Ok(SmallFile::Content(bytes)) = dir.read(&name, RECORD_LIMIT) else { return None };
+        let (root, volume_dir, note) = parse_note(&bytes)?;
+        (root == own_root && name == file_name(&volume_dir, kind_of(&note)))
+            .then_some((name, (volume_dir, note)))
+    };
+    Ok(dir.names()?.into_iter().flat_map(OsString::into_string).filter_map(read).collect())
 }
 
 fn kind_of(note: &Note) -> &'static str {

@@ -9,7 +9,12 @@ use std::{
 };
 
 use mountwarden_core::{Life, ObjectRef, Pod, PodUid, Resolution, Update};
-use tokio::sync::mpsc::{self, error::SendError};
+use mountwarden_pacing::sleep_until_some;
+use tokio::{
+    select,
+    sync::mpsc::{self, error::SendError},
+    time::Instant,
+};
 
 use super::{
     expansion,
@@ -24,6 +29,12 @@ use crate::{
     resolve::{Read, VolumeObjects},
     task::Task,
 };
+
+/// Each update of a pod costs in proportion to its volumes. So a pod with more than this many is
+/// not sent for each of its claims, but once for all that are read in a while.
+const FEW_VOLUMES: usize = 16;
+/// That while, for each of its volumes.
+const GATHER: Duration = Duration::from_micros(250);
 
 pub(super) struct Populator {
     lookups: Arc<Lookups>,
@@ -40,6 +51,8 @@ pub(super) struct Populator {
     checks: BTreeMap<Binding, Weak<Task>>,
     /// How many pods have gone since the checks that nobody holds were swept out.
     removals: usize,
+    /// The pods whose claims are being gathered, each with the time at which it is to be sent.
+    gathering: BTreeMap<PodUid, Instant>,
 }
 
 struct Entry {
@@ -70,12 +83,30 @@ impl Populator {
             complete: false,
             checks: BTreeMap::new(),
             removals: 0,
+            gathering: BTreeMap::new(),
         }
     }
 
     pub(super) async fn run(mut self, mut inbox: mpsc::Receiver<Message>) -> SendResult {
-        while let Some(message) = inbox.recv().await {
-            self.handle(message).await?;
+        loop {
+            select! {
+                message = inbox.recv() => match message {
+                    Some(message) => self.handle(message).await?,
+                    None => return Ok(()),
+                },
+                () = sleep_until_some(self.gathering.values().min().copied()) => {
+                    self.publish_gathered().await?;
+                }
+            }
+        }
+    }
+
+    async fn publish_gathered(&mut self) -> SendResult {
+        let now = Instant::now();
+        for (uid, _) in Vec::from_iter(self.gathering.extract_if(.., |_, due| *due <= now)) {
+            if let Some(entry) = self.pods.get_mut(&uid) {
+                entry.publish(&self.updates).await?;
+            }
         }
         Ok(())
     }
@@ -200,7 +231,12 @@ impl Populator {
             *shared = Arc::downgrade(&check);
             progress.check = Some(check);
         }
-        entry.publish(&self.updates).await
+        if pod.volumes.len() <= FEW_VOLUMES {
+            return entry.publish(&self.updates).await;
+        }
+        let pause = GATHER.saturating_mul(pod.volumes.len().try_into().unwrap_or(u32::MAX));
+        self.gathering.entry(uid.clone()).or_insert(Instant::now() + pause);
+        Ok(())
     }
 
     /// Notes what a claim shows, and what its volume does if that was read too.

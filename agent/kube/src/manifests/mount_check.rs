@@ -2,7 +2,6 @@
 
 use std::{
     fs, io,
-    io::Read as _,
     os::fd::AsRawFd,
     path::{Path, PathBuf},
 };
@@ -32,6 +31,8 @@ pub(super) struct MountCheck {
     last: Option<FolderMount>,
     /// Carries `last` to the next run, which may start before the filesystem is mounted.
     state_file: Option<PathBuf>,
+    /// That file has yet to be read, which fails while the state directory hangs.
+    is_unread: bool,
 }
 
 #[derive(PartialEq)]
@@ -48,11 +49,22 @@ type MountId = (u64, u64);
 impl MountCheck {
     pub(super) fn new(state_dir: Option<&Path>) -> Self {
         let state_file = state_dir.map(|dir| dir.join(STATE_FILE));
-        Self { last: state_file.as_deref().and_then(FolderMount::load), state_file }
+        Self { last: None, is_unread: state_file.is_some(), state_file }
     }
 
     /// Fails if `folder`, a real path that was just listed, is no longer on its mount.
     pub(super) fn check(&mut self, folder: &Path, empty: bool) -> io::Result<()> {
+        if let Some(state_file) = self.state_file.as_ref().filter(|_| self.is_unread) {
+            match mountwarden_state::read_json(state_file) {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut && empty => {
+                    return Err(io::Error::other(format!(
+                        "it is empty, and whether its filesystem is mounted can't be told: {error}"
+                    )));
+                }
+                stored => self.last = stored.ok().flatten().and_then(FolderMount::from_stored),
+            }
+            self.is_unread = false;
+        }
         let here = FolderMount::of(folder)?;
         if let Some(last) = self.last.as_ref().filter(|last| last.is_unmounted(&here, empty)) {
             return Err(io::Error::other(format!(
@@ -74,7 +86,7 @@ impl MountCheck {
     fn save(&self) -> io::Result<()> {
         let Some(state_file) = &self.state_file else { return Ok(()) };
         let Some(FolderMount { folder, mount_point, .. }) = &self.last else {
-            return fs::remove_file(state_file);
+            return mountwarden_state::remove(state_file);
         };
         let [folder, mount_point] = [folder, mount_point].map(|path| path.to_string_lossy().into());
         let content = serde_json::to_string(&Stored { version: VERSION, folder, mount_point })?;
@@ -90,11 +102,7 @@ impl FolderMount {
         Ok(Self { folder: folder.to_owned(), mount_point, mount: Some(mount) })
     }
 
-    fn load(state_file: &Path) -> Option<Self> {
-        // Opening a FIFO would wait for ever.
-        let file = fs::File::open(Some(state_file).filter(|path| path.is_file())?).ok()?;
-        let Stored { version, folder, mount_point } =
-            serde_json::from_reader(io::BufReader::new(file.take(1 << 20))).ok()?;
+    fn from_stored(Stored { version, folder, mount_point }: Stored) -> Option<Self> {
         let (folder, mount_point) = (folder.into(), mount_point.into());
         (version == VERSION).then_some(Self { folder, mount_point, mount: None })
     }

@@ -14,6 +14,8 @@ use tracing::warn;
 
 /// The rest after a write, for each finding in it.
 const REST: Duration = Duration::from_millis(1);
+/// The pause before a write that has failed is repeated.
+const RETRY: Duration = Duration::from_secs(5);
 
 /// Returns what the last run left, and a sender whose latest value is written in the background.
 pub(super) fn open(state_dir: &Path, root: &Path) -> (Origins, watch::Sender<Origins>) {
@@ -41,6 +43,9 @@ async fn write_each(path: PathBuf, root: PathBuf, mut latest: watch::Receiver<Or
             warn!("findings will lose their start and cause at a restart: {path:?}: {error}");
         }
         failing = written.is_err();
-        sleep(rest).await;
+        if failing {
+            latest.mark_changed();
+        }
+        sleep(if failing { rest + RETRY } else { rest }).await;
     }
 }

@@ -28,19 +28,25 @@ pub struct Origins {
 impl Origins {
     pub(crate) fn track<M>(&self, state: &NodeState<M>, finding: Finding) -> TrackedFinding {
         let (id, path) = (id(&finding), path_of(&state.layout, finding.kind, &finding.location));
-        TrackedFinding { origin: self.origin(state, &finding, &id), finding, id, path }
+        let (origin, began) = self.origin(state, &finding, &id);
+        TrackedFinding { origin, began, finding, id, path }
     }
 
-    fn origin<M>(&self, state: &NodeState<M>, finding: &Finding, id: &str) -> Origin {
+    fn origin<M>(
+        &self,
+        state: &NodeState<M>,
+        finding: &Finding,
+        id: &str,
+    ) -> (Origin, Option<Time>) {
         if let Some(raised) = self.raised.get(&key(finding)) {
-            return raised.origin.clone();
+            return (raised.redated(&state.clock), raised.began);
         }
         let cause = self.causes.of(state, finding);
         let in_time = self.horizon.is_none_or(|horizon| finding.since <= horizon);
         match self.earlier.get(id) {
             // A finding with a cause in this run is not the same fault as before.
-            Some((_, earlier)) if in_time && cause.is_none() => earlier.clone(),
-            _ => Origin { since: state.clock.date(finding.since), cause },
+            Some((_, earlier)) if in_time && cause.is_none() => (earlier.clone(), None),
+            _ => (Origin { since: state.clock.date(finding.since), cause }, Some(finding.since)),
         }
     }
 }

@@ -127,7 +127,7 @@ impl FindingTracker {
             let current = origins
                 .raised
                 .values()
-                .map(|it| (it.id.clone(), (it.finding.kind, it.origin.clone())));
+                .map(|it| (it.id.clone(), (it.finding.kind, it.redated(&state.clock))));
             self.file.send_replace(origins.earlier.clone().into_iter().chain(current).collect());
         }
         self.update_condition(state);

@@ -11,11 +11,12 @@ const CALLS: u32 = 30;
 /// How many callers have a budget in a period. A caller can make more cgroups, and gains no more.
 const CALLERS: usize = 32;
 
-/// A caller is a user in a cgroup, which a new process or namespace does not change.
+/// A caller is root in a cgroup, or all its other users. A new process, namespace or user id gains
+/// nothing.
 #[derive(Default)]
 pub(super) struct Budgets {
     began: Option<Instant>,
-    spent: BTreeMap<(u64, u32), u32>,
+    spent: BTreeMap<(u64, bool), u32>,
     left_out: u64,
 }
 
@@ -23,7 +24,7 @@ impl Budgets {
     /// Whether a call is to be recorded. If not, it is counted.
     pub(super) fn admit(&mut self, now: Instant, cause: &Cause) -> bool {
         self.began.get_or_insert(now);
-        let caller = (cause.cgroup, cause.uid);
+        let caller = (cause.cgroup, cause.uid == 0);
         let has_budget = self.spent.contains_key(&caller) || self.spent.len() < CALLERS;
         let spent = has_budget.then(|| self.spent.entry(caller).or_default());
         match spent.filter(|spent| **spent < CALLS) {

@@ -132,10 +132,11 @@ impl CallJoiner {
     fn returned(&mut self, call: &Call) -> Option<Event> {
         let changes =
             self.early.remove(&id(&call.cause)).map(|(.., changes)| changes).unwrap_or_default();
-        // Any user can make a namespace, and calls there.
+        // Any user can make calls that fail here, and a namespace for others.
+        let is_hosts_root = call.in_namespace && call.cause.uid == 0;
         if changes.is_empty()
             && (self.is_noise(call)
-                || !call.in_namespace && !self.budgets.admit(Instant::now(), &call.cause))
+                || !is_hosts_root && !self.budgets.admit(Instant::now(), &call.cause))
         {
             return None;
         }

@@ -1,7 +1,12 @@
 //! Reads what is recorded: from the files, and then from memory.
 
 use std::{
-    collections::VecDeque, fs::File, io::BufReader, path::PathBuf, sync::Arc, time::Duration,
+    collections::VecDeque,
+    fs::File,
+    io::{self, BufReader},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
 };
 
 use super::{
@@ -23,6 +28,12 @@ impl History {
         self.queue.problem()
     }
 
+    /// Fails if the disk hangs, which keeps a reader away from the files.
+    fn files(&self) -> io::Result<Vec<(u64, PathBuf)>> {
+        let dir = self.dir.clone();
+        mountwarden_state::with_deadline(move || archive::list(&dir))
+    }
+
     /// Every event that is still kept, oldest first, those of earlier runs included.
     ///
     /// This and the cursor wait for the disk, so use them on a thread that may block.
@@ -34,7 +45,7 @@ impl History {
     /// As [`Self::read`], but it passes over the files that were complete before `time`.
     pub fn read_since(&self, time: Timestamp) -> Cursor {
         let mut cursor = self.read();
-        let files = archive::list(&self.dir).unwrap_or_default();
+        let files = self.files().unwrap_or_default();
         let modified = |path: &PathBuf| path.metadata().and_then(|file| file.modified()).ok();
         // A file's time comes from a coarser clock than an event's.
         let limit = time.before(Duration::from_secs(2)).into();
@@ -101,7 +112,7 @@ impl Cursor {
             if let Some(event) = events.find(|event| event.seq > self.seen) {
                 return Some(event);
             }
-            let files = archive::list(&self.history.dir).ok()?;
+            let files = self.history.files().ok()?;
             let holder = files.iter().rposition(|&(first, _)| first <= self.seen + 1).unwrap_or(0);
             let (first, path) = files[holder..].iter().find(|file| Some(file.0) > self.opened)?;
             self.opened = Some(*first);

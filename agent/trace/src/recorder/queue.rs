@@ -3,13 +3,15 @@
 use std::{
     collections::VecDeque,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use crate::Event;
 
 /// How long anyone waits for the disk to have the newest events.
 pub(super) const DISK_PATIENCE: Duration = Duration::from_secs(2);
+/// A disk that has taken none of the waiting events for this long is taken to hang.
+const STALL: Duration = Duration::from_secs(5);
 /// How many events may wait for the disk. Each mount that one changed counts as one more.
 const UNSAVED: usize = 16_384;
 /// How many events are kept after they are on disk, so that followers need not read the disk.
@@ -34,6 +36,8 @@ struct State {
     /// Whether any event of this run is on disk, which fixes the numbers of all.
     anchored: bool,
     problem: Option<String>,
+    /// Since when events have waited for the disk with no answer from it.
+    waiting_since: Option<Instant>,
     closed: bool,
     /// How many threads wait for a change. Waking none would still take a system call.
     waiting: usize,
@@ -42,6 +46,10 @@ struct State {
 impl State {
     fn last(&self) -> u64 {
         self.gone + self.events.len() as u64
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.waiting_since.is_some_and(|since| since.elapsed() > STALL)
     }
 
     fn trim(&mut self) {
@@ -56,6 +64,7 @@ impl State {
 impl Queue {
     pub(super) fn push(&self, event: Event) {
         self.change(|state| {
+            state.waiting_since.get_or_insert_with(Instant::now);
             state.weight += weight(&event);
             state.events.push_back(Arc::new(event));
             state.trim();
@@ -99,21 +108,28 @@ impl Queue {
     pub(super) fn saved(&self, seq: u64) {
         self.change(|state| {
             (state.saved, state.anchored, state.problem) = (Some(seq), true, None);
+            state.waiting_since = (seq < state.last()).then(Instant::now);
             state.trim();
         });
     }
 
     pub(super) fn fail(&self, problem: String) {
-        self.change(|state| state.problem = Some(problem));
+        self.change(|state| {
+            state.problem = Some(problem);
+            state.waiting_since = (state.saved < Some(state.last())).then(Instant::now);
+        });
     }
 
     pub(super) fn problem(&self) -> Option<String> {
-        self.lock().problem.clone()
+        let state = self.lock();
+        let stalled = "the flight recorder's disk does not answer, so only the latest events are \
+                       kept, in memory";
+        state.is_stalled().then(|| stalled.into()).or_else(|| state.problem.clone())
     }
 
     /// Waits until all events so far are on disk, or can't get there. Returns the last `seq`.
     pub(super) fn settle(&self, patience: Duration) -> u64 {
-        let failed = |state: &State| state.problem.is_some();
+        let failed = |state: &State| state.problem.is_some() || state.is_stalled();
         let last = self.wait(Some(patience), |s| failed(s) || s.saved.is_some()).last();
         self.wait(Some(patience), |s| failed(s) || s.saved >= Some(last)).last()
     }

@@ -2,6 +2,7 @@
 
 mod api;
 mod calls;
+pub(crate) mod changes;
 pub(crate) mod churn;
 mod control;
 mod floor;

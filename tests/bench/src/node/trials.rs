@@ -106,17 +106,21 @@ fn wait(
 pub(super) fn start_all(stand: &Stand, pods: &[Value]) -> f64 {
     let began = SystemTime::now();
     stand.control.create(pods);
-    stand.calls.borrow_mut().until("publish", 4 * pods.len(), began)
+    stand.calls.borrow_mut().until("publish", volumes(pods), began)
 }
 
 /// The same for their deletion.
 pub(super) fn stop_all(stand: &Stand, pods: &[Value]) -> f64 {
     let began = SystemTime::now();
     stand.control.delete(pods);
-    let took = stand.calls.borrow_mut().until("unstage", 4 * pods.len(), began);
+    let took = stand.calls.borrow_mut().until("unstage", volumes(pods), began);
     let staging = stand.root.join("plugins/kubernetes.io/csi/dev.csi.example");
     until("the stages are removed", || staging.read_dir().into_iter().flatten().next().is_none());
     took
+}
+
+fn volumes(pods: &[Value]) -> usize {
+    pods.iter().map(|pod| pod["spec"]["volumes"].as_array().unwrap().len()).sum()
 }
 
 /// Each named process's share of a core in percent, over one period, and its memory after that.

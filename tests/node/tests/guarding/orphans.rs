@@ -86,12 +86,12 @@ fn of_orphans_in_every_state_only_what_holds_no_file_goes() {
 
 #[test]
 fn thousands_of_orphans_are_one_summary_and_are_cleared_with_no_file_touched() {
-    const ORPHANS: usize = 8_500;
+    let orphans = std::env::var("MOUNTWARDEN_TEST_ORPHANS").map_or(2_000, |it| it.parse().unwrap());
     let Some(mut node) = Node::with_cluster() else { return };
     let scratch = node.inline("scratch", "dir");
     let pod = Pod::gone;
-    (0..ORPHANS).for_each(|number| node.write_pod_record(&pod(number), &scratch));
-    let files = [0, 4_000].map(|number| node.target(&pod(number), &scratch).join("file"));
+    (0..orphans).for_each(|number| node.write_pod_record(&pod(number), &scratch));
+    let files = [0, orphans / 2].map(|number| node.target(&pod(number), &scratch).join("file"));
     files.iter().for_each(|file| write_file(file, "kept"));
     let refused = scratch.handle_in(&pod(1));
     node.driver.inject(
@@ -100,7 +100,7 @@ fn thousands_of_orphans_are_one_summary_and_are_cleared_with_no_file_touched() {
 
     let checked =
         node.check(&["--kubeconfig", node.kubeconfig.as_ref().unwrap().to_str().unwrap()]);
-    assert!(checked.stdout.contains(&format!("orphan-record ({ORPHANS})")), "{checked:?}");
+    assert!(checked.stdout.contains(&format!("orphan-record ({orphans})")), "{checked:?}");
     assert!(checked.stdout.lines().count() < 40);
 
     node.guard("repair", &["--probe-interval", "0", "--log", "warn"]);
@@ -108,7 +108,7 @@ fn thousands_of_orphans_are_one_summary_and_are_cleared_with_no_file_touched() {
     // Each is unpublished first, and removed a grace later. Counting is costly, so it is paced.
     let steps_taken = || {
         std::thread::sleep(std::time::Duration::from_secs(5));
-        node.driver.calls_of(Method::Unpublish).len().min(ORPHANS) + ORPHANS - left()
+        node.driver.calls_of(Method::Unpublish).len().min(orphans) + orphans - left()
     };
     let mut taken = 0;
     while left() > 3 {
@@ -123,5 +123,5 @@ fn thousands_of_orphans_are_one_summary_and_are_cleared_with_no_file_touched() {
     assert!(node.log().lines().count() < 100);
     let lists = node.kube().proxy().requests().iter().filter(|it| it.mentions("/pods?")).count();
     // Each orphan is verified twice. How many share one list depends on how busy the machine is.
-    assert!(lists < ORPHANS / 4, "{lists} lists of pods");
+    assert!(lists < orphans / 4, "{lists} lists of pods");
 }

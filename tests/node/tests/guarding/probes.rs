@@ -53,6 +53,20 @@ fn errors_of_a_lost_server_are_a_dead_mount_and_a_refusal_only_after_a_success()
 }
 
 #[test]
+fn a_subtype_with_control_characters_stays_text_in_a_metric() {
+    let Some((mut node, target, mut daemon)) = fused() else { return };
+    daemon.kill();
+    mount::umount(&target);
+    mount::dead_as(&target, "fuse.a\x1b[2J\rb");
+    let address = free_address();
+    node.guard("observe", &["--http-addr", &address]);
+    node.wait_finding("dead-mount");
+    let scraped = metrics(&address);
+    let (_, body) = scraped.split_once("\r\n\r\n").unwrap();
+    assert!(body.contains(r#"{server="fuse.a"#) && !body.contains(['\x1b', '\r']), "{body:?}");
+}
+
+#[test]
 fn a_paused_daemon_is_a_hung_mount_until_it_goes_on() {
     let Some((mut node, _, mut daemon)) = fused() else { return };
     daemon.signal(Signal::SIGSTOP);

@@ -6,5 +6,6 @@
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test would")]
 
+mod clock;
 mod doctor;
 mod fallbacks;

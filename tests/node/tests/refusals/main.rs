@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "in a test's helpers too, a panic is the verdict")]
 
 mod disks;
+mod hangs;
 mod rivals;
 mod stress;
 

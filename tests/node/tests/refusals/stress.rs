@@ -92,6 +92,10 @@ fn a_covered_root_is_not_ready_and_one_bound_onto_itself_is() {
     let answer = http_get(&address, "/readyz");
     assert!(answer.contains(" 503 ") && answer.contains("covered or unmounted"), "{answer}");
     mount::umount(&node.root);
+    mount::tmpfs(&node.root.join("pods"));
+    assert_eq!(node.cli(&["mounts"]).code, 0);
+    assert!(http_get(&address, "/readyz").contains(" 503 "));
+    mount::umount(&node.root.join("pods"));
     mount::bind(&node.root, &node.root);
     assert_eq!(node.cli(&["mounts"]).code, 0);
     assert!(http_get(&address, "/readyz").contains("200 OK"));

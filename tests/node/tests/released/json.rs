@@ -134,6 +134,8 @@ fn add_an_observers_keys(names: &mut Names, node: &mut Node) {
         add_keys(names, "log", &serde_json::from_str(line).unwrap());
     }
 
+    // The orphan that is held open does not count toward the breaker, so it takes another.
+    mount::tmpfs(&node.pod_dir(&Pod::gone(2)).join("volumes/kubernetes.io~nfs/share"));
     node.guard("repair", &["--repair-burst", "1"]);
     node.wait_status("the breaker trips", |status| status["repairProblem"].is_string());
     ask(names, node, &["status"]);

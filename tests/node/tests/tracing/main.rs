@@ -6,5 +6,6 @@ mod bundles;
 mod events;
 mod explaining;
 mod files;
+mod limits;
 mod plugin;
 mod support;
