@@ -11,7 +11,7 @@ use crate::{run::binary, shell, tools};
 
 const NEXTEST: (&str, &str) = ("cargo-nextest", "cargo-nextest=0.9.132");
 /// Most tests wait far more than they work, so this many run at once even on fewer cores.
-const FEWEST_THREADS: usize = 6;
+const FEWEST_THREADS: usize = 8;
 
 pub(crate) fn install() -> Result<()> {
     tools::need_conda(&[NEXTEST])
@@ -37,6 +37,9 @@ pub(crate) fn run(profile: &str, args: &[OsString]) -> Result<()> {
     run.arg(binary("mountwarden-test-cluster")?).arg(nextest);
     run.args(["nextest", "run", "--profile", profile]);
     run.arg("--binaries-metadata").arg(binaries).arg("--cargo-metadata").arg(packages);
+    if profile == "default" && !args.is_empty() {
+        run.arg("--ignore-default-filter");
+    }
     let result = shell::run(run.args(args));
     for skip in BTreeSet::from_iter(fs::read_to_string(skips)?.lines()) {
         eprintln!("{skip}");

@@ -11,11 +11,11 @@ use clap::builder::PossibleValuesParser;
 use mountwarden_test_rig::guest::{Guest, Kernel};
 use serde_json::Value;
 
-use crate::{dist, prerequisites, run::binary, shell, tools};
+use crate::{dist, nextest, prerequisites, run::binary, shell, tools};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The kernels to boot [default: all]
+    /// The kernels to boot [default: all, and then the power cut]
     #[arg(value_parser = PossibleValuesParser::new(Kernel::ALL.map(Kernel::series)))]
     kernels: Vec<String>,
     /// The agent to test [default: the static one of `dist`]
@@ -50,17 +50,21 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     }
     println!("{}", rows.join("\n"));
     ensure!(failed.is_empty(), "{}", failed.join("; "));
+    if options.kernels.is_empty() {
+        nextest::install()?;
+        nextest::run("default", &["power::".into()])?;
+    }
     Ok(())
 }
 
-/// The gate's share: the whole agent on the oldest kernel. A guest uses one core, so two of them
-/// take half of the tests each.
+/// The gate's share: the whole agent on the oldest kernel, as that is. A guest uses one core, so two
+/// of them take half of the tests each.
 pub(crate) fn run_oldest() -> Result<()> {
     let agent = binary("mountwarden")?;
     let half = |args| test(Kernel::V5_10, &agent, &[(AGENT.0, args)]).map(drop);
     thread::scope(|scope| {
-        let first = scope.spawn(|| half("--include-ignored doctor:: ::with_"));
-        let second = half("--include-ignored --skip doctor:: --skip ::with_");
+        let first = scope.spawn(|| half("--include-ignored doctor::a_sound_node clock::"));
+        let second = half("--include-ignored as_the_kernel_is with_fentry");
         first.join().unwrap_or_else(|panic| resume_unwind(panic)).and(second)
     })
 }

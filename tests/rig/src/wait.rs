@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 /// How long a test waits for anything. Only a failing test ever waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+/// Many looks start a process, so a test that looked more often would keep a core busy.
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// Polls until `look` gives a value. After [`PATIENCE`] it panics, naming `what` it waited for.
 #[track_caller]
@@ -17,7 +18,7 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         }
         assert!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} in vain for: {what}");
         std::thread::sleep(pause);
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = LONGEST_PAUSE.min(pause * 3);
     }
 }
 

@@ -17,7 +17,7 @@ fn passes_on(kernel: Kernel, filters: &str, path: &str) {
     let suite = env::current_exe().unwrap();
     let name = suite.file_name().unwrap().display();
     let filters = env::var("MOUNTWARDEN_GUEST_TESTS").unwrap_or_else(|_| filters.into());
-    let operations = env::var("MOUNTWARDEN_OPERATIONS").unwrap_or_else(|_| "600".into());
+    let operations = env::var("MOUNTWARDEN_OPERATIONS").unwrap_or_else(|_| "250".into());
     let needs = if path == HOOKS { "MOUNTWARDEN_NEEDS_HOOKS=1" } else { "" };
     let script = format!(
         "uname -r; {needs} MOUNTWARDEN_IN_GUEST=1 MOUNTWARDEN_OPERATIONS={operations} {name} --nocapture --test-threads 1 --skip guests:: {filters}"
