@@ -112,6 +112,12 @@ impl BlockDevice {
         }
     }
 
+    /// The file in which ext4 counts its errors on the device. From Linux 5.14, inotify tells when
+    /// it changes.
+    pub fn ext4_errors_file(&self) -> PathBuf {
+        Path::new("/sys/fs/ext4").join(&self.name).join("errors_count")
+    }
+
     /// The errors that ext4 has counted on the device since it was last checked.
     pub fn ext4_errors(&self) -> Option<Ext4Errors> {
         let dir = Path::new("/sys/fs/ext4").join(&self.name);

@@ -1,6 +1,6 @@
 //! Runs the health checks: the probes, and the scans of devices and of other mount namespaces.
 
-use std::{collections::BTreeSet, mem, time::Duration};
+use std::{collections::BTreeSet, future::pending, mem, time::Duration};
 
 use mountwarden_audit::{Auditor, MountedVolume, ScanResult};
 use mountwarden_core::{AuditReport, Certainty, Input, Mode, Observation, PodUid, Update};
@@ -11,16 +11,22 @@ use mountwarden_node::NodeState;
 use mountwarden_pacing::{BackgroundTask, Backoff, Pace, Throttle, cpu_timed};
 use tokio::{select, time::Instant};
 
-use crate::probe_queue::Probes;
+use crate::{device_events::DeviceEvents, probe_queue::Probes};
 
 /// The least time between an event and the scan of other namespaces that it requests.
 const GATHER: Duration = Duration::from_millis(250);
+/// The time between a device's event and the check that it requests. By then the table shows the
+/// unmounts that came before an orderly detach.
+const DETACH: Duration = Duration::from_secs(1);
 
 pub(crate) struct Health {
     probes: Probes,
     /// The first round is still to come, once the pods are known.
     first_round: bool,
-    devices: BackgroundTask<Vec<Observation>>,
+    devices: BackgroundTask<(Vec<Observation>, Duration)>,
+    device_events: Option<DeviceEvents>,
+    /// Paces the checks that those events request, by their CPU time.
+    on_device_events: Throttle,
     lost_devices: bool,
     namespaces: BackgroundTask<(ScanResult, Duration)>,
     /// Paces the scans that events request, by their CPU time.
@@ -36,10 +42,14 @@ pub(crate) struct Health {
 
 impl Health {
     pub(crate) fn start(state: &NodeState, probe_timeout: Duration, now: Instant) -> Self {
+        let listens = state.is_daemon && !state.probe_interval.is_zero();
         let mut health = Self {
             probes: Probes::new(probe_timeout, state),
             first_round: !state.probe_interval.is_zero(),
             devices: BackgroundTask::default(),
+            device_events: listens
+                .then(|| DeviceEvents::listen(state.mounts.watcher().table().iter())),
+            on_device_events: Throttle::new(Pace::SCAN),
             lost_devices: false,
             namespaces: BackgroundTask::default(),
             on_events: Throttle::new(Pace::SCAN),
@@ -61,6 +71,9 @@ impl Health {
         paths: &[KubeletPath],
         now: Instant,
     ) {
+        if let Some(events) = &mut self.device_events {
+            events.mounts_changed(auditor, updates);
+        }
         let results = &mut self.probes.results;
         results.mounts_changed(state.mounts.watcher().table(), auditor, updates);
         let is_probed = |path: &KubeletPath| path.plugin().is_none_or(|it| it.is_storage());
@@ -115,7 +128,8 @@ impl Health {
     ) -> Vec<Input> {
         let mut accounts =
             Vec::from_iter(self.probes.poll(state, auditor).map(|seen| ("probes", seen)));
-        if let Some(mut seen) = self.devices.take() {
+        if let Some((mut seen, took)) = self.devices.take() {
+            self.on_device_events.charge(now, took);
             // A device may go with an unmount that has come since the request.
             let table = state.mounts.watcher().table();
             seen.retain(|it| it.mount.is_some_and(|id| table.get(id).is_some()));
@@ -124,7 +138,7 @@ impl Health {
         }
         if self.devices.is_due(now) {
             let volumes = auditor.volumes_on_devices(state.view());
-            self.devices.start_blocking(now, move || lost_devices(&volumes));
+            self.devices.start_blocking(now, move || cpu_timed(|| lost_devices(&volumes)));
         }
         if let Some((result, took)) = self.namespaces.take() {
             self.on_events.charge(now, took);
@@ -170,7 +184,16 @@ impl Health {
     }
 
     pub(crate) async fn wake(&mut self) {
+        let device_event = async {
+            match &mut self.device_events {
+                Some(events) => events.next().await,
+                None => pending().await,
+            }
+        };
         select! {
+            () = device_event => {
+                self.devices.request(self.on_device_events.ready_at(Instant::now()) + DETACH);
+            }
             () = self.probes.wake() => {}
             () = self.devices.wake() => {}
             () = self.namespaces.wake() => {}

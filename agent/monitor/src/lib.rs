@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod api_server;
+mod device_events;
 mod health;
 mod monitor;
 mod mounted_stages;

@@ -44,7 +44,9 @@ fn a_device_with_no_storage_left_behind_it_is_gone() {
     };
     let data = node.ext4_claim("data");
     let db = node.lay_out_db(&data);
-    node.guard("observe", &[]);
+    // With no second round, only the kernel's uevent can tell.
+    node.guard("observe", &["--probe-interval", "1h"]);
+    node.wait_ready(&db);
     let mounts = node.cli(&["mounts", "-o", "json"]).json();
     let stage = mounts
         .as_array()

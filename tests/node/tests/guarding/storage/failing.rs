@@ -20,6 +20,24 @@ fn an_ext4_error_that_the_table_does_not_show_is_critical() {
 }
 
 #[test]
+fn the_kernel_tells_of_an_ext4_error_between_rounds_on_a_disk_that_was_mounted_anew() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.guard("observe", &["--probe-interval", "1h", "--grace", "1h"]);
+    let (data, earlier) = (node.claim("data"), node.path("earlier"));
+    mount_disk(&node, &earlier, 16, "mkfs.ext4 -q {}", "rw");
+    let device = device_at(&earlier);
+    let _keeps_the_loop_device = fs::File::open(format!("/dev/{device}")).unwrap();
+    until("the agent has seen the mount", || node.cli(&["mounts"]).stdout.contains("/earlier"));
+    mount::umount(&earlier);
+    let db = staged(&node, &data, |stage| {
+        run(&format!("mount -t ext4 -o errors=continue /dev/{device} {}", stage.display()));
+    });
+    node.wait_ready(&db);
+    fs::write(format!("/sys/fs/ext4/{device}/trigger_fs_error"), "test").unwrap();
+    node.wait_kinds(&["filesystem-error"]);
+}
+
+#[test]
 fn an_xfs_that_has_shut_down_is_a_dead_mount() {
     let Some(mut node) = Node::with_manifests() else { return };
     if mountwarden_test_rig::tools::find("mkfs.xfs").is_none() {
