@@ -34,6 +34,13 @@ use crate::Process;
 
 /// How long a guest may print nothing before it counts as hung.
 const SILENCE: Duration = Duration::from_secs(600);
+/// The program that [`Guest::systemd`] carries.
+pub const SYSTEMD: &str = "/lib/systemd/systemd";
+
+/// Unpacks packages of a Debian suite into `dir`, unless that is there.
+pub fn unpack(dir: &Path, suite: &str, packages: &[&str]) -> Result<()> {
+    debian::unpack(dir, suite, |_| Ok(packages.iter().map(|&name| name.into()).collect()))
+}
 
 /// A guest that is yet to boot. It can boot more than once, as after a power cut.
 #[derive(Clone, Debug)]
@@ -72,6 +79,15 @@ impl Guest {
         self
     }
 
+    /// Carries programs of Debian packages that were unpacked into `dir`, with the libraries that
+    /// came with them.
+    pub fn unpacked<'a>(mut self, dir: &Path, programs: impl IntoIterator<Item = &'a str>) -> Self {
+        self.contents.binaries.extend(programs.into_iter().map(|path| dir.join(path)));
+        let libraries = ["lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu"];
+        self.contents.library_dirs.extend(libraries.map(|path| dir.join(path)));
+        self
+    }
+
     /// Carries a file with this content, at an absolute path.
     pub fn file(mut self, path: impl Into<PathBuf>, content: impl Into<Vec<u8>>) -> Self {
         self.contents.files.push((path.into(), content.into()));
@@ -84,10 +100,22 @@ impl Guest {
         self
     }
 
+    /// Loads a module that only some kernels have.
+    pub fn module_if_any(mut self, name: &str) -> Self {
+        self.contents.optional_modules.push(name.to_owned());
+        self
+    }
+
     /// Attaches a raw disk image as `/dev/vda`.
     pub fn disk(mut self, image: impl Into<PathBuf>) -> Self {
         self.disk = Some(image.into());
         self.module("virtio_pci").module("virtio_blk")
+    }
+
+    /// Makes the machine's systemd its init process, with no units. The script runs beside that.
+    pub fn systemd(mut self) -> Self {
+        self.contents.systemd = true;
+        self.binary(SYSTEMD).file("/etc/systemd/system/default.target", "[Unit]\n")
     }
 
     /// Sets the number of CPUs. For several, a later QEMU is fetched if the machine's is unsound.

@@ -117,8 +117,11 @@ impl Unpacked {
 
     /// These modules and those that they need, in the order to load them. Built-in ones are left
     /// out.
-    pub(super) fn modules(&self, names: &[String]) -> Result<Vec<Module>> {
+    pub(super) fn modules(&self, optional: &[String], names: &[String]) -> Result<Vec<Module>> {
         let mut ordered = Vec::new();
+        for name in optional {
+            self.add_module(name, &mut ordered)?;
+        }
         for name in names {
             let found = self.add_module(name, &mut ordered)?;
             ensure!(found || self.is_built_in(name)?, "the kernel has no module {name}");

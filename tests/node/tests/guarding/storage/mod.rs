@@ -5,6 +5,7 @@ mod causes;
 mod failing;
 mod healthy;
 mod identity;
+mod servers;
 
 use std::{
     fs,

@@ -1,5 +1,7 @@
 //! `cargo xtask vm`: the kernel suites in QEMU guests, with one binary of the agent for all.
 
+mod storage;
+
 use std::{
     panic::resume_unwind,
     path::{Path, PathBuf},
@@ -21,6 +23,9 @@ pub(crate) struct Options {
     /// The agent to test [default: the static one of `dist`]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
+    /// Run only the tests of real filesystems and servers
+    #[arg(long)]
+    storage: bool,
 }
 
 /// A test program, by the end of its source's path, and its arguments in a guest.
@@ -43,14 +48,17 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for kernel in Kernel::ALL.into_iter().filter(chosen) {
         let suites: &[_] =
             if has_hooks(kernel) { &[AGENT, TABLE, SILENT_HOOKS] } else { &[AGENT, TABLE] };
-        match test(kernel, &agent, suites) {
-            Ok(row) => rows.push(row),
-            Err(error) => failed.push(format!("{}: {error:#}", kernel.series())),
+        let of_kernel = (!options.storage).then(|| test(kernel, &agent, suites));
+        for result in of_kernel.into_iter().chain([storage::test(kernel, &agent)]) {
+            match result {
+                Ok(row) => rows.push(row),
+                Err(error) => failed.push(format!("{}: {error:#}", kernel.series())),
+            }
         }
     }
     println!("{}", rows.join("\n"));
     ensure!(failed.is_empty(), "{}", failed.join("; "));
-    if options.kernels.is_empty() {
+    if options.kernels.is_empty() && !options.storage {
         nextest::install()?;
         nextest::run("default", &["power::".into()])?;
     }
@@ -75,9 +83,7 @@ fn has_hooks(kernel: Kernel) -> bool {
 
 /// Returns a line on what was run, and the path that the agent took.
 fn test(kernel: Kernel, agent: &Path, suites: &[Suite]) -> Result<String> {
-    let unshare = tools::find("unshare").context("util-linux's unshare is missing")?;
-    let mut guest = Guest::new(kernel).binary(unshare).binary(binary("mountwarden-dev-driver")?);
-    guest = guest.file("/usr/local/bin/mountwarden", dist::read(agent)?);
+    let mut guest = with_agent(kernel, agent)?;
     let hooks = if has_hooks(kernel) { "MOUNTWARDEN_NEEDS_HOOKS=1" } else { "" };
     let mut script = format!(
         "export CI=1 MOUNTWARDEN_IN_GUEST=1 MOUNTWARDEN_OPERATIONS=400 {hooks}\necho Linux $(uname -r)\n"
@@ -91,12 +97,22 @@ fn test(kernel: Kernel, agent: &Path, suites: &[Suite]) -> Result<String> {
     ensure!(running.wait()? == 0, "a test failed in the guest");
     let console = running.console();
     let after = |mark| console.lines().filter_map(move |line| Some(line.split_once(mark)?.1));
-    let passed: usize = after("test result: ok. ")
-        .filter_map(|rest| rest.split(' ').next()?.parse::<usize>().ok())
-        .sum();
+    let passed = passed(&console);
     let [release, path, fentry] = ["Linux ", "the path: ", "fentry on the calls: "]
         .map(|mark| after(mark).next().unwrap_or("?"));
     Ok(format!("{release}: {passed} tests pass; {path}; fentry on the calls {fentry}"))
+}
+
+fn with_agent(kernel: Kernel, agent: &Path) -> Result<Guest> {
+    let unshare = tools::find("unshare").context("util-linux's unshare is missing")?;
+    let guest = Guest::new(kernel).binary(unshare).binary(binary("mountwarden-dev-driver")?);
+    Ok(guest.file("/usr/local/bin/mountwarden", dist::read(agent)?))
+}
+
+/// Counts the tests of the suites that passed.
+fn passed(console: &str) -> usize {
+    let results = console.split("test result: ok. ").skip(1);
+    results.filter_map(|rest| rest.split(' ').next()?.parse::<usize>().ok()).sum()
 }
 
 /// Builds the tests as the gate does, and finds these suites' programs.
