@@ -43,8 +43,8 @@ enum Task {
     Deploy,
     /// Test the DaemonSet beside a real kubelet, in a QEMU guest
     E2e {
-        /// Arguments for mountwarden-e2e, such as `--pods 20`
-        #[arg(last = true)]
+        /// Arguments for mountwarden-e2e, such as `--pods 20` or `--hold`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
     /// Run the kernel suites on five kernels, in QEMU guests

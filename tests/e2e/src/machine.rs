@@ -13,7 +13,7 @@ use std::{
 use mountwarden_test_cluster::{Cluster, free_ports};
 use mountwarden_test_rig::{
     Process, binary,
-    guest::{Guest, Kernel, Running},
+    guest::{Guest, Running},
     tools,
 };
 use serde_json::{Value, json};
@@ -26,11 +26,15 @@ pub(crate) const NODE: &str = "localhost";
 /// Everything is slow under emulation.
 const PATIENCE: Duration = Duration::from_secs(600);
 const END: &str = "the script ended with ";
-const CONTAINERD: &str = r#"version = 2
-disabled_plugins = ["io.containerd.snapshotter.v1.aufs", "io.containerd.snapshotter.v1.btrfs"]
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "localhost/busybox:e2e"
-cni = {bin_dir = "/usr/local/bin", conf_dir = "/etc/cni"}
+const CONTAINERD: &str = r#"version = 3
+[plugins."io.containerd.cri.v1.images".pinned_images]
+sandbox = "localhost/busybox:e2e"
+[plugins."io.containerd.cri.v1.runtime".cni]
+bin_dirs = ["/usr/local/bin"]
+conf_dir = "/etc/cni"
+[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {SystemdCgroup = true}
 "#;
 
 pub(crate) struct Machine {
@@ -71,13 +75,15 @@ impl Machine {
 
         let forwards = [(shell_port, 23), (kubelet_port, kubelet_port)]
             .map(|(here, there)| format!("hostfwd=tcp:127.0.0.1:{here}-10.96.0.15:{there}"));
-        let guest = Guest::new(Kernel::Latest).cpus(2).memory_mib(6144).disk(disk);
+        let guest = Guest::new(options.kernel).systemd().cpus(2).memory_mib(6144).disk(disk);
         let guest = cluster.serve(guest, NODE, &forwards);
         let guest =
             ["ext4", "loop", "overlay", "veth", "fuse"].into_iter().fold(guest, Guest::module);
-        let runtime = "bin/containerd bin/containerd-shim-runc-v2 bin/ctr sbin/runc lib/cni/ptp \
-                       lib/cni/host-local lib/cni/loopback";
-        let programs = runtime.split(' ').map(|path| options.runtime.join("usr").join(path));
+        let containerd = ["containerd", "containerd-shim-runc-v2", "ctr"]
+            .map(|name| options.containerd.join("usr/bin").join(name));
+        let runtime = ["sbin/runc", "lib/cni/ptp", "lib/cni/host-local", "lib/cni/loopback"]
+            .map(|path| options.runtime.join("usr").join(path));
+        let programs = containerd.into_iter().chain(runtime);
         let own = ["mountwarden-dev-driver", "mountwarden-test-fuse"].map(binary);
         let others = [tools::find("kubelet").unwrap(), mkfs, options.binary.clone()];
         let guest = programs.chain(own).chain(others).fold(guest, Guest::binary);
@@ -116,6 +122,25 @@ impl Machine {
         self.running = None;
         let running = self.running.insert(self.guest.boot(include_str!("guest.sh")).unwrap());
         running.wait_for("the node is up").unwrap();
+    }
+
+    /// Says how to reach the cluster and its node, and returns when the user presses Enter.
+    pub(crate) fn hold(&self) {
+        let path = std::env::join_paths(self.path()).unwrap();
+        println!("The node is up until you press Enter. In another terminal:");
+        println!("  export KUBECONFIG={}", self.cluster.admin_kubeconfig().display());
+        println!("  export PATH={}:$PATH", path.display());
+        println!("  kubectl apply -f deploy/manifests/repair.yaml");
+        println!("  busybox nc 127.0.0.1 {}    # a root shell on the node", self.shell_port);
+        // With no terminal, only a signal ends it.
+        while std::io::stdin().read_line(&mut String::new()).unwrap_or(0) == 0 {
+            sleep(PATIENCE);
+        }
+    }
+
+    /// Where kubectl, Helm and the plugin are.
+    fn path(&self) -> [PathBuf; 2] {
+        [self.dir.path().into(), tools::dir().join("conda/bin")]
     }
 
     pub(crate) fn start_driver(&self) {
@@ -175,9 +200,8 @@ impl Machine {
 
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(tools::find(program).unwrap());
-        let path = [self.dir.path().into(), tools::dir().join("conda/bin")];
         command.env("KUBECONFIG", self.cluster.admin_kubeconfig()).env("HOME", self.dir.path());
-        command.env("PATH", std::env::join_paths::<_, PathBuf>(path).unwrap());
+        command.env("PATH", std::env::join_paths(self.path()).unwrap());
         command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
         command
     }
@@ -220,7 +244,7 @@ fn configure(guest: Guest, port: u16) -> Guest {
         "authorization": {"mode": "AlwaysAllow"},
         "port": port,
         "staticPodPath": "/etc/kubernetes/manifests",
-        "cgroupDriver": "cgroupfs",
+        "cgroupDriver": "systemd",
         "makeIPTablesUtilChains": false,
         "localStorageCapacityIsolation": false,
         "evictionHard": {"memory.available": "1Mi"},
@@ -229,6 +253,7 @@ fn configure(guest: Guest, port: u16) -> Guest {
         json!({"type": "host-local", "subnet": "10.96.0.128/25", "routes": [{"dst": "0.0.0.0/0"}]});
     let network = json!({"cniVersion": "0.4.0", "name": "pods", "type": "ptp", "ipam": addresses});
     (guest.file("/etc/kubelet.json", kubelet.to_string()))
+        .file("/etc/machine-id", "0123456789abcdef0123456789abcdef\n")
         .file("/etc/containerd.toml", CONTAINERD)
         .file("/etc/cni/pods.conf", network.to_string())
 }

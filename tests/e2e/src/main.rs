@@ -18,12 +18,16 @@ mod repairs;
 use std::{path::PathBuf, time::Instant};
 
 use clap::Parser;
+use mountwarden_test_rig::guest::Kernel;
 
 use crate::machine::Machine;
 
 #[derive(Parser)]
 struct Options {
-    /// Where Debian's containerd, runc and CNI plugins are unpacked
+    /// Where Debian's containerd 2 is unpacked
+    #[arg(long)]
+    containerd: PathBuf,
+    /// Where Debian's runc and CNI plugins are unpacked
     #[arg(long)]
     runtime: PathBuf,
     /// The static mountwarden
@@ -35,9 +39,19 @@ struct Options {
     /// How many ordinary pods to start and stop, in at least two waves of ten
     #[arg(long, default_value_t = 200)]
     pods: usize,
+    /// The node's kernel: 5.10, 6.1, 6.12, 6.18 or latest
+    #[arg(long, default_value = "6.12", value_parser = kernel)]
+    kernel: Kernel,
+    /// Leave the node up, to try things by hand. Only the parts that are named run before that
+    #[arg(long)]
+    hold: bool,
     /// Run only these parts
     #[arg(value_parser = ["install", "unmount", "failures", "orphan", "held", "shared", "churn", "upgrade"])]
     parts: Vec<String>,
+}
+
+fn kernel(series: &str) -> Result<Kernel, &'static str> {
+    Kernel::ALL.into_iter().find(|it| it.series() == series).ok_or("no guest has that kernel")
 }
 
 type Part<'a> = &'a dyn Fn(&mut Machine);
@@ -56,10 +70,15 @@ fn main() {
         ("upgrade", &faults::upgrade_while_hung),
     ];
     for (name, part) in parts {
-        if options.parts.is_empty() || options.parts.iter().any(|chosen| chosen == name) {
+        if options.parts.is_empty() && !options.hold
+            || options.parts.iter().any(|chosen| chosen == name)
+        {
             println!("==> {name}, at {} s", began.elapsed().as_secs());
             part(&mut machine);
         }
     }
     println!("passed in {} s", began.elapsed().as_secs());
+    if options.hold {
+        machine.hold();
+    }
 }

@@ -124,7 +124,7 @@ impl Machine {
     pub(crate) fn kill_processes(&self, dir: &str) {
         let uid = dir.split('/').nth(5).unwrap();
         self.sh(&format!(
-            "echo 1 >/sys/fs/cgroup/kubepods/besteffort/pod{uid}/cgroup.kill; sleep 2"
+            "echo 1 >$(find /sys/fs/cgroup -name \"*pod$(echo {uid} | tr - _).slice\")/cgroup.kill; sleep 2"
         ));
     }
 }
