@@ -108,7 +108,9 @@ async fn accept(listener: TcpListener, routes: Router) -> io::Result<Infallible>
             continue;
         };
         open.retain(|(connection, _)| !connection.is_finished());
-        let spare = open.iter().position(|(_, is_probing)| !is_probing.load(Relaxed));
+        // A probe's new connection has sent nothing yet, so the younger half is always spared.
+        let mut older = open.iter().take(CONNECTIONS / 2);
+        let spare = older.position(|(_, is_probing)| !is_probing.load(Relaxed));
         if open.len() >= CONNECTIONS
             && let Some((oldest, _)) = open.remove(spare.unwrap_or(0))
         {
