@@ -184,8 +184,10 @@ impl Health {
     }
 
     pub(crate) async fn wake(&mut self) {
+        // The kernel queues the events that come while a check is due, so a flood costs no turns.
+        let events = self.device_events.as_mut().filter(|_| self.devices.is_idle());
         let device_event = async {
-            match &mut self.device_events {
+            match events {
                 Some(events) => events.next().await,
                 None => pending().await,
             }
