@@ -14,7 +14,7 @@ use mountwarden_proto::csi::{
     node_client::NodeClient,
     node_service_capability::{self, rpc::Type},
 };
-use tokio::sync::Notify;
+use tokio::{sync::Notify, task::spawn_blocking};
 use tonic::Code;
 
 use crate::{
@@ -91,6 +91,7 @@ impl Driver {
             }
             Call::Unpublish(_) | Call::Unstage(_) => Scrubber::default(),
         };
+        self.save_ledger().await;
         let mut sent = self.send(call, paths, credentials, deadline).await;
         // A driver that has no such volume has nothing to undo, and would say so for ever.
         if let Err(RpcError::Answered(Code::NotFound, _)) = sent
@@ -104,6 +105,7 @@ impl Driver {
             (Ok(()), Call::Unpublish(volume), Paths { target: Some(path), .. })
             | (Ok(()), Call::Unstage(volume), Paths { staging: Some(path), .. }) => {
                 self.0.sent_secrets.ledger.release(volume, path);
+                self.save_ledger().await;
             }
             _ => {}
         }
@@ -125,6 +127,14 @@ impl Driver {
         let failure =
             |error| self.failure("NodeGetVolumeStats", error, volume, Scrubber::default());
         ask.await.map(Usage::read).map_err(failure)
+    }
+
+    /// Waits for the state directory on a thread of the pool, and for one call at a time.
+    async fn save_ledger(&self) {
+        if let Some(turn) = self.0.sent_secrets.ledger.turn_to_save().await {
+            let sent_secrets = self.0.sent_secrets.clone();
+            let _ = spawn_blocking(move || sent_secrets.ledger.save(turn)).await;
+        }
     }
 
     async fn send(

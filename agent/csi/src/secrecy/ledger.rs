@@ -7,12 +7,13 @@ use std::{
     collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
-    sync::Mutex,
+    sync::{Arc, Mutex},
 };
 
 use mountwarden_core::VolumeId;
 use mountwarden_state::with_deadline;
 use sha2::{Digest, Sha256};
+use tokio::sync::OwnedMutexGuard;
 
 use crate::lock::lock;
 
@@ -22,10 +23,11 @@ const METHODS: [&str; 3] = ["NodeStageVolume", "NodePublishVolume", "NodeExpandV
 
 pub(crate) struct Ledger {
     dir: Option<PathBuf>,
-    /// The files on disk. Most volumes have no secrets, and so cost the disk nothing.
+    /// The files that belong on disk. Most volumes have no secrets, and so cost the disk nothing.
     files: Mutex<BTreeSet<String>>,
-    /// Those of them that the disk has not taken yet. Each later call tries again.
-    unwritten: Mutex<BTreeSet<String>>,
+    /// The files that have yet to be written or removed. Each later call tries a write again.
+    unsaved: Mutex<BTreeSet<String>>,
+    saving: Arc<tokio::sync::Mutex<()>>,
     /// The files of earlier runs, whose calls this one has not repeated.
     unknown: Mutex<BTreeSet<String>>,
     /// The directory did not answer at the start, so any volume may have had secrets.
@@ -47,7 +49,8 @@ impl Ledger {
             dir,
             unknown: files.clone().into(),
             files: files.into(),
-            unwritten: Mutex::default(),
+            unsaved: Mutex::default(),
+            saving: Arc::default(),
             is_unread,
         }
     }
@@ -55,31 +58,52 @@ impl Ledger {
     /// A call is about to set a volume up. If it carries secrets, `secret_at` is the path whose
     /// teardown ends the driver's need of them.
     pub(crate) fn set_up(&self, volume: &VolumeId, method: &str, secret_at: Option<&Path>) {
-        let Some(dir) = &self.dir else { return };
+        if self.dir.is_none() {
+            return;
+        }
         let (of_volume, of_call) = (digest(volume), call(volume, method));
         // A released file counts until now, since the driver's OK may have been a lie.
         lock(&self.unknown).retain(|name| {
             let repeated = secret_at.is_some() && name.starts_with(&of_call);
             !name.starts_with(&of_volume) || !repeated && lock(&self.files).contains(name)
         });
-        let (name, mut unwritten) =
-            (secret_at.map(|path| file_name(volume, method, path)), lock(&self.unwritten));
-        unwritten.extend(name.filter(|name| lock(&self.files).insert(name.clone())));
-        while let Some(file) = unwritten.first().map(|name| dir.join(name)) {
-            if let Err(error) = mountwarden_state::write(&file, b"") {
-                return tracing::debug!("can't write {file:?}: {error}");
-            }
-            unwritten.pop_first();
-        }
+        let name = secret_at.map(|path| file_name(volume, method, path));
+        lock(&self.unsaved).extend(name.filter(|name| lock(&self.files).insert(name.clone())));
     }
 
     /// Forgets the calls for `path`, once the driver has torn it down.
     pub(crate) fn release(&self, volume: &VolumeId, path: &Path) {
+        let names = METHODS.into_iter().map(|method| file_name(volume, method, path));
+        lock(&self.unsaved).extend(names.filter(|name| lock(&self.files).remove(name)));
+    }
+
+    /// Waits until no other call is saving. It returns `None` at once if all is saved.
+    pub(crate) async fn turn_to_save(&self) -> Option<OwnedMutexGuard<()>> {
+        if lock(&self.unsaved).is_empty() {
+            return None;
+        }
+        Some(self.saving.clone().lock_owned().await)
+    }
+
+    /// Brings the directory up to date. It blocks.
+    pub(crate) fn save(&self, _turn: OwnedMutexGuard<()>) {
         let Some(dir) = &self.dir else { return };
-        for name in METHODS.map(|method| file_name(volume, method, path)) {
-            lock(&self.unwritten).remove(&name);
-            if lock(&self.files).remove(&name) {
-                let _ = mountwarden_state::remove(&dir.join(name));
+        let (names, mut has_failed) = (lock(&self.unsaved).clone(), false);
+        for name in names {
+            let (file, is_wanted) = (dir.join(&name), lock(&self.files).contains(&name));
+            if !is_wanted {
+                // A file that stays only withholds a driver's messages.
+                let _ = mountwarden_state::remove(&file);
+            } else if has_failed {
+                continue;
+            } else if let Err(error) = mountwarden_state::write(&file, b"") {
+                tracing::debug!("can't write {file:?}: {error}");
+                has_failed = true;
+                continue;
+            }
+            let mut unsaved = lock(&self.unsaved);
+            if lock(&self.files).contains(&name) == is_wanted {
+                unsaved.remove(&name);
             }
         }
     }

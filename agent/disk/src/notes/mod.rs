@@ -34,14 +34,22 @@ const LATE: &str = "late";
 const LATE_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 const LATE_WRITES_BETWEEN_PRUNINGS: u32 = 64;
 
-/// The notes of one root. They are read whole at each scan, and looked up in memory.
+/// The notes of one root. They are read whole, and looked up in memory.
 #[derive(Debug)]
 pub(crate) struct Notes {
     dir: PathBuf,
     root: String,
-    /// By the name of each one's file.
-    known: Mutex<BTreeMap<String, (VolumeDir, Note)>>,
+    known: Mutex<Known>,
     late_writes: AtomicU32,
+}
+
+#[derive(Debug, Default)]
+struct Known {
+    /// By the name of each one's file. `None` is one that was dropped before the files were read.
+    notes: BTreeMap<String, Option<(VolumeDir, Note)>>,
+    is_read: bool,
+    /// This process keeps the notes, so its memory is newer than the files.
+    is_writer: bool,
 }
 
 impl Notes {
@@ -54,18 +62,31 @@ impl Notes {
     /// directory hangs, what was last read stands.
     pub(crate) fn read(&self) -> Result<Vec<VolumeDir>> {
         let (dir, root) = (self.dir.clone(), self.root.clone());
-        if let Ok(read) = with_deadline(move || Ok(read_all(&dir, &root))) {
-            *self.known() = read?;
+        let read = with_deadline(move || Ok(read_all(&dir, &root))).ok().transpose()?;
+        let mut known = self.known();
+        if let Some(read) = read.filter(|_| !(known.is_writer && known.is_read)) {
+            if !known.is_writer {
+                known.notes.clear();
+            }
+            for (name, note) in read {
+                known.notes.entry(name).or_insert(Some(note));
+            }
+            known.notes.retain(|_, note| note.is_some());
+            known.is_read = true;
         }
-        let known = self.known();
-        let pending = known.values().filter(|(_, note)| matches!(note, Note::Pending(_)));
+        let notes = known.notes.values().flatten();
+        let pending = notes.filter(|(_, note)| matches!(note, Note::Pending(_)));
         Ok(pending.map(|(volume_dir, _)| volume_dir.clone()).collect())
     }
 
     /// The note of a directory. A pending call takes precedence over a late one.
     pub(crate) fn of(&self, volume_dir: &VolumeDir) -> Option<Note> {
-        let known = Some(self.known()).filter(|known| !known.is_empty())?;
-        let get = |kind| known.get(&file_name(volume_dir, kind));
+        let is_read = self.known().is_read;
+        if !is_read {
+            let _ = self.read();
+        }
+        let known = Some(self.known()).filter(|known| !known.notes.is_empty())?;
+        let get = |kind| known.notes.get(&file_name(volume_dir, kind))?.as_ref();
         get(PENDING).or_else(|| get(LATE)).map(|(_, note)| note.clone())
     }
 
@@ -105,19 +126,29 @@ impl Notes {
     fn write(&self, volume_dir: &VolumeDir, note: Note) -> Result<()> {
         let name = file_name(volume_dir, kind_of(&note));
         let path = self.dir.join(&name);
-        self.known().insert(name, (volume_dir.clone(), note.clone()));
+        self.change(name, Some((volume_dir.clone(), note.clone())));
         let content =
             render_note(self.root.clone(), volume_dir.clone(), note).doing("write", &path)?;
         mountwarden_state::write(&path, &content).doing("write", &path)
     }
 
     fn remove(&self, name: &str) {
-        self.known().remove(name);
+        self.change(name.into(), None);
         let path = self.dir.join(name);
         warn(mountwarden_state::remove(&path).doing("remove", &path));
     }
 
-    fn known(&self) -> MutexGuard<'_, BTreeMap<String, (VolumeDir, Note)>> {
+    fn change(&self, name: String, note: Option<(VolumeDir, Note)>) {
+        let mut known = self.known();
+        known.is_writer = true;
+        if note.is_none() && known.is_read {
+            known.notes.remove(&name);
+        } else {
+            known.notes.insert(name, note);
+        }
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -126,7 +126,10 @@ impl Folder {
             .and_then(|names| self.mount_check.check(&real, names.is_empty()).map(|()| names));
         self.error = names.map(|names| self.read_all(&real, names, now)).err();
         self.watcher.end();
-        if self.watcher.failure.is_some() || self.error.as_ref().is_some_and(is_transient) {
+        if self.watcher.failure.is_some()
+            || self.error.as_ref().is_some_and(is_transient)
+            || self.mount_check.is_unsaved()
+        {
             self.retry = Some(now + RETRY);
         }
     }

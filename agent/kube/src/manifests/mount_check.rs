@@ -33,6 +33,7 @@ pub(super) struct MountCheck {
     state_file: Option<PathBuf>,
     /// That file has yet to be read, which fails while the state directory hangs.
     is_unread: bool,
+    is_unsaved: bool,
 }
 
 #[derive(PartialEq)]
@@ -49,7 +50,12 @@ type MountId = (u64, u64);
 impl MountCheck {
     pub(super) fn new(state_dir: Option<&Path>) -> Self {
         let state_file = state_dir.map(|dir| dir.join(STATE_FILE));
-        Self { last: None, is_unread: state_file.is_some(), state_file }
+        Self { last: None, is_unread: state_file.is_some(), is_unsaved: false, state_file }
+    }
+
+    /// Whether another check is needed, to save what the state directory has not taken.
+    pub(super) fn is_unsaved(&self) -> bool {
+        self.is_unsaved
     }
 
     /// Fails if `folder`, a real path that was just listed, is no longer on its mount.
@@ -74,9 +80,11 @@ impl MountCheck {
             )));
         }
         let here = (!empty).then_some(here);
-        if here != self.last {
+        if here != self.last || self.is_unsaved {
             self.last = here;
-            if let Err(error) = self.save() {
+            let saved = self.save();
+            self.is_unsaved = saved.is_err();
+            if let Err(error) = saved {
                 tracing::debug!("can't record where the manifests are mounted: {error}");
             }
         }

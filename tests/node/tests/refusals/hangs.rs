@@ -73,6 +73,18 @@ fn a_manager_whose_state_directory_hangs_serves_pods_and_uses_it_again_later() {
 }
 
 #[test]
+fn the_manifests_mount_is_recorded_once_the_state_directory_answers() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    node.run_pod("db", &[]);
+    let mut daemon = hang_state_dir(&node);
+    node.guard("manage", &[]);
+    wait_blind_spot(&node, "the state directory does not answer");
+    daemon.kill();
+    mount::umount(&node.state_dir());
+    until("it is recorded", || node.state_dir().join("manifests.json").exists());
+}
+
+#[test]
 fn a_manager_whose_state_directory_hangs_takes_no_empty_folder_for_a_list_of_pods() {
     let Some(mut node) = Node::with_manifests() else { return };
     let scratch = node.inline("scratch", "dir");
