@@ -69,7 +69,11 @@ pub(super) fn test(kernel: Kernel, agent: &Path) -> Result<String> {
     ))?;
     // A guest whose servers are broken may never finish its last sync.
     running.wait_for(" filtered out")?;
-    let passed = passed(&running.console());
+    let console = running.console();
+    let passed = passed(&console);
     ensure!(passed > 0, "a test of storage failed in the guest");
+    for filter in tests.split_whitespace() {
+        ensure!(console.contains(filter), "no test's name has {filter}");
+    }
     Ok(format!("{}: {passed} tests of storage pass", kernel.series()))
 }

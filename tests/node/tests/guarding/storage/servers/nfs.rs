@@ -41,13 +41,13 @@ impl Drop for Server {
 }
 
 /// A running pod, to which a directory of the export is published with no stage.
-fn publish(node: &Node, name: &str) -> (Pod, Volume) {
+fn publish(node: &Node, name: &str, options: &str) -> (Pod, Volume) {
     let volume = node.claim(name);
     let pod = node.run_pod(name, &[&volume]);
     node.write_pod_record(&pod, &volume);
     let target = node.target(&pod, &volume);
     fs::create_dir_all(&target).unwrap();
-    mount_share(&format!("127.0.0.1:/{name}"), &target, "nfs4", OPTIONS);
+    mount_share(&format!("127.0.0.1:/{name}"), &target, "nfs4", options);
     node.set_running(&pod, true);
     (pod, volume)
 }
@@ -63,7 +63,7 @@ fn release(node: &mut Node) {
 fn a_directory_that_is_replaced_on_the_server_is_dead_and_its_neighbours_are_not() {
     let Some(mut node) = node_in_guest() else { return };
     let server = Server::start(&node);
-    let [(pod, one), (neighbour, _)] = ["one", "other"].map(|name| publish(&node, name));
+    let [(pod, one), (neighbour, _)] = ["one", "other"].map(|name| publish(&node, name, OPTIONS));
     let target = node.target(&pod, &one);
     let subpath = node.pod_dir(&pod).join("volume-subpaths").join(&one.dir).join("main/0");
     mount::bind(&target.join("part"), &subpath);
@@ -89,7 +89,10 @@ fn a_directory_that_is_replaced_on_the_server_is_dead_and_its_neighbours_are_not
 fn a_server_that_stops_hangs_its_volumes_until_it_is_back_and_no_probe_holds_one() {
     let Some(mut node) = node_in_guest() else { return };
     let server = Server::start(&node);
-    let [(pod, one), (leaving, other)] = ["one", "other"].map(|name| publish(&node, name));
+    // Each has a filesystem of its own, and so a probe of its own.
+    let options = format!("{OPTIONS},nosharecache");
+    let [(pod, one), (leaving, other)] =
+        ["one", "other"].map(|name| publish(&node, name, &options));
     observe_healthy(&mut node, &pod, &one);
 
     server.stop();

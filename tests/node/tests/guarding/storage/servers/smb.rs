@@ -18,7 +18,11 @@ fn a_server_that_stops_fails_its_volume_and_its_password_shows_nowhere() {
 
     let data = node.claim("data");
     let options = format!("ip=127.0.0.1,vers=3.1.1,username=root,password={PASSWORD}");
+    node.guard("observe", &PATIENT);
     let db = staged(&node, &data, |at| mount_share("//127.0.0.1/share", at, "cifs", &options));
+    node.wait_event_of(&["--kind", "mount"]);
+    let first_log = node.log();
+    node.stop();
     observe_healthy(&mut node, &db, &data);
 
     fs::write("/sys/class/ksmbd-control/kill_server", "hard").unwrap();
@@ -28,6 +32,6 @@ fn a_server_that_stops_fails_its_volume_and_its_password_shows_nowhere() {
     assert_eq!(finding["pod"]["uid"], db.uid);
     assert_eq!(node.pod_status(&db)["ready"], false);
     nix::mount::umount(&node.target(&db, &data)).unwrap();
-    let said = format!("{}{}{:?}", node.log(), node.status(), node.trace(&[]));
+    let said = format!("{first_log}{}{}{:?}", node.log(), node.status(), node.trace(&[]));
     assert!(!said.contains(PASSWORD));
 }
