@@ -70,7 +70,7 @@ fn a_pending_note_outlasts_its_directory_and_a_late_one_a_day() {
 fn a_note_that_the_state_directory_has_lost_outlasts_a_scan() {
     let Some(node) = Node::new() else { return };
     node.disk.prepare(&volume_dir("a"), &record(), false).unwrap();
-    fs::remove_dir_all(node.scratch.path().join("state/calls")).unwrap();
+    tmpfs(&node.scratch.path().join("state/calls"));
     assert_eq!(node.volume_dirs(), [volume_dir("a")]);
     let note = node.disk.inspect(&volume_dir("a")).and_then(|found| found.note);
     assert_eq!(note, Some(Note::Pending(record())));
