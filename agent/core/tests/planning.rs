@@ -128,7 +128,11 @@ impl Node {
 
     fn mount_at(&mut self, dir: &VolumeDir, position: Position) {
         self.mounts.push(dir.clone());
-        let mount = Mount {
+        self.core.handle(self.now, Input::Mounted(self.row(dir, position)));
+    }
+
+    fn row(&self, dir: &VolumeDir, position: Position) -> Mount {
+        Mount {
             id: self.mount_id(dir),
             parent: 0,
             dir: dir.clone(),
@@ -139,8 +143,7 @@ impl Node {
             propagation: Default::default(),
             has_context: false,
             is_aborted: false,
-        };
-        self.core.handle(self.now, Input::Mounted(mount));
+        }
     }
 }
 
@@ -261,6 +264,24 @@ fn a_volume_stays_staged_while_someone_has_it_mounted_elsewhere() {
     node.tell(Input::MountedElsewhere(backup));
     assert_eq!(node.desire(Update::PodGone(uid("a"))), ["NodeUnpublishVolume a"]);
     assert_eq!(node.tell(Input::Unmounted(99)), ["NodeUnstageVolume"]);
+}
+
+#[test]
+fn a_set_up_that_has_begun_does_not_keep_a_dead_stage_from_being_staged_anew() {
+    let mut node = Node::managed();
+    node.failing = vec!["NodePublishVolume"];
+    assert_eq!(node.desire(Update::Pod(pod("a", &[&spec("pv")]))), ["NodeStageVolume"]);
+    let stage = node.row(&node.mounts[0], Position::At);
+    node.mounts.push(spec("pv").target(&uid("a")).into());
+    let mut calls = node.tell(Input::Mounted(Mount { is_aborted: true, ..stage }));
+    while let Some(deadline) = node.core.next_deadline().filter(|_| calls.len() < 4) {
+        node.now = deadline;
+        calls.extend(node.desire(Update::Complete));
+    }
+    assert_eq!(
+        calls,
+        ["NodeUnpublishVolume a", "NodeUnstageVolume", "NodeStageVolume", "NodePublishVolume a"]
+    );
 }
 
 #[test]

@@ -70,6 +70,11 @@ impl Unwanted {
         Self(())
     }
 
+    /// A target with no mount and a dead stage serves no pod, so it may go while its pod is stopped.
+    pub(super) fn on_dead_stage(pod: &Pod) -> Result<Self, Wait> {
+        if pod.running { Err(Wait::DeadStage) } else { Ok(Self(())) }
+    }
+
     /// Returns `None` unless the step just before found the pod's cgroup empty.
     pub(super) fn release(self, verified: Verified) -> Option<Released> {
         use Verified::{CgroupEmpty, ToTearDown, Unmapped};

@@ -87,12 +87,23 @@ impl Planner<'_> {
         let dead = |stage: Stage| self.node.is_dead(&stage.into());
         if !self.node.mounted.occupies(self.dir) && self.node.stage_of(want.spec).is_some_and(dead)
         {
-            return Err(Wait::DeadStage);
+            return self.make_way_for_unstage(want);
         }
         if can.stage && !self.node.fits(want) {
             return Err(Wait::Label);
         }
         Ok(self.call(want, |setup| Call::Publish(setup, self.staging(want, can))))
+    }
+
+    /// A target whose set-up began before its stage was found dead would keep that stage for ever,
+    /// since a stage is not unstaged while a target may be published.
+    fn make_way_for_unstage(&self, want: DesiredVolume<'_>) -> Result<Plan, Wait> {
+        match self.node.recorded.get(self.dir) {
+            Some(entry) if self.node.manages() && !matches!(entry.phase, Phase::Up(_)) => {
+                self.tear_down(entry, Unwanted::on_dead_stage(want.pod)?)
+            }
+            _ => Err(Wait::DeadStage),
+        }
     }
 
     /// The staging path that a call carries. kubelet passes one for any block volume.
