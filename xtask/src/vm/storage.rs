@@ -64,6 +64,7 @@ pub(super) fn test(kernel: Kernel, agent: &Path) -> Result<String> {
     let name = program.file_name().unwrap_or_default().display();
     let mut running = guest.binary(&program).boot(&format!(
         "echo root:x:0:0::/:/bin/sh >/etc/passwd
+         printf 'nfs 2049/tcp\\nnfs 2049/udp\\n' >/etc/services
          CI=1 MOUNTWARDEN_IN_GUEST=1 {name} --nocapture --test-threads 1 {} {tests}",
         GUARDING.1
     ))?;
