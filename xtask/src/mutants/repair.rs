@@ -52,7 +52,7 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         name: "An eviction is called a repair though the new pod has the same fault",
-        edits: &[("repair/evict.rs", "if relapsed {", "if false {")],
+        edits: &[("repair/evict.rs", "if relapsed {", "if relapsed { continue; } else if false {")],
     },
     Mutant {
         name: "The breaker leaves out the faults that are in their grace",
