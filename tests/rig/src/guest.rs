@@ -158,7 +158,8 @@ impl Guest {
             &self.cpus.to_string(),
         ])
         .args(["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"])
-        .args(["-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off"])
+        // The kernel's check of its timer panics if QEMU gets no CPU for a moment.
+        .args(["-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check"])
         .args([Path::new("-kernel"), &kernel.image()?, Path::new("-initrd"), &initramfs]);
         qemu.args(self.network.iter().flat_map(|network| ["-nic", network]));
         if let Some(disk) = &self.disk {
