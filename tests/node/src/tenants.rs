@@ -96,7 +96,14 @@ impl Node {
         daemon
     }
 
-    /// An error number, `hang`, or nothing.
+    /// The same, where every call waits and can be killed. A daemon that is merely stopped may have
+    /// read a request just before, and the kernel lets nothing end the caller of that one.
+    pub fn unstarted_fuse(&self, at: &Path) -> Process {
+        self.set_mood("unstarted");
+        self.fuse(at)
+    }
+
+    /// An error number, `hang`, `unstarted`, or nothing.
     pub fn set_mood(&self, mood: impl ToString) {
         fs::write(self.path("mood"), mood.to_string()).expect("the mood is written");
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use mountwarden_test_node::{
-    Node, Pod, Process, Signal, eventually, free_address, http_get, is_mounted, mount, until,
+    Node, Pod, Process, eventually, free_address, http_get, is_mounted, mount, until,
 };
 use mountwarden_test_rig::seccomp;
 use nix::{
@@ -23,11 +23,8 @@ fn wait_blind_spot(node: &Node, part: &str) {
     node.wait_status(part, |status| status["blindSpots"].to_string().contains(part));
 }
 
-/// Covers the state directory with a filesystem whose daemon is stopped.
 fn hang_state_dir(node: &Node) -> Process {
-    let mut daemon = node.fuse(&node.state_dir());
-    daemon.signal(Signal::SIGSTOP);
-    daemon
+    node.unstarted_fuse(&node.state_dir())
 }
 
 #[test]

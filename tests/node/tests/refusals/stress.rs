@@ -58,8 +58,7 @@ fn a_log_that_nobody_reads_is_dropped_and_counted() {
 fn a_signal_ends_an_agent_whose_root_hangs_at_boot() {
     let Some(mut node) = Node::with_manifests() else { return };
     let above = node.path("above");
-    let mut daemon = node.fuse(&above);
-    daemon.signal(Signal::SIGSTOP);
+    let _daemon = node.unstarted_fuse(&above);
     let root = above.join("kubelet");
     node.launch(&mut node.run_command(&[
         "--mode",
