@@ -115,12 +115,12 @@ impl BlockDevice {
     /// The file in which ext4 counts its errors on the device. From Linux 5.14, inotify tells when
     /// it changes.
     pub fn ext4_errors_file(&self) -> PathBuf {
-        Path::new("/sys/fs/ext4").join(&self.name).join("errors_count")
+        self.sysfs_of("ext4").join("errors_count")
     }
 
     /// The errors that ext4 has counted on the device since it was last checked.
     pub fn ext4_errors(&self) -> Option<Ext4Errors> {
-        let dir = Path::new("/sys/fs/ext4").join(&self.name);
+        let dir = self.sysfs_of("ext4");
         let number = |name| read(&dir, name)?.parse::<u64>().ok();
         let count = number("errors_count")?;
         // The journal's thread starts with the mount, which is no older than the boot. Error times
@@ -135,7 +135,12 @@ impl BlockDevice {
 
     /// Whether a filesystem of this type is still open on the device. ext4 and XFS report this.
     pub fn has_open(&self, fstype: &OsStr) -> bool {
-        Path::new("/sys/fs").join(fstype).join(&self.name).exists()
+        self.sysfs_of(fstype).exists()
+    }
+
+    /// The directory in which a type of filesystem reports on this device.
+    fn sysfs_of(&self, fstype: impl AsRef<Path>) -> PathBuf {
+        Path::new("/sys/fs").join(fstype).join(&self.name)
     }
 
     /// The devices that are stacked on this one, such as `dm-3 (luks-data)`.
