@@ -18,7 +18,7 @@ mod kernel;
 mod qemu;
 
 use std::{
-    fs,
+    env, fs,
     path::{Path, PathBuf},
     process::Command,
     thread,
@@ -36,6 +36,11 @@ use crate::Process;
 const SILENCE: Duration = Duration::from_secs(600);
 /// The program that [`Guest::systemd`] carries.
 pub const SYSTEMD: &str = "/lib/systemd/systemd";
+
+/// Whether this test runs in a guest, and so has a machine to itself.
+pub fn is_in_guest() -> bool {
+    env::var_os("MOUNTWARDEN_IN_GUEST").is_some()
+}
 
 /// Unpacks packages of a Debian suite into `dir`, unless that is there.
 pub fn unpack(dir: &Path, suite: &str, packages: &[&str]) -> Result<()> {

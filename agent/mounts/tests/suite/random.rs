@@ -119,7 +119,8 @@ fn fanotify_needs_no_resync_for_mounts_that_come_go_and_move() {
     let in_place = ["remount", "bind remount", "propagation", "mount_setattr", "fspick"];
     let Some((source, counters)) = run(&support::fanotify(), 0, 20, &in_place) else { return };
     // A filesystem that another test remounts costs one too, whatever its namespace.
-    if matches!(source, ActiveSource::Fanotify { .. }) && support::is_in_guest() {
+    if matches!(source, ActiveSource::Fanotify { .. }) && mountwarden_test_rig::guest::is_in_guest()
+    {
         assert_eq!(counters.resyncs.refresh, 0, "{counters:?}");
     }
 }

@@ -10,6 +10,7 @@ use std::{env, thread};
 use mountwarden_mounts::{
     ActiveSource, Change, Mount, Options, Source, Update, Watcher, mountinfo,
 };
+use mountwarden_test_rig::guest::is_in_guest;
 use nix::mount::MsFlags;
 use nix::sched::{CloneFlags, setns, unshare};
 
@@ -63,11 +64,6 @@ pub(crate) fn notified() -> Option<Watcher> {
         mountwarden_test_rig::lacks("fanotify's mount events, from Linux 6.15");
     }
     is_notified.then_some(watcher)
-}
-
-/// Whether `guests.rs` runs this test, and so no other runs beside it.
-pub(crate) fn is_in_guest() -> bool {
-    env::var_os("MOUNTWARDEN_IN_GUEST").is_some()
 }
 
 /// The calling thread's mountinfo.

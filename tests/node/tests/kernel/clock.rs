@@ -3,14 +3,14 @@
 use std::time::{Duration, SystemTime};
 
 use mountwarden_test_node::{Node, mount};
-use mountwarden_test_rig::lacks;
+use mountwarden_test_rig::{guest::is_in_guest, lacks};
 use nix::{sys::time::TimeSpec, time::ClockId};
 
 #[test]
 #[ignore = "it sets the machine's clock, so `cargo xtask vm` runs it in guests"]
 fn a_finding_s_start_follows_a_step_of_the_clock() {
     const DAY: Duration = Duration::from_secs(86_400);
-    if std::env::var_os("MOUNTWARDEN_IN_GUEST").is_none() {
+    if !is_in_guest() {
         return lacks("a guest, whose clock may be set");
     }
     let Some(mut node) = Node::with_manifests() else { return };

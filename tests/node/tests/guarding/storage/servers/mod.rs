@@ -7,7 +7,7 @@ mod nfs;
 mod smb;
 
 use mountwarden_test_node::{Process, eventually};
-use mountwarden_test_rig::lacks;
+use mountwarden_test_rig::{guest::is_in_guest, lacks};
 use nix::mount::MsFlags;
 
 use super::*;
@@ -16,7 +16,7 @@ use super::*;
 const PATIENT: [&str; 4] = ["--probe-timeout", "5s", "--probe-interval", "1s"];
 
 fn node_in_guest() -> Option<Node> {
-    if std::env::var_os("MOUNTWARDEN_IN_GUEST").is_none() {
+    if !is_in_guest() {
         lacks("a guest, in which servers may run");
         return None;
     }
