@@ -106,8 +106,10 @@ kinds! {
     WrongDevice = "wrong-device", Critical, cause: Mount, has_remedy: true,
         state: "is a bind of the bare staging directory, so writes to it land on the node's \
             disk",
-        advice: "Copy out what the pod wrote to the staging directory before you stop it, since \
-            the unstage may erase that. Then find out why the driver staged nothing.";
+        advice: "Pause the pod's writes and copy out what it wrote before you stop it, since the \
+            unstage may erase that. Reach the files through `mount --bind --make-private` of the \
+            directory above the staging directory, because that path shows the volume whenever it \
+            is staged. Then find out why the driver staged nothing.";
     /// A probe gets an error that means that the mount's server or daemon has dropped it.
     DeadMount = "dead-mount", Critical, cause: Unknown, has_remedy: true,
         state: "answers with an error",
@@ -139,8 +141,10 @@ kinds! {
     /// A running container holds another mount than the host has for its volume.
     StaleContainer = "stale-container", Critical, cause: Mount, has_remedy: true,
         state: "is another mount in a container than on the host",
-        advice: "Restart the containers named, or replace the pod. With HostToContainer mount \
-            propagation, a container follows the host's later mounts.";
+        advice: "If a container holds the bare directory, pause its writes and copy out what it \
+            wrote there, through the container. Then restart the containers named, or replace the \
+            pod. With HostToContainer mount propagation, a container follows the host's later \
+            mounts.";
     /// Another namespace still holds a volume that the host released.
     PinnedMount = "pinned-mount", Warning, cause: Unknown, has_remedy: false,
         state: "is released, and another namespace still holds it",
@@ -161,8 +165,9 @@ kinds! {
     /// A subPath bind points at a deleted or replaced source.
     StaleSubpath = "stale-subpath", Notice, cause: Unknown, has_remedy: false,
         state: "has a subPath whose source was deleted or replaced",
-        advice: "The container still sees the old file. Replace the pod to pick up the new one, \
-            or mount the whole volume, which follows updates.";
+        advice: "The container still sees the old file. If it writes there, copy the file out \
+            through the container, which has the only copy. Then replace the pod to pick up the \
+            new one, or mount the whole volume, which follows updates.";
     /// A volume is still mounted for a pod that is gone.
     OrphanMount = "orphan-mount", Warning, cause: Holder, has_remedy: true,
         state: "is still mounted, and the pod is gone",
@@ -188,8 +193,8 @@ kinds! {
         state: "is not mounted, and files lie in its place",
         advice: "These files are on the node's disk, and not in the volume. Move them to a safe \
             place before the pod is deleted, since a driver's unpublish may erase them. Reach them \
-            through a plain `mount --bind` of the directory above, because the path itself shows \
-            the volume's own files whenever it is mounted.";
+            through `mount --bind --make-private` of the directory above, because the path itself, \
+            like a bind that is not private, shows the volume's own files once it is mounted.";
     /// A pod has long waited for a volume.
     StuckVolume = "stuck-volume", Warning, cause: InKubeletEvents, has_remedy: false,
         state: "has long been waited for",
