@@ -119,12 +119,14 @@ impl WorldState {
             || !self.runs(pod) && (!unstarted || self.processes.contains_key(&pod.info.uid))
     }
 
+    /// The kinds of observation that say that a filesystem has failed.
+    pub(crate) const SIGNS_OF_DEATH: [FindingKind; 2] =
+        [FindingKind::DeadMount, FindingKind::FilesystemError];
+
     /// Whether the mount table, a probe or sysfs shows that this directory's filesystem has failed.
     pub(crate) fn is_dead(&self, dir: &VolumeDir) -> bool {
         let is_seen = |kind| self.observed.mentions(&(kind, Location::VolumeDir(dir.clone())));
-        self.mounted.is_aborted(dir)
-            || is_seen(FindingKind::DeadMount)
-            || is_seen(FindingKind::FilesystemError)
+        self.mounted.is_aborted(dir) || Self::SIGNS_OF_DEATH.into_iter().any(is_seen)
     }
 
     /// The pod and the volume that a finding is about.

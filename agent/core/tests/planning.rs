@@ -285,6 +285,42 @@ fn a_set_up_that_has_begun_does_not_keep_a_dead_stage_from_being_staged_anew() {
 }
 
 #[test]
+fn a_dead_stage_that_a_crash_left_uncertain_is_staged_anew_beside_an_inherited_target() {
+    let (mut node, spec) = (Node::managed(), spec("pv"));
+    let (stage, target) = (VolumeDir::from(Stage::of(&spec)), spec.target(&uid("a")).into());
+    let found =
+        |note| Found { record: Ok(Record::from(&spec)), node: None, note, is_symlink: false };
+    node.mounts = vec![stage.clone(), spec.target(&uid("a")).into()];
+    let aborted = Mount { is_aborted: true, ..node.row(&stage, Position::At) };
+    for input in [
+        Input::Mounted(aborted),
+        Input::Found(stage, found(Some(Note::Pending(Record::from(&spec))))),
+        Input::Found(target, found(None)),
+    ] {
+        node.core.handle(node.now, input);
+    }
+    assert_eq!(
+        node.desire(Update::Pod(pod("a", &[&spec]))),
+        ["NodeUnpublishVolume a", "NodeUnstageVolume", "NodeStageVolume", "NodePublishVolume a"]
+    );
+}
+
+#[test]
+fn a_stage_with_a_filesystem_error_is_unstaged_once_and_staged_when_the_error_has_gone() {
+    let mut node = Node::managed();
+    node.failing = vec!["NodePublishVolume"];
+    node.desire(Update::Pod(pod("a", &[&spec("pv")])));
+    let stage = Location::VolumeDir(node.mounts[0].clone());
+    node.mounts.push(spec("pv").target(&uid("a")).into());
+    let report =
+        |observations| Input::Observed(AuditReport { scope: "sysfs".into(), observations });
+    let error = Observation::new(FindingKind::FilesystemError, stage, Certainty::Remark, "".into());
+    node.now = node.core.next_deadline().unwrap();
+    assert_eq!(node.tell(report(vec![error])), ["NodeUnpublishVolume a", "NodeUnstageVolume"]);
+    assert_eq!(node.tell(report(vec![])), ["NodeStageVolume", "NodePublishVolume a"]);
+}
+
+#[test]
 fn a_volume_becomes_a_raw_device_only_once_its_filesystem_is_unstaged() {
     let raw = VolumeSpec { mode: VolumeMode::Block, ..spec("pv") };
     let mut node = Node::managed();

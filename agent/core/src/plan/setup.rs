@@ -81,13 +81,13 @@ impl Planner<'_> {
 
     fn call_publish(&self, want: DesiredVolume<'_>) -> Result<Plan, Wait> {
         let can = self.driver(&want.spec.id)?;
-        if let Some(stage) = self.node.missing_stage(want.spec) {
-            return Err(Wait::Stage(stage));
-        }
         let dead = |stage: Stage| self.node.is_dead(&stage.into());
         if !self.node.mounted.occupies(self.dir) && self.node.stage_of(want.spec).is_some_and(dead)
         {
             return self.make_way_for_unstage(want);
+        }
+        if let Some(stage) = self.node.missing_stage(want.spec) {
+            return Err(Wait::Stage(stage));
         }
         if can.stage && !self.node.fits(want) {
             return Err(Wait::Label);

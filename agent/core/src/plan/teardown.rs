@@ -108,7 +108,8 @@ impl Planner<'_> {
     /// anew.
     pub(super) fn unstage_dead(&self, entry: &Entry) -> Result<Plan, Wait> {
         let record = entry.identity().ok_or(Wait::Anonymous)?;
-        if self.is_published(&record.volume) {
+        // What was seen of the old mount stands until the next reading, and is no reason to repeat.
+        if self.is_published(&record.volume) || self.is_done(entry) {
             return Err(Wait::DeadStage);
         }
         self.call_unstage(entry, record, &Unwanted::dead_stage())

@@ -7,12 +7,14 @@ use crate::{
     AuditReport, Certainty, FindingKind, Location, Observation, Pod, PodUid, Stage, Time,
     VolumeDir, VolumeId,
     store::{Entry, Phase, Readiness},
+    world::WorldState,
 };
 
 impl Reconciler {
     pub(super) fn observed(&mut self, now: Time, report: AuditReport) {
-        for key in self.node.observed.put(now, report) {
-            if let (FindingKind::DeadMount, Location::VolumeDir(stage @ VolumeDir::Stage(_))) = key
+        for (kind, location) in self.node.observed.put(now, report) {
+            if let Location::VolumeDir(stage @ VolumeDir::Stage(_)) = location
+                && WorldState::SIGNS_OF_DEATH.contains(&kind)
             {
                 self.mark_dirty(&stage);
             }
