@@ -9,7 +9,7 @@ use std::{
     io,
 };
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use inotify::{EventMask, EventStream, Inotify, WatchDescriptor, WatchMask};
 use mountwarden_audit::{Auditor, is_on_block_device};
 use mountwarden_host::BlockDevice;
@@ -23,6 +23,8 @@ use crate::probe_calls::Device;
 const KERNEL_GROUP: u32 = 1;
 /// A uevent has at most 2 KiB of variables, after its action and its device's path.
 const UEVENT_SIZE: usize = 4096;
+/// How many queued events are discarded in one turn of the main loop.
+const DISCARDED_AT_ONCE: usize = 128;
 
 pub(crate) struct DeviceEvents {
     uevents: Option<UnixDatagram>,
@@ -74,6 +76,11 @@ impl DeviceEvents {
                 self.error_counts.as_ref()?.watches().add(file, WatchMask::MODIFY).ok()
             });
         }
+    }
+
+    /// Discards the events that are queued. A check that starts now answers them all.
+    pub(crate) fn discard_queued(&mut self) {
+        let _ = (0..DISCARDED_AT_ONCE).try_for_each(|_| self.next().now_or_never());
     }
 
     /// Resolves at the next event. It is cancel safe.

@@ -28,6 +28,8 @@ pub(crate) struct Health {
     /// Paces the checks that those events request, by their CPU time.
     on_device_events: Throttle,
     lost_devices: bool,
+    /// A manager has yet to learn whether the filesystems that it has inherited still work.
+    awaits_devices: bool,
     namespaces: BackgroundTask<(ScanResult, Duration)>,
     /// Paces the scans that events request, by their CPU time.
     on_events: Throttle,
@@ -51,6 +53,7 @@ impl Health {
                 .then(|| DeviceEvents::listen(state.mounts.watcher().table().iter())),
             on_device_events: Throttle::new(Pace::SCAN),
             lost_devices: false,
+            awaits_devices: listens && state.mode == Mode::Manage,
             namespaces: BackgroundTask::default(),
             on_events: Throttle::new(Pace::SCAN),
             recheck: Backoff::RECHECK,
@@ -59,6 +62,9 @@ impl Health {
             scanning: false,
             hidden_processes: None,
         };
+        if health.awaits_devices {
+            health.devices.request(now);
+        }
         health.scan_soon(now);
         health
     }
@@ -133,10 +139,11 @@ impl Health {
             // A device may go with an unmount that has come since the request.
             let table = state.mounts.watcher().table();
             seen.retain(|it| it.mount.is_some_and(|id| table.get(id).is_some()));
-            self.lost_devices = !seen.is_empty();
+            (self.lost_devices, self.awaits_devices) = (!seen.is_empty(), false);
             accounts.push(("devices", seen));
         }
         if self.devices.is_due(now) {
+            self.device_events.iter_mut().for_each(DeviceEvents::discard_queued);
             let volumes = auditor.volumes_on_devices(state.view());
             self.devices.start_blocking(now, move || cpu_timed(|| lost_devices(&volumes)));
         }
@@ -200,6 +207,10 @@ impl Health {
             () = self.devices.wake() => {}
             () = self.namespaces.wake() => {}
         }
+    }
+
+    pub(crate) fn awaits_devices(&self) -> bool {
+        self.awaits_devices
     }
 
     pub(crate) fn is_current(&self) -> bool {

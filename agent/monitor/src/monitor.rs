@@ -124,6 +124,12 @@ impl Monitor {
         self.health.is_current()
     }
 
+    /// Whether a manager has yet to read the state of the devices that it has inherited. A pod that
+    /// came before then could be given a filesystem that has failed.
+    pub fn awaits_devices(&self) -> bool {
+        self.health.awaits_devices()
+    }
+
     /// Keeps reading the Node's `volumesInUse` for a caller that has waited since `asked`.
     pub fn watch_node(&mut self, state: &NodeState, asked: Instant) {
         self.api.watch_node(state, asked, Instant::now());

@@ -89,12 +89,13 @@ impl Agent {
     pub(crate) async fn wait(&mut self, deadline: Option<Instant>) -> Result<Wake, Error> {
         let interval = self.state.probe_interval;
         let round = (!interval.is_zero()).then(|| self.last_round + interval);
+        let takes_pods = self.exclusion.is_clear() && !self.subscribers.monitor.awaits_devices();
         let history = async { Some(self.subscribers.repair_history.as_mut()?.read_late().await) };
         Ok(select! {
             changed = self.state.mounts.changed() => changed.map(|()| Wake::Other)?,
             steps = self.executor.finished() => Wake::Steps(steps?),
             Some(event) = self.drivers.recv() => Wake::Driver(event),
-            Some(update) = self.pods.recv(), if self.exclusion.is_clear() => Wake::Pod(update),
+            Some(update) = self.pods.recv(), if takes_pods => Wake::Pod(update),
             Some(history) = history => Wake::History(history),
             () = sleep_until_some(round) => Wake::Round,
             () = sleep_until_some(deadline) => Wake::Other,
