@@ -87,11 +87,13 @@ impl Driver {
         let path = staging.or(paths.target.as_deref());
         let carried = match call {
             Call::Stage(setup) | Call::Publish(setup, _) | Call::Expand(setup, _) => {
-                self.0.sent_secrets.note(call.method(), setup, credentials, path)
+                let carried = self.0.sent_secrets.note(call.method(), setup, credentials, path);
+                self.save_ledger().await;
+                carried
             }
+            // A teardown waits for nothing here, since the checks that allow it would go stale.
             Call::Unpublish(_) | Call::Unstage(_) => Scrubber::default(),
         };
-        self.save_ledger().await;
         let mut sent = self.send(call, paths, credentials, deadline).await;
         // A driver that has no such volume has nothing to undo, and would say so for ever.
         if let Err(RpcError::Answered(Code::NotFound, _)) = sent
