@@ -132,3 +132,21 @@ fn device_of(mount: &Mount) -> Option<BlockDevice> {
         number => BlockDevice::of(number),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_major_number_alone_does_not_put_a_filesystem_on_a_block_device() {
+        for (fstype, source, expected) in [
+            ("lustre", "10.0.0.1@tcp:/scratch", false),
+            ("lustre", "10.0.0.1@o2ib:10.0.0.2@o2ib:/scratch", false),
+            ("ext4", "/dev/sdb", true),
+        ] {
+            let (fstype, source) = (fstype.into(), source.into());
+            let mount = Mount { fstype, source, device: (1273, 181606), ..Mount::default() };
+            assert_eq!(is_on_block_device(&mount), expected, "{mount:?}");
+        }
+    }
+}

@@ -5,7 +5,10 @@ use std::path::Path;
 use mountwarden_core::{Certainty, FindingKind, Observation};
 use mountwarden_host::BlockDevice;
 
-use crate::{MountedVolume, modes::read_only_option};
+use crate::{
+    MountedVolume,
+    modes::{is_ext, read_only_option},
+};
 
 const MIB: u64 = 1 << 20;
 /// A filesystem keeps up to an eighth of its device for itself, and a journal of up to this size.
@@ -36,18 +39,18 @@ impl MountedVolume {
     ///
     /// On Linux 6.1 and 6.12 this is the only sign that an error has stopped its writes.
     pub fn filesystem_errors(&self) -> Option<Observation> {
-        let mount =
-            Some(&self.mount).filter(|it| it.fstype == "ext4" && read_only_option(it).is_none())?;
+        let mount = Some(&self.mount).filter(|it| is_ext(it) && read_only_option(it).is_none())?;
         let device = BlockDevice::of(mount.device)?;
-        let errors = device.ext4_errors().filter(|errors| !errors.predate_mount)?;
-        let count = errors.count.saturating_sub(self.ext4_errors_at_mount);
+        let errors = device.ext4_errors()?;
+        // A new mount gets the old superblock if something has held that, so the times come first.
+        let are_old = errors.predate_mount.unwrap_or(errors.count <= self.ext4_errors_at_mount);
         let message = format!(
             "ext4 has met an error on {} since it was mounted, and may take no more writes \
              (errors_count is {})",
             device.name(),
             errors.count
         );
-        (count > 0).then(|| self.observe(FindingKind::FilesystemError, Certainty::Certain, message))
+        (!are_old).then(|| self.observe(FindingKind::FilesystemError, Certainty::Certain, message))
     }
 
     /// Reports a filesystem that has no inode left.
@@ -78,5 +81,17 @@ impl MountedVolume {
         );
         // An expansion grows the device first.
         Some(self.observe(FindingKind::WrongSize, Certainty::Passing, message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filesystem_that_counts_no_inodes_lacks_none() {
+        let uncounted = Usage { bytes: MIB, free_bytes: MIB, ..Usage::default() };
+        assert!(!uncounted.lacks_inodes());
+        assert!(Usage { inodes: 32, ..uncounted }.lacks_inodes());
     }
 }

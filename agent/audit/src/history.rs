@@ -12,7 +12,11 @@ use mountwarden_core::PodUid;
 use mountwarden_host::BlockDevice;
 use mountwarden_mounts::Mount;
 
-use crate::{MountedVolume, devices::DeviceNumber, modes::read_only_option};
+use crate::{
+    MountedVolume,
+    devices::DeviceNumber,
+    modes::{is_ext, read_only_option},
+};
 
 /// The filesystems that have a mount in the watched namespace.
 #[derive(Default)]
@@ -43,8 +47,7 @@ impl Filesystems {
     /// Notes a mount. `is_new` is false for one that was there before the agent.
     pub(crate) fn add(&mut self, mount: &Mount, is_new: bool) -> &mut Filesystem {
         let filesystem = self.0.entry(mount.device).or_insert_with(|| {
-            let errors =
-                || (mount.fstype == "ext4").then(|| BlockDevice::of(mount.device))??.ext4_errors();
+            let errors = || is_ext(mount).then(|| BlockDevice::of(mount.device))??.ext4_errors();
             let at_mount = is_new.then(|| AtMount {
                 read_only: read_only_option(mount) == Some("ro"),
                 ext4_errors: errors().map_or(0, |it| it.count),

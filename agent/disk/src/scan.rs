@@ -56,7 +56,7 @@ impl Disk {
     }
 
     /// What the disk holds for one directory: `None` if it is not there and nothing is noted of it.
-    /// The notes are those of the last [`scan`](Self::scan), and those made since.
+    /// The notes come from memory, as a [`scan`](Self::scan) read them or this process made them.
     pub fn inspect(&self, volume_dir: &VolumeDir) -> Option<Found> {
         let reading = self.read_anew(volume_dir);
         let found = found(reading, self.notes.of(volume_dir))?;

@@ -23,8 +23,8 @@ const SECTOR: u64 = 512;
 pub struct Ext4Errors {
     /// How many there have been.
     pub count: u64,
-    /// All of them are known to be from before the filesystem was mounted.
-    pub predate_mount: bool,
+    /// Whether all of them are from before the kernel opened the filesystem, if their times tell.
+    pub predate_mount: Option<bool>,
 }
 
 /// A disk or partition that the kernel has.
@@ -87,15 +87,20 @@ impl BlockDevice {
             Some("is offline".into())
         } else if self.size() == Some(0) {
             Some("has no storage behind it".into())
+        } else if read(&self.dir, "md/array_state").is_some_and(|state| state == "broken") {
+            Some("is a broken RAID array".into())
         } else {
             self.loss_beneath()
         }
     }
 
-    /// Multipath and RAID survive until their last device is lost. Any other mapping needs each.
+    /// Multipath and RAID with redundancy may survive until their last device is lost. Any other
+    /// mapping needs each.
     fn loss_beneath(&self) -> Option<String> {
         let uuid = read(&self.dir, "dm/uuid");
+        let level = read(&self.dir, "md/level");
         let is_redundant = uuid.as_ref().is_none_or(|uuid| uuid.starts_with("mpath-"))
+            && !matches!(level.as_deref(), Some("raid0" | "linear"))
             || names(&self.dir.join("slaves")).any(|name| is_raid_leg(&name));
         let loss = |name: String| {
             let loss =
@@ -127,10 +132,15 @@ impl BlockDevice {
         // are in whole seconds.
         let predate_mount = || {
             let journal = number("journal_task").and_then(|pid| pid.try_into().ok());
-            let mounted = journal.and_then(process::start_time).or_else(process::boot_time)?;
-            Some(UNIX_EPOCH + Duration::from_secs(number("last_error_time")? + 1) <= mounted)
+            let (mounted, last) =
+                (journal.and_then(process::start_time), number("last_error_time")?);
+            let time = |seconds| UNIX_EPOCH + Duration::from_secs(seconds);
+            if time(last + 1) <= mounted.or_else(process::boot_time)? {
+                return Some(true);
+            }
+            (mounted? + Duration::from_secs(1) <= time(last)).then_some(false)
         };
-        Some(Ext4Errors { count, predate_mount: count > 0 && predate_mount() == Some(true) })
+        Some(Ext4Errors { count, predate_mount: (count > 0).then(predate_mount).flatten() })
     }
 
     /// Whether a filesystem of this type is still open on the device. ext4 and XFS report this.

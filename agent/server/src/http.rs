@@ -96,8 +96,8 @@ fn answer_with(handle: Handle) -> Jobs {
 }
 
 /// Anybody on the node's network can connect, so what a client can hold is bounded. A new
-/// connection displaces the oldest that is not waiting for a probe's answer, so that no others can
-/// lock kubelet's probes out.
+/// connection displaces one of the older half, if possible one that is not waiting for a probe's
+/// answer, so that idle clients can't lock kubelet's probes out.
 async fn accept(listener: TcpListener, routes: Router) -> io::Result<Infallible> {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD);

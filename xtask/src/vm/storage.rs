@@ -12,11 +12,12 @@ const GUARDING: Suite = ("node/tests/guarding/main.rs", "--include-ignored");
 const FILESYSTEMS: &str = "an_ext4_error_that errors_that_ext4 an_xfs a_frozen_filesystem no_free_inode \
                            an_aborted_filesystem";
 /// These would start services if they were installed, so they are only unpacked.
-const PACKAGES: [&str; 13] = [
+const PACKAGES: [&str; 14] = [
     "bindfs",
     "btrfs-progs",
     "dmsetup",
     "ksmbd-tools",
+    "mdadm",
     "nfs-kernel-server",
     "open-iscsi",
     "libfuse2t64|libfuse2",
@@ -29,10 +30,10 @@ const PACKAGES: [&str; 13] = [
 ];
 const SERVERS: &str = "usr/bin/bindfs sbin/mkfs.btrfs sbin/dmsetup sbin/iscsid sbin/iscsiadm \
                        usr/sbin/ksmbd.mountd usr/sbin/ksmbd.adduser usr/sbin/exportfs \
-                       usr/sbin/rpc.mountd usr/sbin/rpc.nfsd";
+                       usr/sbin/rpc.mountd usr/sbin/rpc.nfsd sbin/mdadm";
 const PROGRAMS: &str = "mkfs.ext4 mkfs.xfs xfs_io findmnt";
 const MODULES: &str = "loop ext4 xfs btrfs fuse nfsd nfsv4 sd_mod iscsi_tcp iscsi_target_mod \
-                       target_core_file dm-multipath dm-round-robin dm-crypt";
+                       target_core_file dm-multipath dm-round-robin dm-crypt raid0";
 /// A guest has no modprobe, and kernels differ in which of these algorithms are modules.
 const ALGORITHMS: &str = "crc32c_generic crc32c-cryptoapi crct10dif_generic aes_generic ecb ctr \
                           cmac ccm ghash-generic gcm md4 md5 sha512_generic";

@@ -98,6 +98,21 @@ fn a_lost_migrated_mount_is_reported_and_republished() {
 }
 
 #[test]
+fn a_migrated_volume_that_is_a_bind_of_its_bare_stage_is_the_wrong_device() {
+    let Some(mut node) = node_with(EBS) else { return };
+    let (db, volumes) = lay_out(&mut node);
+    node.guard("observe", &[]);
+    node.wait_ready(&db);
+    for volume in &volumes {
+        let (stage, target) = (node.stage(volume), node.target(&db, volume));
+        mount::umount(&target);
+        mount::umount(&stage);
+        mount::bind(&stage, &target);
+        assert_eq!(node.wait_mention("wrong-device", &target)["driver"], EBS);
+    }
+}
+
+#[test]
 fn a_slash_in_an_inline_volumes_name_is_escaped_in_its_directory_and_not_in_its_record() {
     let Some(mut node) = node_with(VSPHERE) else { return };
     let path = "[store] disks/a.vmdk";

@@ -11,6 +11,21 @@ fn finish(node: &Node, pod: &Pod) {
     );
 }
 
+/// Starts an observer beside a pod for whose volume kubelet has reported this error.
+fn observe_failed_mount(node: &mut Node, volume: &Volume, error: &str) {
+    let db = node.run_pod("db", &[volume]);
+    node.apply(json!({
+        "kind": "Event",
+        "metadata": {"name": "db.1"},
+        "involvedObject": {"kind": "Pod", "namespace": db.namespace, "name": "db", "uid": db.uid},
+        "type": "Warning",
+        "reason": "FailedMount",
+        "message": error,
+    }));
+    node.kubeconfig = Some(node.kube().cluster().admin_kubeconfig());
+    node.guard("observe", &[]);
+}
+
 #[test]
 fn a_mount_inside_an_empty_dir_is_named_once_its_pod_has_ended_and_after_it_has_gone() {
     let Some(mut node) = Node::with_manifests() else { return };
@@ -48,7 +63,8 @@ fn a_stuck_teardown_names_a_subpath_bind_and_a_driver_that_may_have_left_the_mou
     let data = node.claim("data");
     let db = node.lay_out_db(&data);
     let subpath = node.pod_dir(&db).join("volume-subpaths").join(&data.dir).join("main/0");
-    mount::bind(&node.target(&db, &data).join("part"), &subpath);
+    let _daemon = node.fuse(&subpath);
+    node.set_mood(nix::libc::ENOENT);
     finish(&node, &db);
     node.guard("observe", &[]);
     node.wait_mention("stuck-teardown", &subpath);
@@ -59,20 +75,27 @@ fn a_stuck_teardown_names_a_subpath_bind_and_a_driver_that_may_have_left_the_mou
 fn a_driver_that_misses_a_staging_path_which_the_host_has_is_said_not_to_see_it() {
     let Some(mut node) = Node::with_cluster() else { return };
     let data = node.claim("data");
-    let db = node.run_pod("db", &[&data]);
     let stage = node.stage(&data);
     node.write_stage_record(&stage, &data);
-    node.apply(json!({
-        "kind": "Event",
-        "metadata": {"name": "db.1"},
-        "involvedObject": {"kind": "Pod", "namespace": db.namespace, "name": "db", "uid": db.uid},
-        "type": "Warning",
-        "reason": "FailedMount",
-        "message": format!("MountDevice failed: stat {}: no such file or directory", stage.display()),
-    }));
-    node.kubeconfig = Some(node.kube().cluster().admin_kubeconfig());
-    node.guard("observe", &[]);
+    let error = format!("MountDevice failed: stat {}: no such file or directory", stage.display());
+    observe_failed_mount(&mut node, &data, &error);
     node.wait_mention("stuck-volume", "the driver can't see the host's path");
+}
+
+#[test]
+fn a_stuck_volume_names_the_multipath_device_that_has_claimed_its_disk() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    let (data, elsewhere) = (node.claim("data"), node.path("elsewhere"));
+    mount_disk(&node, &elsewhere, 16, "mkfs.ext4 -q {}", "rw");
+    let disk = device_at(&elsewhere);
+    // Device-mapper takes a kernel module, so its entry in sysfs is laid out by hand.
+    run(&format!(
+        "cd /sys/class/block/{disk}; mount -t tmpfs none holders
+         mkdir -p holders/dm-0/dm; echo mpatha >holders/dm-0/dm/name"
+    ));
+    let error = format!("MountDevice failed: /dev/{disk} already mounted or mount point busy.");
+    observe_failed_mount(&mut node, &data, &error);
+    node.wait_mention("stuck-volume", format!("{disk} is held by dm-0 (mpatha)"));
 }
 
 #[test]

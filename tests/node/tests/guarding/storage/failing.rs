@@ -7,8 +7,35 @@ use super::*;
 
 #[test]
 fn an_ext4_error_that_the_table_does_not_show_is_critical() {
+    assert_error_is_critical("mkfs.ext4 -q {}");
+}
+
+#[test]
+fn an_ext3_error_is_critical_too() {
+    assert_error_is_critical("mkfs.ext4 -q -t ext3 {}");
+}
+
+#[test]
+fn an_ext4_error_that_outlives_its_mount_in_a_held_superblock_is_critical() {
     let Some(mut node) = Node::with_manifests() else { return };
-    let (db, data) = on_disk(&node, 16, "mkfs.ext4 -q {}", "errors=continue");
+    let (data, earlier) = (node.claim("data"), node.path("earlier"));
+    mount_disk(&node, &earlier, 16, "mkfs.ext4 -q {}", "errors=continue");
+    let (device, _holder) = (device_at(&earlier), fs::File::open(&earlier).unwrap());
+    // ext4 keeps an error's time in whole seconds.
+    run(&format!(
+        "sleep 3; echo test >/sys/fs/ext4/{device}/trigger_fs_error; umount -l {}",
+        earlier.display()
+    ));
+    node.guard("observe", &["--grace", "1h"]);
+    staged(&node, &data, |stage| {
+        drop(run(&format!("mount -t ext4 /dev/{device} {}", stage.display())))
+    });
+    node.wait_kinds(&["filesystem-error"]);
+}
+
+fn assert_error_is_critical(mkfs: &str) {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let (db, data) = on_disk(&node, 16, mkfs, "errors=continue");
     node.guard("observe", &[]);
     node.wait_ready(&db);
     let device = device_at(&node.stage(&data));
@@ -112,6 +139,18 @@ fn a_probe_that_hangs_does_not_make_an_unmount_fail() {
     node.wait_finding("hung-mount");
     nix::mount::umount(&node.target(&db, &data)).unwrap();
     daemon.unwrap().signal(Signal::SIGKILL);
+}
+
+#[test]
+fn a_fuse_mount_whose_daemon_has_not_started_within_the_grace_is_hung() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    let data = node.claim("data");
+    let db = node.run_pod("db", &[&data]);
+    node.write_pod_record(&db, &data);
+    let _daemon = node.unstarted_fuse(&node.target(&db, &data));
+    node.set_running(&db, true);
+    node.guard("observe", &["--probe-timeout", "300ms"]);
+    assert_eq!(node.wait_finding("hung-mount")["pod"]["uid"], db.uid);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A disk of the kernel's iSCSI target, alone and beneath multipath, dm-crypt and btrfs.
+//! A disk of the kernel's iSCSI target, alone and beneath multipath, dm-crypt, md and btrfs.
 
 use super::*;
 
@@ -109,6 +109,18 @@ fn a_disk_is_gone_with_its_session() {
 fn a_disk_is_gone_beneath_dm_crypt() {
     let table = |disk| format!("crypt aes-ecb {} 0 {disk} 0", "5a".repeat(16));
     lose_disk(3263, "ext4", |disk| map("luks-data", "CRYPT-LUKS2-data", &table(disk)));
+}
+
+#[test]
+#[ignore = "`cargo xtask vm` runs it in guests"]
+fn a_stripe_is_gone_with_one_of_its_disks() {
+    lose_disk(3265, "ext4", |disk| {
+        run(&format!(
+            "truncate -s 32M /tmp/other.img; other=$(losetup -f); losetup $other /tmp/other.img
+             MDADM_NO_UDEV=1 mdadm --build /dev/md0 --level 0 --raid-devices 2 {disk} $other"
+        ));
+        "/dev/md0".into()
+    });
 }
 
 #[test]
