@@ -39,6 +39,7 @@ repair:
 nodeCondition: false
 
 # Any other flag of `mountwarden run`, as in {probe-interval: 1m, no-mount-driver: [a, b]}.
+# call-probes is auto unless it is given here.
 flags: {}
 
 confined:

@@ -118,6 +118,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: MOUNTWARDEN_CALL_PROBES
+              value: "auto"
             - name: MOUNTWARDEN_CGROUP_ROOT
               value: "/host/cgroup"
             - name: MOUNTWARDEN_GRACE

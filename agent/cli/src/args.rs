@@ -155,12 +155,15 @@ enum MountEvents {
 enum CallProbes {
     /// At their tracepoints, which adds a little to every system call on the node.
     Tracepoints,
-    /// At their own functions, which adds nothing to other calls. Not every kernel allows it.
+    /// At their own functions, which adds nothing to other calls. Where the kernel refuses that, at
+    /// the tracepoints.
     Fentry,
+    /// With fentry, else with kprobes, else at the tracepoints.
+    Auto,
 }
 
 impl KernelFlags {
-    pub(crate) fn options(&self) -> mounts::Options {
+    pub(crate) fn options(&self, reported: mounts::ReportedCalls) -> mounts::Options {
         let source = match self.mount_events {
             MountEvents::Auto => mounts::Source::Auto,
             MountEvents::Ebpf => mounts::Source::Ebpf,
@@ -169,10 +172,12 @@ impl KernelFlags {
         let calls = match self.call_probes {
             CallProbes::Tracepoints => mounts::CallProbes::Tracepoints,
             CallProbes::Fentry => mounts::CallProbes::Fentry,
+            CallProbes::Auto => mounts::CallProbes::Auto,
         };
         mounts::Options {
             source,
             calls,
+            reported,
             ring_bytes: self.ring_kib << 10,
             ..mounts::Options::default()
         }

@@ -43,6 +43,14 @@ pub fn options(list: &str) -> String {
     String::from_utf8_lossy(&masked(list.as_bytes(), Syntax::Options)).into()
 }
 
+/// Masks a single option, as `fsconfig` takes it. A comma does not end its value.
+pub fn option(option: &str) -> String {
+    match secrets(option.as_bytes(), Syntax::Options).first() {
+        Some(secret) => format!("{}{MASK}", &option[..secret.start]),
+        None => option.into(),
+    }
+}
+
 /// Masks a mount's source, keeping every other byte.
 pub fn source(source: &OsStr) -> OsString {
     OsString::from_vec(masked(source.as_encoded_bytes(), Syntax::Options))

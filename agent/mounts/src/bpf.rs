@@ -2,36 +2,42 @@
 
 mod attach;
 mod btf;
+mod lost_returns;
+mod reader;
 mod record;
 mod settings;
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 use std::{fs, io, thread};
 
 use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use mountwarden_ebpf_events::{Flight, GREETING, Losses, Watched};
+use mountwarden_ebpf_events::{Flight, GREETING, Losses, Watched, kind};
 use nix::mount::{MntFlags, umount2};
 use nix::poll::PollFlags;
 
+use self::attach::Probes;
 pub(crate) use self::btf::Btf;
-pub(crate) use self::record::{CallId, Record, ReturnedCall, cause, id};
+pub(crate) use self::reader::MountReader;
+pub(crate) use self::record::{CallId, Record, ReturnedCall, cause, device, id};
+pub(crate) use self::settings::Naming;
 use crate::error::refused;
 use crate::sys::Pod;
-use crate::{CallProbes, EbpfError, Error, Options, procfs};
+use crate::{Call, EbpfError, Error, Options, procfs};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/mountwarden.bpf.o");
 
 const HANDSHAKE_ATTEMPTS: usize = 20;
+/// How many mounts can be named by address. That is more than the default of `fs.mount-max`.
+const MOST_ADDRESSES: u32 = 1 << 17;
 
 /// The programs, attached until this is dropped.
 pub(crate) struct BpfPrograms {
-    _tracepoints: Vec<OwnedFd>,
-    #[cfg_attr(not(test), expect(dead_code, reason = "it keeps the hooks attached"))]
+    probes: Probes,
     ebpf: Ebpf,
     ring: RingBuf<MapData>,
     ring_bytes: usize,
@@ -41,6 +47,8 @@ pub(crate) struct BpfPrograms {
     losses: PerCpuArray<MapData, Pod<Losses>>,
     lost: Losses,
     events: u64,
+    /// The calls that were drained, and that no follower needs.
+    other_calls: Vec<Call>,
 }
 
 /// What the programs reported since they were last asked.
@@ -57,65 +65,58 @@ impl BpfPrograms {
     /// are wanted. The second result says how the latter went.
     pub(crate) fn attach(
         options: &Options,
-        hooks: Result<(), EbpfError>,
-    ) -> Result<(Self, Result<(), EbpfError>), EbpfError> {
+        hooks: Result<Naming, EbpfError>,
+    ) -> Result<(Self, Result<Naming, EbpfError>), EbpfError> {
         let btf = fs::read("/sys/kernel/btf/vmlinux");
         let btf = btf.map_err(|error| EbpfError::Btf(error.to_string()))?;
-        let (settings, hooks) = match hooks.and_then(|()| settings::gather(&btf, true)) {
-            Ok(settings) => (settings, Ok(())),
-            Err(why) => (settings::gather(&btf, false)?, Err(why)),
-        };
         // aya rounds up to whole pages.
         let ring_bytes = options.ring_bytes.clamp(1 << 12, 1 << 30).next_power_of_two();
-        let mut ebpf = EbpfLoader::new()
-            .btf(None)
-            .override_global("SETTINGS", &Pod(settings), true)
-            .map_max_entries("EVENTS", ring_bytes)
-            .load(OBJECT)
-            .map_err(refused("create BPF maps"))?;
+        let load = |hooks| {
+            let settings = settings::gather(&btf, options.reported, hooks)?;
+            EbpfLoader::new()
+                .btf(None)
+                .override_global("SETTINGS", &Pod(settings), true)
+                .map_max_entries("EVENTS", ring_bytes)
+                .map_max_entries(
+                    "NUMBERS",
+                    if settings.by_address == 0 { 1 } else { MOST_ADDRESSES },
+                )
+                .load(OBJECT)
+                .map_err(refused("create BPF maps"))
+        };
+        // The hooks need fields that a kernel may lack, and before Linux 5.11 more locked memory.
+        let (mut ebpf, hooks) = match hooks.clone().and_then(|it| load(Some(it))) {
+            Ok(ebpf) => (ebpf, hooks),
+            Err(why) => (load(None)?, Err(why)),
+        };
         let types = LazyCell::new(|| attach::types(&btf));
         let types = || types.as_ref().map_err(Clone::clone);
-        let tracepoints = match options.calls {
-            CallProbes::Tracepoints => attach::tracepoints(&mut ebpf)?,
-            CallProbes::Fentry => {
-                attach::call_functions(&mut ebpf, types()?).map(|()| Vec::new())?
-            }
-        };
-        let hooks = hooks.and_then(|()| attach::hooks(&mut ebpf, types()?));
+        let hooks = hooks.and_then(|it| attach::hooks(&mut ebpf, types()?, it).map(|()| it));
+        let watched = take_map(&mut ebpf, "WATCHED")?;
         let programs = Self {
-            _tracepoints: tracepoints,
+            probes: attach::calls(&mut ebpf, options, &types, &|| handshake(&watched))?,
             ring: take_map(&mut ebpf, "EVENTS")?,
             ring_bytes: (ring_bytes as usize).max(1 << 16),
             log: EbpfLogger::init(&mut ebpf).map_err(refused("open the programs' log"))?,
-            watched: take_map(&mut ebpf, "WATCHED")?,
+            watched,
             in_flight: take_map(&mut ebpf, "FLIGHTS")?,
             losses: take_map(&mut ebpf, "LOSSES")?,
             lost: Losses::default(),
             events: 0,
+            other_calls: Vec::new(),
             ebpf,
         };
-        programs.handshake()?;
         Ok((programs, hooks))
     }
 
-    /// Identifies our namespace to the programs with a call that can only fail, and checks that
-    /// they ran.
-    ///
-    /// The kernel skips a program while the same CPU has another run of it, or a map operation,
-    /// preempted. So one miss shows nothing.
-    fn handshake(&self) -> Result<(), EbpfError> {
-        for _ in 0..HANDSHAKE_ATTEMPTS {
-            let _ = umount2("", MntFlags::from_bits_retain(GREETING.cast_signed()));
-            if self.watched.get(&0, 0).map_err(refused("read a BPF map"))?.0.address != 0 {
-                return Ok(());
-            }
-            thread::sleep(Duration::from_millis(10));
-        }
-        Err(EbpfError::Refused {
-            action: "trace the mount calls".into(),
-            cause: "the programs did not see a test call of umount2, which seccomp may block"
-                .into(),
-        })
+    /// Loads the programs that describe mounts. It can be called once.
+    pub(crate) fn mount_reader(&mut self) -> Result<MountReader, EbpfError> {
+        MountReader::load(&mut self.ebpf)
+    }
+
+    /// Detaches the hooks, and leaves the calls traced.
+    pub(crate) fn unhook(&mut self) {
+        attach::unhook(&mut self.ebpf, |_| true);
     }
 
     /// The descriptors that wake when there is something to drain.
@@ -131,7 +132,10 @@ impl BpfPrograms {
     /// Takes at least every record that was sent before this call.
     pub(crate) fn drain(&mut self) -> Result<Batch, Error> {
         self.log.flush();
-        let gap = self.count_losses()?;
+        let mut gap = self.count_losses()?;
+        if let Probes::Kprobes(lost_returns) = &mut self.probes {
+            gap |= lost_returns.clear(&mut self.in_flight);
+        }
         let mut batch = Batch { gap, records: Vec::new(), more: true };
         // Once a whole ring's worth is taken, the rest is newer than this call.
         let mut taken = 0;
@@ -144,10 +148,20 @@ impl BpfPrograms {
             };
             taken += size;
             self.events += 1;
-            batch.gap |= record.is_none();
-            batch.records.extend(record);
+            match record {
+                Some(Record::Call(call)) if call.wire.kind == kind::OTHER_CALL => {
+                    self.other_calls.push((*call).into());
+                }
+                Some(record) => batch.records.push(record),
+                None => batch.gap = true,
+            }
         }
         Ok(batch)
+    }
+
+    /// Takes the calls that [`Self::drain`] has met, and that only [`Options::reported`] asks for.
+    pub(crate) fn take_other_calls(&mut self) -> Vec<Call> {
+        std::mem::take(&mut self.other_calls)
     }
 
     /// A record that another CPU is still writing hides the finished ones behind it.
@@ -171,7 +185,11 @@ impl BpfPrograms {
     /// The calls, in any namespace, that have not returned. One that does so meanwhile may be
     /// missed or repeated.
     pub(crate) fn in_flight(&self) -> Vec<Flight> {
-        self.in_flight.iter().take(256).flatten().map(|(_, flight)| flight.0).collect()
+        let flights = self.in_flight.iter().take(256).flatten().map(|(_, flight)| flight.0);
+        let has_returned = |it: &Flight| {
+            matches!(self.probes, Probes::Kprobes(_)) && lost_returns::has_returned(it)
+        };
+        flights.filter(|flight| !flight.opens() && !has_returned(flight)).collect()
     }
 
     /// The calls in flight of these threads, as the watcher's PID namespace numbers them.
@@ -195,6 +213,25 @@ impl BpfPrograms {
     pub(crate) fn silence(&mut self, function: &str) {
         attach::unhook(&mut self.ebpf, |hooked| hooked == function);
     }
+}
+
+/// Identifies our namespace to the programs with a call that can only fail, and checks that
+/// they ran.
+///
+/// The kernel skips a program while the same CPU has another run of it, or a map operation,
+/// preempted. So one miss shows nothing.
+fn handshake(watched: &Array<MapData, Pod<Watched>>) -> Result<(), EbpfError> {
+    for _ in 0..HANDSHAKE_ATTEMPTS {
+        let _ = umount2("", MntFlags::from_bits_retain(GREETING.cast_signed()));
+        if watched.get(&0, 0).map_err(refused("read a BPF map"))?.0.address != 0 {
+            return Ok(());
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    Err(EbpfError::Refused {
+        action: "trace the mount calls".into(),
+        cause: "the programs did not see a test call of umount2, which seccomp may block".into(),
+    })
 }
 
 fn take_map<T: TryFrom<Map, Error = MapError>>(

@@ -22,10 +22,18 @@ pub enum Syscall {
     MoveMount,
     /// `mount_setattr`.
     MountSetattr,
-    /// `fsconfig`. Only its failures and its remounts are reported.
+    /// `fsconfig`. By default, only its failures and its remounts are reported.
     Fsconfig,
     /// `pivot_root`.
     PivotRoot,
+    /// `fsopen`. It and those below are not among [the default](crate::ReportedCalls::Changes).
+    Fsopen,
+    /// `fspick`.
+    Fspick,
+    /// `fsmount`.
+    Fsmount,
+    /// `open_tree`.
+    OpenTree,
 }
 
 impl Syscall {
@@ -39,6 +47,10 @@ impl Syscall {
             Self::MountSetattr => "mount_setattr",
             Self::Fsconfig => "fsconfig",
             Self::PivotRoot => "pivot_root",
+            Self::Fsopen => "fsopen",
+            Self::Fspick => "fspick",
+            Self::Fsmount => "fsmount",
+            Self::OpenTree => "open_tree",
         }
     }
 }
@@ -62,6 +74,12 @@ pub struct Cause {
     pub syscall: Option<Syscall>,
     /// The parent process, numbered as `pid` is.
     pub parent: Option<u32>,
+    /// The parent's name.
+    pub parent_comm: OsString,
+    /// The thread, numbered as `pid` is.
+    pub thread: Option<u32>,
+    /// The inode number of the thread's mount namespace.
+    pub mount_namespace: u64,
     /// The process's real user id on the host.
     pub uid: u32,
     /// The inode number of its cgroup in the unified hierarchy.
@@ -87,6 +105,38 @@ pub struct Call {
     pub in_namespace: bool,
     /// When it returned, on `CLOCK_MONOTONIC`.
     pub time: Duration,
+    /// What else the caller passed.
+    pub arguments: Arguments,
+    /// The descriptor that the call gave, if it is one that does.
+    pub opened: Option<i32>,
+}
+
+/// A call's arguments besides its target and flags. One that the call lacks is empty.
+///
+/// The source and the options can hold passwords, so `Debug` leaves them out.
+#[derive(Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Arguments {
+    /// What `mount` or `move_mount` was to mount, bind or move.
+    pub source: OsString,
+    /// The filesystem's type for `mount` and `fsopen`, and the key for `fsconfig`.
+    pub name: OsString,
+    /// The options for `mount`, and the value for `fsconfig`.
+    pub options: OsString,
+    /// The descriptor that a call of the new mount API works on, or that its path starts from.
+    pub descriptor: Option<i32>,
+    /// The `MOUNT_ATTR_*` flags that `fsmount` or `mount_setattr` sets.
+    pub set: u64,
+    /// Those that `mount_setattr` clears.
+    pub cleared: u64,
+    /// The `MS_*` flag of the propagation that it sets.
+    pub propagation: u64,
+}
+
+impl fmt::Debug for Arguments {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Arguments").field("name", &self.name).finish_non_exhaustive()
+    }
 }
 
 /// A mount call that has not returned.

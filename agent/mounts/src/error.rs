@@ -79,7 +79,9 @@ pub(crate) fn refused<E: StdError + 'static>(
         log::debug!("{error}");
         let cause = match errno {
             Some(nix::libc::EPERM) => return EbpfError::Denied(action.into()),
-            Some(nix::libc::E2BIG) => "too many programs are attached there".into(),
+            Some(nix::libc::E2BIG) => {
+                "too many programs are attached there, or this one is too complex".into()
+            }
             Some(ENOTSUPP) => "the kernel does not support it".into(),
             _ => deepest.to_string(),
         };

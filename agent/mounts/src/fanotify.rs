@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use nix::sys::fanotify::{self, EventFFlags, InitFlags, MarkFlags, MaskFlags};
 
 use crate::Error;
-use crate::statmount::UniqueId;
+use crate::describe::UniqueId;
 
 const FAN_REPORT_MNT: u32 = 0x4000;
 const FAN_MARK_MNTNS: u32 = 0x110;

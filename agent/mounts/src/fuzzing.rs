@@ -12,7 +12,7 @@ pub fn statmount_reply(reply: &[u8]) -> Option<Mount> {
 pub fn ring_record(record: &[u8]) -> Option<(Cause, Option<Call>)> {
     Some(match Record::decode(record)? {
         Record::Hook(mark) => (cause(&mark.actor), None),
-        Record::Call(call) => (cause(&call.wire.flight.actor), Some(call.into())),
+        Record::Call(call) => (cause(&call.wire.flight.actor), Some((*call).into())),
     })
 }
 

@@ -1,6 +1,7 @@
 //! One mount, as mountinfo shows it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 /// One line of mountinfo, unescaped.
@@ -24,8 +25,18 @@ pub struct Mount {
     pub fstype: OsString,
     /// What was mounted, in the filesystem's own terms. It may be empty.
     pub source: OsString,
-    /// The options of the filesystem, which all its mounts share.
+    /// The options of the filesystem, which all its mounts share. A watcher that was opened with
+    /// [`Watcher::open_lazily`](crate::Watcher::open_lazily) may learn some of them late.
     pub super_options: OsString,
+}
+
+impl Mount {
+    /// Those of [`Self::super_options`] that follow the flags which every filesystem has.
+    pub(crate) fn filesystem_options(&self) -> impl Iterator<Item = &OsStr> {
+        const FLAGS: [&str; 6] = ["rw", "ro", "sync", "dirsync", "mand", "lazytime"];
+        let options = self.super_options.as_bytes().split(|&byte| byte == b',');
+        options.map(OsStr::from_bytes).skip_while(|option| FLAGS.iter().any(|flag| option == flag))
+    }
 }
 
 /// A mount's part in propagation. The default is a private mount.

@@ -24,8 +24,27 @@ pub enum CallProbes {
     /// kernel's slower way in and out.
     #[default]
     Tracepoints,
-    /// At their own functions, which costs other calls nothing. Not every kernel allows that.
+    /// At their own functions, which costs other calls nothing. Where the kernel refuses that, at
+    /// the tracepoints.
     Fentry,
+    /// With fentry, else with kprobes, else at the tracepoints. Only those cost other calls
+    /// anything.
+    Auto,
+}
+
+/// Which calls [`Watcher::take_calls`](crate::Watcher::take_calls) gives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReportedCalls {
+    /// Those that can change a table, if they are made in the watched namespace, change it from
+    /// outside, or fail.
+    #[default]
+    Changes,
+    /// Also the calls by which a privileged caller of the new mount API prepares a change, in any
+    /// namespace.
+    Preparations,
+    /// Every call of every namespace.
+    All,
 }
 
 /// The settings of [`Watcher::open`](crate::Watcher::open). Fill in the rest with
@@ -43,12 +62,14 @@ pub struct Options {
     pub fanotify: bool,
     /// Where eBPF meets the calls.
     pub calls: CallProbes,
+    /// Which calls are reported.
+    pub reported: ReportedCalls,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let (source, calls) = Default::default();
-        Self { source, ring_bytes: 1 << 20, hooks: true, fanotify: true, calls }
+        let (source, calls, reported) = Default::default();
+        Self { source, ring_bytes: 1 << 20, hooks: true, fanotify: true, calls, reported }
     }
 }
 
@@ -58,6 +79,9 @@ impl Default for Options {
 pub enum ActiveSource {
     /// eBPF names each changed mount, and statmount describes it.
     Hooks,
+    /// eBPF names each changed mount, and describes it too. Only
+    /// [`Watcher::open_lazily`](crate::Watcher::open_lazily) takes this way.
+    HooksAlone,
     /// fanotify names each mount that comes, goes or moves, and eBPF reports the calls.
     Fanotify {
         /// Why the hooks are not in use.
@@ -95,7 +119,9 @@ impl ActiveSource {
     pub fn why_not_ebpf(&self) -> Option<&EbpfError> {
         match self {
             Self::Mountinfo { why } => Some(why),
-            Self::Hooks | Self::Fanotify { .. } | Self::Tracepoints { .. } => None,
+            Self::Hooks | Self::HooksAlone | Self::Fanotify { .. } | Self::Tracepoints { .. } => {
+                None
+            }
         }
     }
 }
@@ -104,6 +130,7 @@ impl fmt::Display for ActiveSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Hooks => f.write_str("eBPF hooks and statmount"),
+            Self::HooksAlone => f.write_str("eBPF hooks alone"),
             Self::Fanotify { why } => write!(f, "eBPF, fanotify and statmount (no hooks: {why})"),
             Self::Tracepoints { why, statmount } => {
                 let details = if *statmount { "statmount" } else { "mountinfo" };

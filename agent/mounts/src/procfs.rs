@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -19,6 +19,11 @@ pub(crate) fn open_mountinfo() -> Result<File, Error> {
 pub(crate) fn namespace() -> Result<u64, Error> {
     let metadata = std::fs::metadata("/proc/thread-self/ns/mnt");
     Ok(metadata.map_err(Error::io("look at /proc/thread-self/ns/mnt"))?.ino())
+}
+
+/// Fails unless the calling thread is in the mount namespace with this inode.
+pub(crate) fn check_namespace(inode: u64) -> Result<(), Error> {
+    if namespace()? == inode { Ok(()) } else { Err(Error::ForeignThread) }
 }
 
 /// Whether `fd` has `event` right now.
@@ -55,6 +60,12 @@ impl Mountinfo {
     /// Whether the kernel announced a change since this was last asked.
     pub(crate) fn take_change_signal(&mut self) -> Result<bool, Error> {
         Ok(self.poll()? | std::mem::take(&mut self.changed))
+    }
+
+    /// Waits until the kernel has finished the change to any mount table that it is making. It
+    /// holds that lock for reading to write a line of mountinfo, and this asks for one line.
+    pub(crate) fn await_lock(&self) -> Result<(), Error> {
+        self.file.read_at(&mut [0], 0).map(drop).map_err(Error::io("read mountinfo"))
     }
 
     /// Reads a table that shows every operation that finished before the call, and drops none of

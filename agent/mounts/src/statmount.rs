@@ -6,8 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use linux_raw_sys::general::{self as linux, statmount};
 use nix::errno::Errno;
 
+use crate::describe::{Describe, Stat, UniqueId};
 use crate::sys::{self, Plain};
-use crate::{Error, Mount, Propagation, Table, mountinfo, procfs};
+use crate::{Counters, Error, Mount, Propagation, Table, mountinfo, procfs};
 
 const EVERYTHING: u32 = linux::STATMOUNT_SB_BASIC
     | linux::STATMOUNT_MNT_BASIC
@@ -32,24 +33,12 @@ const MOUNT_OPTIONS: [(u32, &str); 8] = [
 ];
 /// The kernel's own value for this is 0, which no bit test finds.
 const RELATIME: u32 = 1 << 31;
-const SUPER_OPTIONS: [(u32, &str); 4] = [
+pub(crate) const SUPER_OPTIONS: [(u32, &str); 4] = [
     (linux::MS_SYNCHRONOUS, ",sync"),
     (linux::MS_DIRSYNC, ",dirsync"),
     (linux::MS_MANDLOCK, ",mand"),
     (linux::MS_LAZYTIME, ",lazytime"),
 ];
-
-/// A mount's 64-bit id, which is never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct UniqueId(pub(crate) u64);
-
-/// What the kernel said of a mount.
-#[derive(Debug)]
-pub(crate) struct Stat {
-    pub(crate) mount: Mount,
-    pub(crate) parent: UniqueId,
-    namespace: u64,
-}
 
 /// statmount and listmount, bound to one namespace.
 #[derive(Debug)]
@@ -72,21 +61,22 @@ impl Statmount {
         };
         let agrees = |mount: &Mount| !mount.source.is_empty() && table.get(mount.id) == Some(mount);
         let ids = this.list().ok()?.into_iter().take(64);
-        let witness = ids.filter_map(|id| this.stat(id).ok()?).find(|stat| agrees(&stat.mount))?;
-        Some(Self { namespace: witness.namespace, ..this })
+        ids.filter_map(|id| this.stat(id).ok()?).find(|stat| agrees(&stat.mount))?;
+        // The buffer still holds that mount's reply.
+        Some(Self { namespace: statmount::split_from(&this.buffer)?.0.mnt_ns_id, ..this })
+    }
+}
+
+impl Describe for Statmount {
+    fn check_thread(&self) -> Result<(), Error> {
+        procfs::check_namespace(self.inode)
     }
 
-    /// To a thread in another namespace, every mount seems to be gone.
-    pub(crate) fn check_thread(&self) -> Result<(), Error> {
-        if procfs::namespace()? == self.inode { Ok(()) } else { Err(Error::ForeignThread) }
+    fn count(&self, counters: &mut Counters) {
+        counters.statmount_calls += self.calls;
     }
 
-    pub(crate) fn calls(&self) -> u64 {
-        self.calls
-    }
-
-    /// Every visible mount, oldest first. One that exists throughout the call is never missed.
-    pub(crate) fn list(&self) -> Result<Vec<UniqueId>, Error> {
+    fn list(&mut self) -> Result<Vec<UniqueId>, Error> {
         let mut all = Vec::new();
         let mut page = [0; 1024];
         loop {
@@ -100,8 +90,7 @@ impl Statmount {
         }
     }
 
-    /// Describes a mount, unless mountinfo would not show it: it is gone, or outside our root.
-    pub(crate) fn stat(&mut self, id: UniqueId) -> Result<Option<Stat>, Error> {
+    fn stat(&mut self, id: UniqueId) -> Result<Option<Stat>, Error> {
         loop {
             self.calls += 1;
             match sys::stat_mount(id.0, EVERYTHING, &mut self.buffer) {
@@ -127,7 +116,8 @@ pub(crate) fn decode(buffer: &[u8]) -> Option<Stat> {
     if let Some(subtype) = string(linux::STATMOUNT_FS_SUBTYPE, stat.fs_subtype) {
         fstype.extend([OsStr::new("."), subtype]);
     }
-    let mut super_options = OsString::from(words(stat.sb_flags, &SUPER_OPTIONS));
+    let is_read_only = stat.sb_flags & linux::MS_RDONLY != 0;
+    let mut super_options = OsString::from(words(is_read_only, stat.sb_flags, &SUPER_OPTIONS));
     if let Some(own) = string(linux::STATMOUNT_MNT_OPTS, stat.mnt_opts) {
         super_options.extend([",".into(), mountinfo::unescape(own.as_bytes())]);
     }
@@ -143,17 +133,18 @@ pub(crate) fn decode(buffer: &[u8]) -> Option<Stat> {
         source: string(linux::STATMOUNT_SB_SOURCE, stat.sb_source).unwrap_or_default().into(),
         super_options,
     };
-    Some(Stat { mount, parent: UniqueId(stat.mnt_parent_id), namespace: stat.mnt_ns_id })
+    Some(Stat { mount, parent: UniqueId(stat.mnt_parent_id) })
 }
 
 fn mount_options(attributes: u32) -> String {
     let relative = attributes & linux::MOUNT_ATTR__ATIME == linux::MOUNT_ATTR_RELATIME;
-    words(attributes | if relative { RELATIME } else { 0 }, &MOUNT_OPTIONS)
+    let is_read_only = attributes & linux::MOUNT_ATTR_RDONLY != 0;
+    words(is_read_only, attributes | if relative { RELATIME } else { 0 }, &MOUNT_OPTIONS)
 }
 
-/// The lowest bit means read-only, for mounts and filesystems alike.
-fn words(flags: u32, names: &[(u32, &'static str)]) -> String {
-    let access = if flags & 1 == 0 { "rw" } else { "ro" };
+/// `rw` or `ro`, and then the name of each flag that is set.
+pub(crate) fn words(is_read_only: bool, flags: u32, names: &[(u32, &'static str)]) -> String {
+    let access = if is_read_only { "ro" } else { "rw" };
     let set = names.iter().filter(|(flag, _)| flags & flag != 0).map(|&(_, name)| name);
     std::iter::once(access).chain(set).collect()
 }

@@ -10,6 +10,7 @@ use linux_raw_sys::general::{
     __NR_listmount, __NR_statmount, FSMOUNT_CLOEXEC, FSOPEN_CLOEXEC, fsconfig_command, mnt_id_req,
     statmount,
 };
+use mountwarden_ebpf_events::rows::{Names, Row};
 use mountwarden_ebpf_events::{Call, Flight, Losses, Mark, Settings, Watched};
 use nix::errno::Errno;
 use nix::libc::{self, c_long};
@@ -34,7 +35,7 @@ macro_rules! plain {
         unsafe impl Plain for $type {}
     )*};
 }
-plain!(u32, statmount, Call, Flight, Losses, Mark, Settings, Watched);
+plain!(u32, statmount, Call, Flight, Losses, Mark, Names, Row, Settings, Watched);
 
 /// Lets aya copy a type of the events crate, which can't depend on aya.
 #[derive(Clone, Copy)]
@@ -112,6 +113,34 @@ pub(crate) fn attach_to_tracepoint(id: u64, program: BorrowedFd<'_>) -> nix::Res
     let set =
         unsafe { libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_SET_BPF, program.as_raw_fd()) };
     Errno::result(set).map(|_| event)
+}
+
+/// Runs a raw tracepoint's program once, in the calling thread, with these arguments.
+pub(crate) fn run_program(program: BorrowedFd<'_>, arguments: &[u64]) -> nix::Result<()> {
+    /// The part of `bpf_attr` that `BPF_PROG_TEST_RUN` uses.
+    #[repr(C)]
+    #[derive(Default)]
+    struct Attributes {
+        program: RawFd,
+        result: u32,
+        for_packets: [u64; 4],
+        context_size: u32,
+        context_out_size: u32,
+        context: u64,
+        rest: [u64; 2],
+    }
+    const BPF_PROG_TEST_RUN: c_long = 10;
+
+    let mut attributes = Attributes {
+        program: program.as_raw_fd(),
+        context_size: size_of_val(arguments) as u32,
+        context: arguments.as_ptr() as u64,
+        ..Attributes::default()
+    };
+    let (attributes, size) = (&raw mut attributes, size_of::<Attributes>());
+    // SAFETY: the kernel reads `size` bytes of `attributes` and the arguments, and writes `result`.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_TEST_RUN, attributes, size) };
+    Errno::result(result).map(drop)
 }
 
 /// # Safety

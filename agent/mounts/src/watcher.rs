@@ -8,7 +8,10 @@ use crate::cache::{Cache, Progress};
 use crate::counters::Reason;
 use crate::follow::Follower;
 use crate::poller::Poller;
-use crate::{ActiveSource, Call, Counters, Error, Options, PendingCall, Resyncs, Table, Update};
+use crate::{
+    ActiveSource, Call, Change, Counters, Error, Mount, Options, PendingCall, Resyncs, Table,
+    Update,
+};
 
 /// A live mount table.
 ///
@@ -31,15 +34,31 @@ impl Watcher {
     /// Fails if mountinfo can't be read, or if [`Source::Ebpf`](crate::Source::Ebpf) is asked for
     /// and can't be had.
     pub fn open(options: Options) -> Result<Self, Error> {
+        Self::start(options, false)
+    }
+
+    /// As [`Self::open`], and follows kernels before Linux 6.13 without a read of mountinfo for
+    /// each change. Only that file has a filesystem's own options there, such as `size=64k`. So for
+    /// a new filesystem, [`Mount::super_options`] has no more than `rw`
+    /// or `ro` and the other common flags, until the next [`Self::resync`] adds the rest.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::open`].
+    pub fn open_lazily(options: Options) -> Result<Self, Error> {
+        Self::start(options, true)
+    }
+
+    fn start(options: Options, is_lazy: bool) -> Result<Self, Error> {
         let poller = Poller::new()?;
         let mut cache = Cache::open()?;
-        let (follower, source) = Follower::start(&options, &mut cache)?;
+        let (follower, source) = Follower::start(&options, is_lazy, &mut cache)?;
         for descriptor in follower.descriptors() {
             poller.listen(descriptor)?;
         }
         let mut watcher = Self { poller, cache, follower, source, boot_reads: 0 };
         watcher.catch_up()?;
-        watcher.boot_reads = watcher.cache.mountinfo.reads();
+        watcher.boot_reads = watcher.counters().mountinfo_reads;
         watcher.cache.counters.resyncs = Resyncs::default();
         Ok(watcher)
     }
@@ -58,6 +77,7 @@ impl Watcher {
     pub fn catch_up(&mut self) -> Result<Vec<Update>, Error> {
         self.poller.clear()?;
         let progress = self.follower.catch_up(&mut self.cache);
+        self.follower.take_other_calls().into_iter().for_each(|call| self.cache.keep_call(call));
         if progress.inspect_err(|_| self.cache.request_resync(Reason::Unexplained))?
             == Progress::Behind
         {
@@ -92,6 +112,22 @@ impl Watcher {
         }
     }
 
+    /// Whether nothing changed in the kernel, and the table has only learnt a filesystem's options.
+    /// See [`Self::open_lazily`].
+    #[must_use]
+    pub fn only_learnt_options(&self, update: &Update) -> bool {
+        let Update { change: Change::Changed { old, new }, cause: None } = update else {
+            return false;
+        };
+        self.source == ActiveSource::HooksAlone
+            && old.filesystem_options().next().is_none()
+            && new
+                .super_options
+                .as_encoded_bytes()
+                .starts_with(old.super_options.as_encoded_bytes())
+            && *old == Mount { super_options: old.super_options.clone(), ..new.clone() }
+    }
+
     /// The table, as of the last catch-up.
     #[must_use]
     pub fn table(&self) -> &Table {
@@ -109,16 +145,17 @@ impl Watcher {
     pub fn counters(&self) -> Counters {
         let mut counters = self.cache.counters;
         counters.mountinfo_reads = self.cache.mountinfo.reads();
-        counters.mountinfo_reads_since_boot = counters.mountinfo_reads - self.boot_reads;
         self.follower.count(&mut counters);
+        counters.mountinfo_reads_since_boot = counters.mountinfo_reads - self.boot_reads;
         counters
     }
 
-    /// Takes the calls that catching up has met, oldest first: those made in the watched namespace,
-    /// those that changed it from outside, and those that failed anywhere. The newest 65,536 are
-    /// kept. Without eBPF there are none.
+    /// Takes the calls that catching up has met, oldest first. [`Options::reported`] says which.
+    /// The newest 65,536 are kept. Without eBPF there are none.
     pub fn take_calls(&mut self) -> Vec<Call> {
-        mem::take(&mut self.cache.calls).into()
+        let mut calls = Vec::from(mem::take(&mut self.cache.calls));
+        calls.sort_by_key(|call| call.time);
+        calls
     }
 
     /// Up to 256 of the calls, in any namespace, that have not returned. Without eBPF there are

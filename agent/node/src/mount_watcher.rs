@@ -2,7 +2,7 @@
 
 use std::io;
 
-use mountwarden_mounts::{ActiveSource, Call, Counters, Error, Options, Update, Watcher};
+use mountwarden_mounts::{ActiveSource, Call, Counters, Error, Update, Watcher};
 use tokio::io::{Interest, unix::AsyncFd};
 
 /// The mount table can't be followed. That ends the agent: no decision is safe on a stale table.
@@ -41,9 +41,9 @@ pub struct MountStats {
 pub struct MountWatcher(AsyncFd<Watcher>);
 
 impl MountWatcher {
-    /// Reads the table, and starts to follow it.
-    pub fn open(options: Options) -> Result<Self, WatchError> {
-        let watcher = Watcher::open(options).map_err(WatchError::Open)?;
+    /// Takes over a watcher that has just been opened, or the error of that.
+    pub fn new(opened: Result<Watcher, Error>) -> Result<Self, WatchError> {
+        let watcher = opened.map_err(WatchError::Open)?;
         tracing::info!("following {} mounts through {}", watcher.table().len(), watcher.source());
         #[allow(unsafe_code, reason = "tokio has no safe way to wait on a descriptor")]
         // SAFETY: the watcher owns its descriptor and never replaces it, and is itself never

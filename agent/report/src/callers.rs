@@ -8,7 +8,7 @@ use std::{
 };
 
 use mountwarden_disk::Cgroups;
-use mountwarden_host::{Owner, Process};
+use mountwarden_host::Owner;
 use mountwarden_mounts::Cause;
 use mountwarden_trace::{self as trace, name};
 
@@ -17,8 +17,8 @@ pub(crate) struct Callers {
     /// The unified hierarchy's paths, by id. One that was looked for in vain is empty.
     paths: BTreeMap<u64, String>,
     users: BTreeMap<u32, String>,
-    /// What `/proc` has said of each caller since that moment: its owner, and its parent's name.
-    recent: (Instant, BTreeMap<Caller, (Owner, Option<String>)>),
+    /// The owner that `/proc` has given for each caller since that moment.
+    recent: (Instant, BTreeMap<Caller, Owner>),
 }
 
 /// A process, its parent and its cgroup.
@@ -43,21 +43,16 @@ impl Callers {
 
     /// Finds the pod and container by the cgroup at the time of the call, or else by `/proc`.
     pub(crate) fn owner(&mut self, cause: &Cause) -> Owner {
-        self.look_up(cause).0
-    }
-
-    fn look_up(&mut self, cause: &Cause) -> (Owner, Option<String>) {
         let caller = (cause.pid, cause.parent, cause.cgroup);
         if self.recent.0.elapsed() > FRESH {
             self.recent = (Instant::now(), BTreeMap::new());
         } else if let Some(known) = self.recent.1.get(&caller) {
             return known.clone();
         }
-        let parent = cause.parent.and_then(Process::of).map(|it| (it.owner, it.comm)).unzip();
-        let by_pid = cause.pid.into_iter().filter_map(Owner::of_pid).chain(parent.0);
+        let by_pid = cause.pid.into_iter().chain(cause.parent).filter_map(Owner::of_pid);
         let mut owners = self.cgroup(cause).map(Owner::of_cgroup).into_iter().chain(by_pid);
         let owner = owners.find(|owner| *owner != Owner::default()).unwrap_or_default();
-        self.recent.1.entry(caller).or_insert((owner, parent.1)).clone()
+        self.recent.1.entry(caller).or_insert(owner).clone()
     }
 
     /// Returns `None` for the root cgroup, which has all processes on a host with only cgroup v1.
@@ -70,8 +65,7 @@ impl Callers {
     }
 
     pub(crate) fn describe(&mut self, cause: &Cause) -> trace::Process {
-        let ((Owner { pod, container }, parent_comm), (comm, comm_hex)) =
-            (self.look_up(cause), name(&cause.comm));
+        let (Owner { pod, container }, (comm, comm_hex)) = (self.owner(cause), name(&cause.comm));
         trace::Process {
             pid: cause.pid,
             comm,
@@ -79,7 +73,9 @@ impl Callers {
             uid: Some(cause.uid),
             user: self.users.get(&cause.uid).cloned(),
             parent_pid: cause.parent,
-            parent_comm,
+            parent_comm: Some(name(&cause.parent_comm).0).filter(|it| !it.is_empty()),
+            tid: cause.thread,
+            mount_namespace: Some(cause.mount_namespace),
             cgroup: self.cgroup(cause).map(Into::into),
             container,
             pod: pod.map(|uid| trace::Pod { uid: uid.to_string(), ..trace::Pod::default() }),

@@ -82,7 +82,8 @@ fn log_input(input: &Input, names: &Reconciler) {
 
 fn log_mounts(state: &NodeState, updates: &[mounts::Update]) {
     let mut last = None;
-    for mounts::Update { change, cause, .. } in updates {
+    let is_news = |update: &&_| !state.mounts.watcher().only_learnt_options(update);
+    for mounts::Update { change, cause, .. } in updates.iter().filter(is_news) {
         let (verb, mounts) = match change {
             Change::Added(new) => ("mounted", [new, new]),
             Change::Removed(old) => ("unmounted", [old, old]),

@@ -8,6 +8,7 @@ use mountwarden_disk::{Access, Cgroups, Disk};
 use mountwarden_executor::{Executor, RepairHistoryFile};
 use mountwarden_kube::Source;
 use mountwarden_monitor::Monitor;
+use mountwarden_mounts::Watcher;
 use mountwarden_node::{Clock, MountWatcher, NodeState};
 use mountwarden_report::{FindingLog, FindingTracker, Tracer};
 use mountwarden_trace::Escaped;
@@ -46,7 +47,8 @@ impl Boot {
         let (manages, jitter) = (config.reconciler.mode == Mode::Manage, config.reconciler.jitter);
         let exclusion =
             KubeletExclusion::start(&source, &config.node, manages, jitter.unwrap_or(0)).await?;
-        Ok(Self { config, source, pods, exclusion, mounts: MountWatcher::open(mounts)? })
+        let mounts = MountWatcher::new(Watcher::open_lazily(mounts))?;
+        Ok(Self { config, source, pods, exclusion, mounts })
     }
 
     /// Opens the root, which a manager marks as its own. With no `daemon`, nothing is written.

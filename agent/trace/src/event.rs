@@ -46,6 +46,19 @@ pub struct Event {
     /// The filesystem's type.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fstype: Option<String>,
+    /// The options that the call was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub options: Option<String>,
+    /// The calls of the new mount API that led to this one, in their order. The event has their
+    /// source, type, options and flags, and their durations are part of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prepared_by: Vec<String>,
+    /// The descriptor that a call of that API works on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub descriptor: Option<i32>,
+    /// The descriptor that it gave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub opened: Option<i32>,
     /// The call's flags, by name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flags: Vec<String>,
@@ -120,6 +133,9 @@ pub struct Process {
     /// The process, not the thread. One outside the agent's PID namespace has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
+    /// The thread, numbered as `pid` is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tid: Option<u32>,
     /// The command's name, which the process chooses itself.
     pub comm: String,
     /// The bytes of `comm`, if they are not UTF-8.
@@ -149,7 +165,10 @@ pub struct Process {
     /// The pod that it runs in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<Pod>,
-    /// Whether it is in another mount namespace than the watched one.
+    /// The inode number of its mount namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mount_namespace: Option<u64>,
+    /// Whether that is neither the watched namespace nor the host's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub other_namespace: bool,
 }
@@ -204,6 +223,9 @@ pub struct Change {
     /// The bytes of `from`, if they are not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from_hex: Option<String>,
+    /// The path within its filesystem that the mount shows, unless that is the whole of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root: Option<String>,
     /// The mount's own options, then those of its filesystem.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub options: Option<String>,

@@ -26,7 +26,7 @@ pub struct Filter {
     pub volumes: Vec<String>,
     /// Paths at or under which something happened.
     pub paths: Vec<PathBuf>,
-    /// The callers, each by pid, command, container or pod.
+    /// The callers, each by pid, command, container or pod, or by its parent's pid or command.
     pub processes: Vec<String>,
     /// The kinds of event.
     pub kinds: Vec<Kind>,
@@ -101,8 +101,9 @@ fn is_process(process: &Process, wanted: &str) -> bool {
     /// The kernel keeps this many bytes of a command's name.
     const COMM_MAX: usize = 15;
     let container = process.container.as_ref().filter(|_| wanted.len() >= SHORTEST_ID);
-    process.comm == wanted.get(..COMM_MAX).unwrap_or(wanted)
-        || process.pid.is_some_and(|pid| wanted.parse() == Ok(pid))
+    let comm = Some(wanted.get(..COMM_MAX).unwrap_or(wanted));
+    [Some(process.comm.as_str()), process.parent_comm.as_deref()].contains(&comm)
+        || wanted.parse().is_ok_and(|pid| [process.pid, process.parent_pid].contains(&Some(pid)))
         || process.container_name.as_deref() == Some(wanted)
         || container.is_some_and(|id| id.starts_with(wanted))
         || process.pod.as_ref().is_some_and(|pod| is_pod(pod, wanted))

@@ -82,12 +82,16 @@ impl Event {
     pub fn summary(&self) -> String {
         let of_kernel = self.kind.is_mount_call() || self.process.is_some();
         let mut parts = Vec::new();
-        parts.extend(self.call.clone().filter(|_| !self.kind.is_mount_call()));
+        // These do not do all that their kind says.
+        let is_a_step =
+            self.call.as_deref().is_some_and(|call| call.starts_with("fs") || call == "open_tree");
+        parts.extend(self.call.clone().filter(|_| !self.kind.is_mount_call() || is_a_step));
         parts.extend(self.finding.as_ref().map(|finding| finding.kind.clone()));
         if of_kernel {
-            parts.extend(self.target.clone());
-            parts.extend(self.source.as_ref().map(|source| format!("from {source}")));
+            parts.extend(self.target.clone().filter(|target| !target.is_empty()));
+            parts.extend(self.shown_source().map(|source| format!("from {source}")));
             parts.extend(self.fstype.as_ref().map(|fstype| format!("type {fstype}")));
+            parts.extend(self.options.as_ref().map(|options| format!("with {options}")));
         }
         parts.extend((!self.flags.is_empty()).then(|| self.flags.join("|")));
         match (&self.claim, &self.volume) {
@@ -101,10 +105,8 @@ impl Event {
             Some(span) if self.kind == Kind::InFlight => {
                 parts.push(format!("for {}", short_duration(span)))
             }
-            Some(span) if !of_kernel || span.as_secs() > 0 => {
-                parts.push(format!("in {}", short_duration(span)))
-            }
-            _ => {}
+            Some(span) => parts.push(format!("in {}", short_duration(span))),
+            None => {}
         }
         parts.extend((self.changes.len() > 1).then(|| format!("[{} mounts]", self.changes.len())));
         parts.extend(self.lost.map(|lost| format!("{lost} lost")));
@@ -113,6 +115,15 @@ impl Event {
             let _ = write!(summary, "{}{message}", if parts.is_empty() { "" } else { ": " });
         }
         summary
+    }
+
+    /// The source, followed as in `findmnt` by the directory that was bound, unless it names that.
+    fn shown_source(&self) -> Option<String> {
+        let source = self.source.as_ref()?;
+        let own = self.changes.iter().find(|change| Some(&change.target) == self.target.as_ref());
+        let root =
+            own.and_then(|change| change.root.as_ref()).filter(|root| !source.ends_with(*root));
+        Some(root.map_or(source.clone(), |root| format!("{source}[{root}]")))
     }
 }
 
@@ -163,7 +174,7 @@ impl Display for Process {
                 .filter(|unit| !unit.is_empty())
                 .map(|unit| format!("in {unit}")),
         });
-        details.extend(self.other_namespace.then(|| "outside the watched namespace".into()));
+        details.extend(self.other_namespace.then(|| "in its own mount namespace".into()));
         f.write_str(&self.comm)?;
         if details.is_empty() { Ok(()) } else { write!(f, " ({})", details.join(", ")) }
     }

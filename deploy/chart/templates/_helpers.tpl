@@ -49,7 +49,7 @@ starts has them too.
   "repair-drivers" .repair.drivers
   "repair-namespaces" .repair.namespaces
 }}
-{{- $set := dict }}
+{{- $set := dict "call-probes" "auto" }}
 {{- range $name, $value := $flags }}
 {{- if $value }}{{ $_ := set $set $name $value }}{{ end }}
 {{- end }}

@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+pub mod rows;
+
 /// The longest path that the kernel takes, with its terminator.
 pub const PATH_MAX: usize = 4096;
 
@@ -23,8 +25,23 @@ pub mod syscall {
     pub const MOUNT_SETATTR: u32 = 4;
     pub const FSCONFIG: u32 = 5;
     pub const PIVOT_ROOT: u32 = 6;
+    /// This one and those after it give a descriptor, and change no table.
+    pub const FSOPEN: u32 = 7;
+    pub const FSPICK: u32 = 8;
+    pub const FSMOUNT: u32 = 9;
+    pub const OPEN_TREE: u32 = 10;
     /// One more than the highest.
-    pub const COUNT: u32 = 7;
+    pub const COUNT: u32 = 11;
+}
+
+/// Which calls are reported besides those that the table depends on, as [`Settings::reported`].
+pub mod reported {
+    /// Those that fail.
+    pub const CHANGES: u32 = 0;
+    /// Also those by which the new mount API prepares a change.
+    pub const PREPARATIONS: u32 = 1;
+    /// Every call.
+    pub const ALL: u32 = 2;
 }
 
 /// The kinds of record, which is each record's first field. Each is a bit, so that
@@ -32,7 +49,7 @@ pub mod syscall {
 pub mod kind {
     /// A [`Call`](super::Call).
     pub const CALL: u32 = 1 << 0;
-    /// The mount joins the namespace.
+    /// The mount joins the namespace. Where mounts are named by address, so does what is below it.
     pub const ADDED: u32 = 1 << 1;
     /// The mount leaves the namespace, with what is below it.
     pub const REMOVED: u32 = 1 << 2;
@@ -46,6 +63,8 @@ pub mod kind {
     pub const FILESYSTEM: u32 = 1 << 6;
     /// A peer group, in any namespace, dissolves. The subject is its number.
     pub const GROUP: u32 = 1 << 7;
+    /// A [`Call`](super::Call) that is sent only because [`reported`](super::reported) asks for it.
+    pub const OTHER_CALL: u32 = 1 << 8;
 }
 
 const MS_REMOUNT: u64 = 0x20;
@@ -61,6 +80,10 @@ pub struct Settings {
     pub mount_namespace: u32,
     /// The inode of the PID namespace whose numbers are reported.
     pub pid_namespace: u32,
+    /// 1 if the hooks name mounts by their addresses, for the programs that describe [`rows`].
+    pub by_address: u32,
+    /// One of [`reported`].
+    pub reported: u32,
     /// Where this kernel keeps its fields.
     pub layout: Layout,
 }
@@ -100,6 +123,9 @@ pub struct Layout {
     pub sb_dev: u32,
     /// Where `pt_regs` has a system call's first five arguments.
     pub regs_arguments: [u32; 5],
+    /// Where it has a function's result.
+    pub regs_result: u32,
+    pub rows: rows::RowLayout,
 }
 
 /// What the programs know of the watched namespace.
@@ -147,12 +173,16 @@ pub struct Actor {
     /// 1 if its user namespace is nested deeper than the one that owns the watched namespace. Its
     /// privileges then reach no mount or filesystem there.
     pub confined: u32,
+    /// The inode number of its mount namespace.
+    pub mount_namespace: u64,
     /// The id of its cgroup in the unified hierarchy.
     pub cgroup: u64,
     /// When its call began, in nanoseconds of `CLOCK_MONOTONIC`.
     pub began: u64,
     /// The process's name, padded with zeros.
     pub comm: [u8; 16],
+    /// The same of its parent.
+    pub parent_comm: [u8; 16],
 }
 
 /// A hook's report that something changes.
@@ -163,10 +193,27 @@ pub struct Mark {
     pub kind: u32,
     /// Always 0.
     pub reserved: u32,
-    /// The mount's 64-bit id, unless the kind says otherwise.
+    /// The mount's 64-bit id, unless the kind says otherwise. With [`Settings::by_address`] it is
+    /// the mount's address, or for a removal the number that the watcher gave it.
     pub subject: u64,
     /// Who changes it.
     pub actor: Actor,
+}
+
+/// The arguments of a call that only the trace needs. One that the call lacks is 0.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Details {
+    /// The address of the source, in the caller's memory.
+    pub source: u64,
+    /// That of the filesystem's type, or of `fsconfig`'s key.
+    pub name: u64,
+    /// That of the options, or of `fsconfig`'s value.
+    pub options: u64,
+    /// One more than the descriptor that the call works on, as an `int`.
+    pub descriptor: u64,
+    /// `fsmount`'s attributes, or the address of `mount_setattr`'s.
+    pub attributes: u64,
 }
 
 /// A traced call, from its entry to its return.
@@ -179,7 +226,9 @@ pub struct Flight {
     pub path: u64,
     /// The call's flags, or `fsconfig`'s command.
     pub flags: u64,
-    /// The 64-bit id of the watched mount whose options the call sets, or 0.
+    /// Its other arguments.
+    pub details: Details,
+    /// The watched mount whose options the call sets, named as in [`Mark::subject`], or 0.
     pub subject: u64,
     /// The watched namespace's change counter on entry.
     pub generation: u64,
@@ -189,16 +238,21 @@ pub struct Flight {
     pub named: u32,
 }
 
-/// A traced call that returned. The bytes of its target path follow it.
+/// A traced call that returned. Its target path, source, name and options follow it, each with a
+/// terminator.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
-    /// [`kind::CALL`].
+    /// [`kind::CALL`] or [`kind::OTHER_CALL`].
     pub kind: u32,
     /// 0, or the positive error number.
     pub errno: u32,
     /// 1 if the watched namespace changed while the call ran.
-    pub overlapped: u64,
+    pub overlapped: u32,
+    /// What it returned, unless it failed.
+    pub result: u32,
+    /// The `MOUNT_ATTR_*` flags that it sets, those that it clears, and the propagation that it sets.
+    pub attributes: [u64; 3],
     /// When it returned, in nanoseconds of `CLOCK_MONOTONIC`.
     pub time: u64,
     /// What was gathered while it ran.
@@ -206,6 +260,12 @@ pub struct Call {
 }
 
 impl Flight {
+    /// Whether all that the call does is to give a descriptor for later calls.
+    #[must_use]
+    pub const fn opens(&self) -> bool {
+        self.actor.syscall >= syscall::FSOPEN
+    }
+
     /// Whether the call sets the options of a filesystem, which shows in every namespace.
     #[must_use]
     pub const fn reconfigures(&self) -> bool {
@@ -231,6 +291,7 @@ impl Flight {
             syscall::UMOUNT => kind::REMOVED,
             syscall::MOUNT_SETATTR => kind::CHANGING,
             syscall::FSCONFIG => kind::FILESYSTEM,
+            _ if self.opens() => 0,
             _ => u32::MAX,
         }
     }
@@ -248,8 +309,8 @@ const fn without_magic(flags: u64) -> u64 {
 }
 
 const _: () = {
-    assert!(size_of::<Actor>() == 8 * 4 + 2 * 8 + 16);
+    assert!(size_of::<Actor>() == 8 * 4 + 3 * 8 + 2 * 16);
     assert!(size_of::<Mark>() == 2 * 8 + size_of::<Actor>());
-    assert!(size_of::<Flight>() == 5 * 8 + size_of::<Actor>());
-    assert!(size_of::<Call>() == 3 * 8 + size_of::<Flight>());
+    assert!(size_of::<Flight>() == 5 * 8 + size_of::<Details>() + size_of::<Actor>());
+    assert!(size_of::<Call>() == 6 * 8 + size_of::<Flight>());
 };

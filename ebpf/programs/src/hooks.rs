@@ -7,8 +7,10 @@
 
 use core::ffi::c_void;
 
+use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
 use aya_ebpf::helpers::generated::bpf_loop;
-use aya_ebpf::macros::{fentry, fexit};
+use aya_ebpf::macros::{fentry, fexit, map};
+use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::{FEntryContext, FExitContext};
 use mountwarden_ebpf_events::{Mark, is_remount, kind, syscall};
 
@@ -17,6 +19,23 @@ use crate::{calls, report};
 
 /// The most rounds that `bpf_loop` makes.
 const LONGEST_WALK: u32 = 1 << 23;
+
+/// Where mounts are named by address: the number that the watcher has given each watched mount, or
+/// 0 for one that it has yet to see. The loader sets the size.
+#[map]
+static NUMBERS: HashMap<u64, u64> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+/// Runs for the top of each tree that is attached, copies included. It takes the place of the next
+/// hook where mounts are named by address.
+#[fexit]
+fn on_commit_tree(ctx: FExitContext) {
+    let mount = Mount(ctx.arg(0));
+    if mount.namespace().is_watched() {
+        // It fails if the watcher has been quicker, which is as well.
+        let _ = NUMBERS.insert(mount.0, 0, BPF_NOEXIST.into());
+        name(kind::ADDED, mount);
+    }
+}
 
 /// Runs for each mount of each tree that is attached, copies included.
 #[fentry]
@@ -68,9 +87,21 @@ fn on_attach_recursive_mnt(ctx: FEntryContext) {
     name_if_watched(kind::ATTACHED, Mount(ctx.arg(0)));
 }
 
+/// Before Linux 6.17 it also runs for each mount that is unmounted, once that has left its
+/// namespace. That names removals without a walk, for which the older kernels have no loop.
 #[fentry]
 fn on_change_mnt_propagation(ctx: FEntryContext) {
-    name_if_watched(kind::PROPAGATION, Mount(ctx.arg(0)));
+    let mount = Mount(ctx.arg(0));
+    if !kernel::by_address() || mount.namespace().0 != 0 {
+        name_if_watched(kind::PROPAGATION, mount);
+        return;
+    }
+    note(kind::REMOVED);
+    // SAFETY: the pointer is to the map's value, which outlives this program's run.
+    if let Some(number) = NUMBERS.get_ptr(mount.0).map(|number| unsafe { *number }) {
+        let _ = NUMBERS.remove(mount.0);
+        name_by(kind::REMOVED, number);
+    }
 }
 
 /// Runs when a peer group's last member leaves, which gives its slaves another master.
@@ -132,10 +163,15 @@ fn note(kind: u32) {
 
 #[inline(always)]
 fn name(kind: u32, mount: Mount) {
+    name_by(kind, mount.id());
+}
+
+#[inline(always)]
+fn name_by(kind: u32, subject: u64) {
     if let Some(flight) = calls::current() {
         flight.named = 1;
     }
-    send(kind, mount.id());
+    send(kind, subject);
 }
 
 #[inline(always)]

@@ -2,17 +2,19 @@
 //!
 //! A read that faults gives 0, and so does each read through the null pointer that results.
 
+use core::mem::MaybeUninit;
+
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_cgroup_id, bpf_get_current_task, bpf_ktime_get_ns,
+    bpf_get_current_cgroup_id, bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel,
 };
-use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_uid_gid, bpf_probe_read_kernel};
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_uid_gid};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use mountwarden_ebpf_events::{Actor, Settings, Watched};
 
 #[unsafe(no_mangle)]
 // SAFETY: `Settings` holds only integers.
-static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
 
 #[map]
 static WATCHED: Array<Watched> = Array::with_max_entries(1, 0);
@@ -20,21 +22,36 @@ static WATCHED: Array<Watched> = Array::with_max_entries(1, 0);
 macro_rules! setting {
     ($($field:ident).+) => {
         // SAFETY: this reads a static, volatile because the loader replaces its content.
-        u64::from(unsafe { (&raw const SETTINGS.$($field).+).read_volatile() })
+        u64::from(unsafe { (&raw const $crate::kernel::SETTINGS.$($field).+).read_volatile() })
     };
 }
 
 /// The field of the struct at `$address` that [`Settings::layout`] calls `$field`.
 macro_rules! field {
-    ($address:expr, $field:ident as $type:ty) => {
-        read::<$type>($address + setting!(layout.$field))
+    ($address:expr, $($field:ident).+ as $type:ty) => {
+        read::<$type>($address + setting!(layout.$($field).+))
     };
 }
 
+pub(crate) use {field, setting};
+
+/// Whether mounts are named by their addresses.
 #[inline(always)]
-fn read<T: Default>(address: u64) -> T {
-    // SAFETY: the helper checks the address, and each `T` here is valid for any bytes.
-    unsafe { bpf_probe_read_kernel(address as *const T) }.unwrap_or_default()
+pub fn by_address() -> bool {
+    setting!(by_address) != 0
+}
+
+/// The helper gives zeros for a bad address. A test of its result would double the paths that the
+/// verifier has to follow.
+#[inline(always)]
+pub fn read<T>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper checks the address and writes every byte, and each `T` here is valid for
+    // any bytes.
+    unsafe {
+        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as _);
+        value.assume_init()
+    }
 }
 
 #[inline(always)]
@@ -102,10 +119,10 @@ impl Mount {
         Namespace(field!(self.0, mount_ns as u64))
     }
 
-    /// The id that is never reused.
+    /// What the watcher knows it by: the id that is never reused, or else its address.
     #[inline(always)]
     pub fn id(self) -> u64 {
-        field!(self.0, mount_id_unique as u64)
+        if by_address() { self.0 } else { field!(self.0, mount_id_unique as u64) }
     }
 
     #[inline(always)]
@@ -128,12 +145,19 @@ pub fn device_of_context(context: u64) -> u32 {
     field!(superblock, sb_dev as u32)
 }
 
-/// A system call's argument number `index`, from its `struct pt_regs`.
+/// A system call's argument number `index`, from its `struct pt_regs`. A function has its first
+/// argument in the same register.
 #[inline(always)]
 pub fn argument(registers: u64, index: usize) -> u64 {
     // SAFETY: this reads a static, volatile because the loader replaces its content.
     let offset = unsafe { (&raw const SETTINGS.layout.regs_arguments[index]).read_volatile() };
     read(registers + u64::from(offset))
+}
+
+/// A function's result, from the `struct pt_regs` of its return.
+#[inline(always)]
+pub fn result(registers: u64) -> i64 {
+    field!(registers, regs_result as i64)
 }
 
 /// The running thread's id in the initial PID namespace.
@@ -169,9 +193,11 @@ impl Task {
             uid: bpf_get_current_uid_gid() as u32,
             tid: self.pid_at(watched().pid_level),
             confined: (self.user_level() > watched().user_level).into(),
+            mount_namespace: field!(self.namespace().0, mntns_inum as u32).into(),
             cgroup,
             began,
             comm: field!(leader.0, task_comm as [u8; 16]),
+            parent_comm: field!(parent.0, task_comm as [u8; 16]),
         }
     }
 

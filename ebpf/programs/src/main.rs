@@ -2,6 +2,7 @@
 //!
 //! [`calls`] traces the mount system calls, which say who asked for what. [`hooks`] sits in the
 //! functions that change mounts, and names each one. Both write to the ring buffer in [`report`].
+//! Before Linux 6.13, [`rows`] describes the mounts that the hooks name.
 //! The programs only read the kernel's memory, and hold no reference to anything in it.
 
 #![no_std]
@@ -11,6 +12,7 @@ mod calls;
 mod hooks;
 mod kernel;
 mod report;
+mod rows;
 
 /// The kernel lets only programs under a GPL-compatible licence read its memory.
 #[unsafe(link_section = "license")]

@@ -62,12 +62,16 @@ enum Part {
     Churn,
     /// 32,768 mounts stacked on one path, in a guest
     Pile,
+    /// An event beside rereading, in a guest with each of five kernels
+    Kernels,
     /// Only the boot and idling of `pods`
     Idle,
     #[value(hide = true)]
     InGuest,
     #[value(hide = true)]
     InPile,
+    #[value(hide = true)]
+    InKernel,
     #[value(hide = true)]
     InChurn,
     #[value(hide = true)]
@@ -103,6 +107,8 @@ impl Options {
             Part::Requests => node::requests::run(self),
             Part::Guest => kernel::guest::run(self),
             Part::Pile => kernel::guest::run_pile(self),
+            Part::Kernels => kernel::guest::run_on_each_kernel(self),
+            Part::InKernel => kernel::events::run_beside_rereading(self),
             Part::InPile => kernel::pile::run(self),
             Part::InGuest => kernel::guest::run_inside(self),
             Part::Churn => node::churn::run(self),

@@ -87,23 +87,24 @@ pub(crate) const STATMOUNT: Target = Target {
 };
 
 const CALL: u32 = 1;
-const CALL_SIZE: usize = 128;
-const MARK_SIZE: usize = 80;
+const OTHER_CALL: u32 = 1 << 8;
+const CALL_SIZE: usize = 216;
+const MARK_SIZE: usize = 104;
 
 /// A record is taken exactly if it is whole, and a call's path keeps every byte.
 pub(crate) const RING: Target = Target {
     name: "ring",
     check: |input| {
-        let is_call = input.starts_with(&CALL.to_ne_bytes());
-        let (size, actor) = if is_call { (CALL_SIZE, 24) } else { (MARK_SIZE, 16) };
+        let is_call = input.len() >= 4 && word(input, 0) & (CALL | OTHER_CALL) != 0;
+        let (size, actor) = if is_call { (CALL_SIZE, 48) } else { (MARK_SIZE, 16) };
         let record = fuzzing::ring_record(input);
         assert_eq!(record.is_some(), input.len() >= size);
         let Some((cause, call)) = record else { return false };
         assert_eq!(cause.pid.unwrap_or(0), word(input, actor + 4));
-        let comm = input[actor + 48..actor + 64].iter().copied().take_while(|&byte| byte != 0);
+        let comm = input[actor + 56..actor + 72].iter().copied().take_while(|&byte| byte != 0);
         assert_eq!(cause.comm.as_bytes(), comm.collect::<Vec<_>>());
         let path = call.as_ref().map(|call| call.path.as_os_str().as_bytes());
-        assert_eq!(path, is_call.then(|| &input[size..]));
+        assert_eq!(path, input[size..].split(|&byte| byte == 0).next().filter(|_| is_call));
         true
     },
     samples: || {

@@ -47,8 +47,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let (mut rows, mut failed) = (Vec::new(), Vec::new());
     for kernel in Kernel::ALL.into_iter().filter(chosen) {
         let suites: &[_] =
-            if has_hooks(kernel) { &[AGENT, TABLE, SILENT_HOOKS] } else { &[AGENT, TABLE] };
-        let of_kernel = (!options.storage).then(|| test(kernel, &agent, suites));
+            if has_statmount(kernel) { &[AGENT, TABLE, SILENT_HOOKS] } else { &[AGENT, TABLE] };
+        let of_kernel = (!options.storage).then(|| test(kernel, 2, &agent, suites));
         for result in of_kernel.into_iter().chain([storage::test(kernel, &agent)]) {
             match result {
                 Ok(row) => rows.push(row),
@@ -69,7 +69,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 /// of them take half of the tests each.
 pub(crate) fn run_oldest() -> Result<()> {
     let agent = binary("mountwarden")?;
-    let half = |args| test(Kernel::V5_10, &agent, &[(AGENT.0, args)]).map(drop);
+    let half = |args| test(Kernel::V5_10, 1, &agent, &[(AGENT.0, args)]).map(drop);
     thread::scope(|scope| {
         let first = scope.spawn(|| half("--include-ignored doctor::a_sound_node clock::"));
         let second = half("--include-ignored as_the_kernel_is with_fentry");
@@ -77,16 +77,15 @@ pub(crate) fn run_oldest() -> Result<()> {
     })
 }
 
-fn has_hooks(kernel: Kernel) -> bool {
+fn has_statmount(kernel: Kernel) -> bool {
     matches!(kernel, Kernel::V6_18 | Kernel::Latest)
 }
 
 /// Returns a line on what was run, and the path that the agent took.
-fn test(kernel: Kernel, agent: &Path, suites: &[Suite]) -> Result<String> {
-    let mut guest = with_agent(kernel, agent)?;
-    let hooks = if has_hooks(kernel) { "MOUNTWARDEN_NEEDS_HOOKS=1" } else { "" };
-    let mut script = format!(
-        "export CI=1 MOUNTWARDEN_IN_GUEST=1 MOUNTWARDEN_OPERATIONS=400 {hooks}\necho Linux $(uname -r)\n"
+fn test(kernel: Kernel, cpus: u32, agent: &Path, suites: &[Suite]) -> Result<String> {
+    let mut guest = with_agent(kernel, agent)?.cpus(cpus).module("overlay").module("fuse");
+    let mut script = String::from(
+        "export CI=1 MOUNTWARDEN_IN_GUEST=1 MOUNTWARDEN_OPERATIONS=400 MOUNTWARDEN_NEEDS_HOOKS=1\necho Linux $(uname -r)\n",
     );
     for ((_, args), program) in suites.iter().zip(programs(suites)?) {
         let name = program.file_name().unwrap_or_default().display();

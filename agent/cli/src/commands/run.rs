@@ -14,6 +14,7 @@ use clap::{Args, ValueEnum, builder::BoolishValueParser};
 use mountwarden_core::{self as core, DriverName, FindingKind, Remedy, RepairPolicy};
 use mountwarden_host::ProcSnapshot;
 use mountwarden_kube::Origin;
+use mountwarden_mounts::ReportedCalls;
 use mountwarden_report as report;
 use mountwarden_runtime::{Config, Daemon, DaemonConfig};
 use mountwarden_server as server;
@@ -216,7 +217,7 @@ impl RunArgs {
 
     fn daemon_config(&self) -> DaemonConfig {
         DaemonConfig {
-            mounts: self.node.kernel.options(),
+            mounts: self.node.kernel.options(ReportedCalls::Preparations),
             adopt: self.adopt,
             csi_timeout: self.csi_timeout,
             probe_interval: self.probe_interval,

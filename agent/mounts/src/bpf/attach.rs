@@ -5,16 +5,19 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 
-use aya::programs::{Program, ProgramError, TracePoint};
+use aya::programs::{KProbe, Program, ProgramError, TracePoint};
 use aya::{Btf, Ebpf};
 use aya_obj::btf::BtfKind;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
+use super::Naming;
+use super::lost_returns::LostReturns;
 use crate::error::refused;
-use crate::{EbpfError, Syscall, sys};
+use crate::{CallProbes, EbpfError, Options, ReportedCalls, Syscall, sys};
 
-const SYSCALLS: [Syscall; 6] = [
+/// The calls that can change a table.
+const CHANGING: [Syscall; 6] = [
     Syscall::Mount,
     Syscall::Umount,
     Syscall::MoveMount,
@@ -22,6 +25,9 @@ const SYSCALLS: [Syscall; 6] = [
     Syscall::Fsconfig,
     Syscall::PivotRoot,
 ];
+/// The calls that give a descriptor for those.
+const OPENING: [Syscall; 4] =
+    [Syscall::Fsopen, Syscall::Fspick, Syscall::Fsmount, Syscall::OpenTree];
 
 /// What starts the name of a system call's function.
 const CALL_PREFIX: &str = if cfg!(target_arch = "aarch64") { "__arm64_sys_" } else { "__x64_sys_" };
@@ -29,13 +35,63 @@ const CALL_PREFIX: &str = if cfg!(target_arch = "aarch64") { "__arm64_sys_" } el
 /// What starts a hook's name, before that of its kernel function.
 const HOOK_PREFIX: &str = "on_";
 
+/// How the programs are attached to the calls.
+pub(super) enum Probes {
+    Fentry,
+    Kprobes(LostReturns),
+    /// `Ebpf` holds the links of the others, but not these.
+    Tracepoints {
+        _links: Vec<OwnedFd>,
+    },
+}
+
+/// Attaches to the calls in the first way that the options allow, and with which the programs are
+/// seen to run. A kprobe can attach and stay silent, as where ftrace is switched off.
+pub(super) fn calls<'a>(
+    ebpf: &mut Ebpf,
+    options: &Options,
+    types: &impl Fn() -> Result<&'a Btf, EbpfError>,
+    see_them_run: &impl Fn() -> Result<(), EbpfError>,
+) -> Result<Probes, EbpfError> {
+    let mut calls = CHANGING.to_vec();
+    if options.reported != ReportedCalls::Changes {
+        calls.extend(OPENING);
+    }
+    let ways: [(&str, AtFunction, Probes); 2] = [
+        ("fentry", fentry, Probes::Fentry),
+        ("kprobes", kprobes, Probes::Kprobes(LostReturns::default())),
+    ];
+    let allowed = match options.calls {
+        CallProbes::Tracepoints => 0,
+        CallProbes::Fentry => 1,
+        CallProbes::Auto => ways.len(),
+    };
+    let mut refusals = Vec::new();
+    for (name, attach, probes) in ways.into_iter().take(allowed) {
+        let attached = types().and_then(|btf| call_functions(ebpf, btf, &calls, attach));
+        let Err(why) = attached.and_then(|()| see_them_run()) else {
+            log::info!("tracing the mount calls with {name}");
+            return Ok(probes);
+        };
+        refusals.push(format!("no {name}: {why}"));
+        let of_calls = ebpf.programs_mut().filter(|(name, _)| !name.starts_with(HOOK_PREFIX));
+        of_calls.for_each(|(_, program)| unload(program));
+    }
+    let _links = tracepoints(ebpf, &calls)?;
+    see_them_run()?;
+    if !refusals.is_empty() {
+        log::info!("tracing the mount calls with tracepoints ({})", refusals.join("; "));
+    }
+    Ok(Probes::Tracepoints { _links })
+}
+
 /// Attaches to each call's return and then its entry, so that no call is left in flight forever.
 ///
 /// aya's own attaching needs tracefs mounted where the caller can see it, so this does without.
-pub(super) fn tracepoints(ebpf: &mut Ebpf) -> Result<Vec<OwnedFd>, EbpfError> {
+fn tracepoints(ebpf: &mut Ebpf, calls: &[Syscall]) -> Result<Vec<OwnedFd>, EbpfError> {
     let tracefs = open_tracefs()?;
     let mut links = Vec::new();
-    for call in SYSCALLS {
+    for &call in calls {
         for (edge, program) in [("exit", "exit_call".into()), ("enter", format!("enter_{call}"))] {
             let name = format!("syscalls/sys_{edge}_{call}");
             let id = match tracepoint_id(&tracefs, &name) {
@@ -56,8 +112,7 @@ pub(super) fn tracepoints(ebpf: &mut Ebpf) -> Result<Vec<OwnedFd>, EbpfError> {
 }
 
 fn loaded<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a impl AsFd, ProgramError> {
-    let program = ebpf.program_mut(name).ok_or(ProgramError::UnexpectedProgramType)?;
-    let program: &mut TracePoint = program.try_into()?;
+    let program: &mut TracePoint = program(ebpf, name)?.try_into()?;
     if program.fd().is_err() {
         program.load()?;
     }
@@ -85,18 +140,46 @@ pub(super) fn types(btf: &[u8]) -> Result<Btf, EbpfError> {
     Btf::parse(btf, aya::Endianness::default()).map_err(|error| EbpfError::Btf(error.to_string()))
 }
 
+/// Attaches to the return and then the entry of a call's function, whose name it is given.
+type AtFunction = fn(&mut Ebpf, &Btf, Syscall, &str) -> Result<(), ProgramError>;
+
 /// As [`tracepoints`], at each call's own function.
-pub(super) fn call_functions(ebpf: &mut Ebpf, btf: &Btf) -> Result<(), EbpfError> {
-    for call in SYSCALLS {
+fn call_functions(
+    ebpf: &mut Ebpf,
+    btf: &Btf,
+    calls: &[Syscall],
+    attach: AtFunction,
+) -> Result<(), EbpfError> {
+    for &call in calls {
         let function = format!("{CALL_PREFIX}{call}");
         let exists = btf.id_by_type_name_kind(&function, BtfKind::Func).is_ok();
-        for edge in ["after", "before"].iter().filter(|_| exists || call != Syscall::MountSetattr) {
-            let program = ebpf.program_mut(&format!("{edge}_{call}"));
-            let program = program.ok_or(ProgramError::UnexpectedProgramType);
-            program.and_then(|it| hook(it, &function, btf)).map_err(not_hooked(&function))?;
+        if exists || call != Syscall::MountSetattr {
+            attach(ebpf, btf, call, &function).map_err(not_hooked(&function))?;
         }
     }
     Ok(())
+}
+
+fn fentry(ebpf: &mut Ebpf, btf: &Btf, call: Syscall, function: &str) -> Result<(), ProgramError> {
+    for edge in ["after", "before"] {
+        hook(program(ebpf, &format!("{edge}_{call}"))?, function, btf)?;
+    }
+    Ok(())
+}
+
+fn kprobes(ebpf: &mut Ebpf, _: &Btf, call: Syscall, function: &str) -> Result<(), ProgramError> {
+    for name in ["probe_return", &format!("probe_{call}")] {
+        let probe: &mut KProbe = program(ebpf, name)?.try_into()?;
+        if probe.fd().is_err() {
+            probe.load()?;
+        }
+        probe.attach(function, 0)?;
+    }
+    Ok(())
+}
+
+pub(super) fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program, ProgramError> {
+    ebpf.program_mut(name).ok_or(ProgramError::UnexpectedProgramType)
 }
 
 /// The maps have been made by now, so a denial is not for lack of privilege.
@@ -109,15 +192,22 @@ fn not_hooked(function: &str) -> impl FnOnce(ProgramError) -> EbpfError {
     }
 }
 
-/// Attaches every hook, or none.
-pub(super) fn hooks(ebpf: &mut Ebpf, btf: &Btf) -> Result<(), EbpfError> {
-    let attached = all_hooks(ebpf).try_for_each(|(function, program)| {
-        let hooked = hook(program, function, btf).or_else(|error| match stand_in(function) {
-            Some(other) => hook(program, other, btf).map_err(|_| error),
-            None => Err(error),
-        });
-        hooked.map_err(not_hooked(function))
-    });
+/// Attaches every hook that this way of naming mounts needs, or none.
+pub(super) fn hooks(ebpf: &mut Ebpf, btf: &Btf, naming: Naming) -> Result<(), EbpfError> {
+    let is_needed = |function: &str| match function {
+        "commit_tree" => naming == Naming::ByAddress,
+        "mnt_add_to_ns" | "umount_tree" | "propagate_umount" => naming == Naming::ById,
+        _ => true,
+    };
+    let attached = all_hooks(ebpf).filter(|(function, _)| is_needed(function)).try_for_each(
+        |(function, program)| {
+            let hooked = hook(program, function, btf).or_else(|error| match stand_in(function) {
+                Some(other) => hook(program, other, btf).map_err(|_| error),
+                None => Err(error),
+            });
+            hooked.map_err(not_hooked(function))
+        },
+    );
     if attached.is_err() {
         unhook(ebpf, |_| true);
     }
@@ -133,13 +223,18 @@ fn stand_in(function: &str) -> Option<&'static str> {
 /// Detaches from the functions that are `chosen`.
 pub(super) fn unhook(ebpf: &mut Ebpf, chosen: impl Fn(&str) -> bool) {
     for (_, program) in all_hooks(ebpf).filter(|(function, _)| chosen(function)) {
-        // This fails only for one that is not loaded.
-        let _ = match program {
-            Program::FEntry(program) => program.unload(),
-            Program::FExit(program) => program.unload(),
-            _ => Ok(()),
-        };
+        unload(program);
     }
+}
+
+fn unload(program: &mut Program) {
+    // This fails only for one that is not loaded.
+    let _ = match program {
+        Program::FEntry(program) => program.unload(),
+        Program::FExit(program) => program.unload(),
+        Program::KProbe(program) => program.unload(),
+        _ => Ok(()),
+    };
 }
 
 /// In the order of their names, so that a kernel's refusal reads the same at each start.

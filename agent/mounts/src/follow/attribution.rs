@@ -48,7 +48,7 @@ impl<'a> Attribution<'a> {
         used: &'a mut HashSet<CallId>,
     ) -> Self {
         let succeeded = calls.iter().filter(|call| call.wire.errno == 0);
-        let returned = succeeded.map(|ReturnedCall { wire, path }| Candidate {
+        let returned = succeeded.map(|ReturnedCall { wire, path, .. }| Candidate {
             flight: &wire.flight,
             path: Some(path),
             may_reach_us: wire.flight.actor.inside != 0 || wire.overlapped != 0,

@@ -26,7 +26,7 @@ pub(super) fn collect(
         if may_change_in_place(&call) {
             cache.request_resync(Reason::Refresh);
         }
-        calls.push(call);
+        calls.push(*call);
     }
     Ok(batch.more)
 }
@@ -47,7 +47,12 @@ fn may_change_in_place(call: &ReturnedCall) -> bool {
 pub(super) fn hand_over(calls: Vec<ReturnedCall>, cache: &mut Cache) {
     for call in calls {
         cache.attributed.remove(&id(&call.wire.flight));
-        if call.wire.flight.actor.inside != 0 || call.wire.errno != 0 || call.wire.overlapped != 0 {
+        let wire = &call.wire;
+        if wire.flight.actor.inside != 0
+            || wire.errno != 0
+            || wire.overlapped != 0
+            || wire.flight.reconfigures()
+        {
             cache.keep_call(call.into());
         }
     }

@@ -131,7 +131,7 @@ fn is_plain(
     calls: &[ReturnedCall],
     cache: &Cache,
 ) -> bool {
-    let ([event], [update], [ReturnedCall { wire, path }]) = (events, updates, calls) else {
+    let ([event], [update], [ReturnedCall { wire, path, .. }]) = (events, updates, calls) else {
         return false;
     };
     (wire.errno, wire.flight.actor.tid, path) == (0, event.thread, &update.change.mount().target)

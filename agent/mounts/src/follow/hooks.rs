@@ -1,4 +1,5 @@
-//! Follows the kernel through the hooks: each names a mount, and statmount describes it.
+//! Follows the kernel through the hooks: each names a mount, and statmount or a program
+//! describes it.
 //!
 //! A hook can be silent, where the compiler inlined its function. Three checks catch that, and
 //! each leads to a resync: a successful call must have passed its hook, a wake-up on mountinfo must
@@ -10,20 +11,19 @@ use mountwarden_ebpf_events::{Actor, Mark, kind, syscall};
 
 use super::index::Index;
 use super::sweep::Sweep;
-use crate::bpf::{BpfPrograms, Record, ReturnedCall, cause};
+use crate::bpf::{BpfPrograms, Record, ReturnedCall, cause, device};
 use crate::cache::{Cache, Progress};
 use crate::counters::Reason;
-use crate::statmount::{Statmount, UniqueId};
-use crate::{Cause, Error};
+use crate::describe::{Describe, UniqueId};
+use crate::{Cause, Error, ReportedCalls};
 
 /// The first round is the barrier. The others look for a quiet moment to run the checks in.
 const ROUNDS: usize = 3;
 
-#[derive(Debug)]
 pub(crate) struct Hooks {
-    pub(super) statmount: Statmount,
+    pub(super) kernel: Box<dyn Describe>,
     pub(super) index: Index,
-    /// Whether the last round had events. A hook runs before the wake-up that it explains.
+    /// Whether the last round had events. A hook may run before the wake-up that it explains.
     had_events: bool,
     /// The threads that are setting a mount's options. Their wake-up comes before their event.
     changing: HashSet<u32>,
@@ -31,12 +31,13 @@ pub(crate) struct Hooks {
     untraced: bool,
     /// How many of the kernel's mounts the table does not show, being outside our root.
     hidden: Option<u64>,
+    reported: ReportedCalls,
 }
 
 impl Hooks {
-    pub(super) fn new(statmount: Statmount) -> Self {
+    pub(super) fn new(kernel: Box<dyn Describe>, reported: ReportedCalls) -> Self {
         let (index, changing) = Default::default();
-        Self { statmount, index, had_events: false, changing, untraced: false, hidden: None }
+        Self { kernel, index, had_events: false, changing, untraced: false, hidden: None, reported }
     }
 
     pub(super) fn catch_up(
@@ -54,13 +55,14 @@ impl Hooks {
 
     fn round(&mut self, programs: &mut BpfPrograms, cache: &mut Cache) -> Result<Progress, Error> {
         let woken = cache.mountinfo.take_change_signal()?;
-        let (mount_count, batch) = (programs.mount_count()?, programs.drain()?);
-        if batch.gap {
-            cache.request_resync(Reason::Overflow);
-        }
+        let mount_count = programs.mount_count()?;
         let expected = self.had_events || !self.changing.is_empty();
         let was_untraced = self.untraced;
-        self.had_events = self.apply(batch.records, cache)?;
+        let mut more = self.apply_batch(programs, cache)?;
+        if woken && !self.had_events {
+            self.kernel.await_late_hooks()?;
+            more = self.apply_batch(programs, cache)?;
+        }
 
         if woken && self.untraced {
             cache.request_resync(Reason::Unnamed);
@@ -76,12 +78,27 @@ impl Hooks {
             self.resync(cache)?;
             return Ok(Progress::Behind);
         }
-        Ok(if self.had_events || batch.more { Progress::Behind } else { Progress::Settled })
+        Ok(if self.had_events || more { Progress::Behind } else { Progress::Settled })
+    }
+
+    /// Applies the next batch of records, and returns whether there are more.
+    fn apply_batch(
+        &mut self,
+        programs: &mut BpfPrograms,
+        cache: &mut Cache,
+    ) -> Result<bool, Error> {
+        let batch = programs.drain()?;
+        if batch.gap {
+            cache.request_resync(Reason::Overflow);
+        }
+        self.had_events = self.apply(batch.records, cache)?;
+        Ok(batch.more)
     }
 
     /// Returns whether any record concerned the table.
     fn apply(&mut self, records: Vec<Record>, cache: &mut Cache) -> Result<bool, Error> {
-        let mut sweep = Sweep::new(&mut self.statmount, &mut self.index, cache, removers(&records));
+        let records = self.kernel.identify(records)?;
+        let mut sweep = Sweep::new(&mut *self.kernel, &mut self.index, cache, removers(&records));
         for record in &records {
             let (mounts, actor) = named_by(record, sweep.index());
             if !mounts.is_empty() {
@@ -92,7 +109,7 @@ impl Hooks {
         for record in records {
             match record {
                 Record::Hook(mark) => self.note_hook(&mark),
-                Record::Call(call) => self.note_call(call, cache),
+                Record::Call(call) => self.note_call(*call, cache),
             }
         }
         Ok(looked)
@@ -116,7 +133,14 @@ impl Hooks {
         if unhooked && !detached && !failed && (inside || flight.reconfigures()) {
             cache.request_resync(Reason::Unnamed);
         }
-        if inside || failed || flight.named != 0 {
+        let is_asked_for = match self.reported {
+            ReportedCalls::Changes => false,
+            ReportedCalls::Preparations => {
+                flight.reconfigures() || flight.actor.syscall == syscall::MOUNT_SETATTR
+            }
+            ReportedCalls::All => true,
+        };
+        if inside || failed || flight.named != 0 || is_asked_for {
             cache.keep_call(call.into());
         }
     }
@@ -135,7 +159,7 @@ impl Hooks {
             // The returns of these calls may be among the dropped events.
             self.changing.clear();
         }
-        Sweep::new(&mut self.statmount, &mut self.index, cache, HashMap::new()).visit_all()?;
+        Sweep::new(&mut *self.kernel, &mut self.index, cache, HashMap::new()).visit_all()?;
         cache.resynced();
         self.hidden = None;
         Ok(())
@@ -171,9 +195,4 @@ fn named_by<'a>(record: &'a Record, index: &Index) -> (Vec<UniqueId>, &'a Actor)
             (Vec::from_iter(mounts), &flight.actor)
         }
     }
-}
-
-/// Splits a `dev_t` as the kernel keeps it, which differs from userspace's.
-fn device(number: u64) -> (u32, u32) {
-    ((number >> 20) as u32, (number & 0xf_ffff) as u32)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use crate::Mount;
-use crate::statmount::UniqueId;
+use crate::describe::UniqueId;
 
 const FIRST: UniqueId = UniqueId(0);
 const LAST: UniqueId = UniqueId(u64::MAX);

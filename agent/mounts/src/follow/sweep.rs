@@ -1,37 +1,37 @@
 //! Brings named mounts, and those that change with them, up to date.
 //!
-//! An event only says where to look. Every fact comes from statmount, so an event that is late,
+//! An event only says where to look. Every fact is asked of the kernel, so an event that is late,
 //! repeated or already in the table changes nothing.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::cache::Cache;
+use crate::describe::{Describe, Stat, UniqueId};
 use crate::follow::index::Index;
-use crate::statmount::{Stat, Statmount, UniqueId};
 use crate::{Cause, Change, Error, Update};
 
 /// One pass over a batch of events. They all precede it, so one look at each mount is enough.
 pub(super) struct Sweep<'a> {
-    statmount: &'a mut Statmount,
+    kernel: &'a mut dyn Describe,
     index: &'a mut Index,
     cache: &'a mut Cache,
     seen: HashSet<UniqueId>,
     /// The cause of each removal. The first event that names a mount may be another thread's.
     removers: HashMap<UniqueId, Cause>,
-    /// The mounts that are known to be detached, and so need no statmount call.
+    /// The mounts that are known to be detached, and so need no look.
     gone: HashSet<UniqueId>,
     thread_checked: bool,
 }
 
 impl<'a> Sweep<'a> {
     pub(super) fn new(
-        statmount: &'a mut Statmount,
+        kernel: &'a mut dyn Describe,
         index: &'a mut Index,
         cache: &'a mut Cache,
         removers: HashMap<UniqueId, Cause>,
     ) -> Self {
         let (seen, gone) = Default::default();
-        Self { statmount, index, cache, seen, removers, gone, thread_checked: false }
+        Self { kernel, index, cache, seen, removers, gone, thread_checked: false }
     }
 
     pub(super) fn index(&self) -> &Index {
@@ -55,7 +55,7 @@ impl<'a> Sweep<'a> {
 
     /// Looks at every mount, known or new.
     pub(super) fn visit_all(&mut self) -> Result<(), Error> {
-        let listed = self.statmount.list()?;
+        let listed = self.kernel.list()?;
         let present: HashSet<_> = listed.iter().collect();
         let mut absent: Vec<_> = self.index.all().filter(|id| !present.contains(id)).collect();
         absent.sort_unstable();
@@ -84,9 +84,9 @@ impl<'a> Sweep<'a> {
         if self.gone.contains(&unique) {
             return Ok(None);
         }
-        let stat = self.statmount.stat(unique)?;
+        let stat = self.kernel.stat(unique)?;
         if stat.is_none() && !std::mem::replace(&mut self.thread_checked, true) {
-            self.statmount.check_thread()?;
+            self.kernel.check_thread()?;
         }
         Ok(stat)
     }

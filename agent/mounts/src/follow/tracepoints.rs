@@ -13,17 +13,13 @@ use crate::{Change, Error, Update};
 
 /// Fetches the table with listmount and statmount, whose ids tell a new mount from an old one.
 pub(crate) struct Scanner {
-    statmount: Statmount,
+    pub(super) statmount: Statmount,
     index: Index,
 }
 
 impl Scanner {
     pub(super) fn new(statmount: Statmount) -> Self {
         Self { statmount, index: Index::default() }
-    }
-
-    pub(super) fn statmount_calls(&self) -> u64 {
-        self.statmount.calls()
     }
 
     /// As [`Cache::refresh`].

@@ -10,7 +10,7 @@ use nix::mount::{MntFlags, umount, umount2};
 use nix::sched::{CloneFlags, unshare};
 
 use crate::mounting::{self, tmpfs};
-use crate::support::{Peer, ebpf, fanotify, hooked, is_rerun, rerun, tracepoints};
+use crate::support::{Peer, ebpf, fanotify, hooked, is_rerun, open, rerun, tracepoints};
 
 fn only_cause(watcher: &mut Watcher) -> Cause {
     let [update] = watcher.catch_up().unwrap().try_into().unwrap();
@@ -29,7 +29,7 @@ fn a_change_from_another_namespace_names_the_process_and_not_its_thread() {
     let Some(scratch) = isolate() else { return };
     let peer = Peer::new();
     for options in [ebpf(), fanotify(), tracepoints()] {
-        let mut watcher = Watcher::open(options).unwrap();
+        let mut watcher = open(options);
         let target = scratch.path().join("volume");
         let target = peer.run(|| tmpfs(target));
         assert_ours(&only_cause(&mut watcher), Some(Syscall::Mount));
@@ -46,8 +46,7 @@ fn a_change_from_another_namespace_names_the_process_and_not_its_thread() {
 fn each_change_of_a_burst_has_its_own_call_whenever_the_watcher_looks() {
     let Some(scratch) = isolate() else { return };
     for (options, name) in [(ebpf(), "best"), (fanotify(), "fanotify"), (tracepoints(), "plain")] {
-        let (dir, mut watcher) =
-            (tmpfs(scratch.path().join(name)), Watcher::open(options).unwrap());
+        let (dir, mut watcher) = (tmpfs(scratch.path().join(name)), open(options));
         let mut updates = Vec::new();
         thread::scope(|scope| {
             let burst = scope.spawn(|| (0..300).for_each(|n| _ = tmpfs(dir.join(n.to_string()))));
@@ -88,7 +87,7 @@ fn a_call_s_own_function_tells_all_that_its_tracepoints_do() {
     let Some(scratch) = isolate() else { return };
     // A kernel that takes the hooks takes these too.
     let Some(mut usual) = hooked(ebpf()) else { return };
-    let mut other = Watcher::open(Options { calls: CallProbes::Fentry, ..ebpf() }).unwrap();
+    let mut other = open(Options { calls: CallProbes::Auto, ..ebpf() });
     let target = tmpfs(scratch.path().join("volume"));
     mounting::move_mount(&mounting::fsmount().unwrap(), &target, false).unwrap();
     umount2(&target, MntFlags::MNT_DETACH).unwrap();

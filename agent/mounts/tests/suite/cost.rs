@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use mountwarden_mounts::Watcher;
+use mountwarden_mounts::{ActiveSource, Watcher};
 use mountwarden_test_rig::{eventually, isolate};
 use nix::mount::{MsFlags, umount};
 
@@ -42,7 +42,9 @@ fn costs_little(mut watcher: Watcher, scratch: &Path) {
         });
     assert!(for_events <= 2, "{watcher:?}");
     let filesystems: BTreeSet<_> = watcher.table().iter().map(|mount| mount.device).collect();
-    assert_eq!(for_check, filesystems.len() as u64);
+    if *watcher.source() != ActiveSource::HooksAlone {
+        assert_eq!(for_check, filesystems.len() as u64);
+    }
     assert_eq!(watcher.counters().mountinfo_reads_since_boot, 0);
 }
 

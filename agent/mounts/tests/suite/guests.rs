@@ -6,8 +6,7 @@ use std::env;
 use mountwarden_test_rig::guest::{Guest, Kernel};
 
 const HOOKS: &str = "followed through eBPF hooks and statmount";
-const NO_STATMOUNT: &str =
-    "followed through eBPF and mountinfo (no hooks: the kernel has no statmount";
+const HOOKS_ALONE: &str = "followed through eBPF hooks alone";
 
 /// Emulation is slow, so this runs only the tests that `filters` name, and fewer operations.
 fn passes_on(kernel: Kernel, filters: &str, path: &str) {
@@ -18,22 +17,21 @@ fn passes_on(kernel: Kernel, filters: &str, path: &str) {
     let name = suite.file_name().unwrap().display();
     let filters = env::var("MOUNTWARDEN_GUEST_TESTS").unwrap_or_else(|_| filters.into());
     let operations = env::var("MOUNTWARDEN_OPERATIONS").unwrap_or_else(|_| "250".into());
-    let needs = if path == HOOKS { "MOUNTWARDEN_NEEDS_HOOKS=1" } else { "" };
     let script = format!(
-        "uname -r; {needs} MOUNTWARDEN_IN_GUEST=1 MOUNTWARDEN_OPERATIONS={operations} {name} --nocapture --test-threads 1 --skip guests:: {filters}"
+        "uname -r; MOUNTWARDEN_NEEDS_HOOKS=1 MOUNTWARDEN_IN_GUEST=1 MOUNTWARDEN_OPERATIONS={operations} {name} --nocapture --test-threads 1 --skip guests:: {filters}"
     );
-    let mut guest = Guest::new(kernel).binary(&suite).boot(&script).unwrap();
+    let guest = Guest::new(kernel).module("overlay").module("fuse");
+    let mut guest = guest.binary(&suite).boot(&script).unwrap();
     assert_eq!(guest.wait().unwrap(), 0);
     assert!(guest.console().contains(path));
 }
 
-const RANDOM: &str = "random::ebpf_keeps_the_table_and";
 /// The beginnings of the names of the tests that run on a kernel that takes the hooks.
-pub(crate) const WITH_HOOKS: &str = "random::ebpf random::fanotify_needs cost::an_event cost::idling cost::a_user_namespace causes::a_call_s causes::each_mount causes::removing table::a_slave";
+pub(crate) const WITH_HOOKS: &str = "random::ebpf_keeps random::fanotify_needs pods:: cost::an_event cost::idling cost::a_user_namespace causes::a_call_s causes::each_mount causes::removing table::a_slave";
 
 #[test]
-fn linux_5_10_is_followed_through_tracepoints() {
-    passes_on(Kernel::V5_10, RANDOM, NO_STATMOUNT);
+fn linux_5_10_is_followed_through_hooks_alone() {
+    passes_on(Kernel::V5_10, "random::ebpf_keeps_the_table_and pods::", HOOKS_ALONE);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod guests;
 mod mounting;
 mod operations;
 mod parser;
+mod pods;
 mod random;
 mod support;
 mod table;

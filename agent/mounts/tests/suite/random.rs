@@ -6,11 +6,13 @@
 use std::{env, thread};
 
 use fastrand::Rng;
-use mountwarden_mounts::{ActiveSource, Counters, Options, Propagation, Watcher};
+use mountwarden_mounts::{ActiveSource, Counters, Options, Propagation};
 use mountwarden_test_rig::isolate;
 
 use crate::operations::Operations;
-use crate::support::{self, Mounts, assert_same, cached, replay, truth};
+use crate::support::{
+    self, Mounts, assert_same, cached, has_hooks, open, replay, truth, truth_for,
+};
 
 fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().unwrap())
@@ -44,7 +46,7 @@ fn run(
     let (seed, total) = (setting("MOUNTWARDEN_SEED", 1), setting("MOUNTWARDEN_OPERATIONS", 4000));
     let mut rng = Rng::with_seed(seed);
     let mut operations = Operations::new(seed, scratch.path(), left_out);
-    let mut watcher = Watcher::open(options.clone()).unwrap();
+    let mut watcher = open(options.clone());
     let mut mirror = cached(&watcher);
     let (mut done, mut booted) = (0, 0);
     while done < total {
@@ -53,7 +55,7 @@ fn run(
         let racing = rng.bool();
         thread::scope(|scope| {
             if boot {
-                let opening = scope.spawn(|| Watcher::open(options.clone()).unwrap());
+                let opening = scope.spawn(|| open(options.clone()));
                 while !opening.is_finished() {
                     operations.step();
                 }
@@ -73,7 +75,8 @@ fn run(
         let context = format!("seed {seed}, after {done} operations: {watcher:?}");
         assert_same(&mirror, &cached(&watcher), &context);
         let source = watcher.source();
-        assert_same(&announced(source, cached(&watcher)), &announced(source, truth()), &context);
+        let expected = announced(source, truth_for(&watcher));
+        assert_same(&announced(source, cached(&watcher)), &expected, &context);
     }
     let outcome = (watcher.source().clone(), watcher.counters());
     println!("followed through {}\n{:?}\nsucceeded: {:?}", outcome.0, outcome.1, operations.done);
@@ -92,8 +95,18 @@ fn ebpf_keeps_the_table_and_its_hooks_need_no_resync() {
     if counters.statmount_calls > 0 {
         assert_eq!((counters.mountinfo_reads, counters.mountinfo_reads_since_boot), (1, 0));
     }
-    if source == ActiveSource::Hooks {
+    if has_hooks(&source) {
         assert_eq!(counters.resyncs.total(), counters.resyncs.overflow, "{counters:?}");
+    }
+}
+
+#[test]
+fn ebpf_reads_mountinfo_only_for_a_remounted_filesystem() {
+    let left_out = ["mount_setattr", "remount", "fspick"];
+    let Some((source, counters)) = run(&support::ebpf(), 0, 20, &left_out) else { return };
+    assert!(counters.events > 0);
+    if has_hooks(&source) {
+        assert_eq!(counters.mountinfo_reads_since_boot, 0, "{counters:?}");
     }
 }
 

@@ -36,16 +36,23 @@ pub(crate) fn without_ebpf() -> Options {
 
 /// A watcher of each kind.
 pub(crate) fn each_watcher() -> impl Iterator<Item = Watcher> {
-    [ebpf(), fanotify(), tracepoints(), without_ebpf()]
-        .into_iter()
-        .map(|options| Watcher::open(options).unwrap())
+    [ebpf(), fanotify(), tracepoints(), without_ebpf()].into_iter().map(open)
+}
+
+/// Opens a watcher as the agent does.
+pub(crate) fn open(options: Options) -> Watcher {
+    Watcher::open_lazily(options).unwrap()
+}
+
+pub(crate) fn has_hooks(source: &ActiveSource) -> bool {
+    matches!(source, ActiveSource::Hooks | ActiveSource::HooksAlone)
 }
 
 /// A watcher that uses the hooks, if this kernel allows it. A test that calls this must be among
 /// those that `guests.rs` runs on a kernel that does.
 pub(crate) fn hooked(options: Options) -> Option<Watcher> {
-    let watcher = Watcher::open(options).unwrap();
-    if *watcher.source() != ActiveSource::Hooks {
+    let watcher = open(options);
+    if !has_hooks(watcher.source()) {
         assert!(env::var_os("MOUNTWARDEN_NEEDS_HOOKS").is_none(), "{watcher:?}");
         let test = thread::current().name().unwrap().to_owned();
         let in_guest = WITH_HOOKS.split(' ').any(|name| test.starts_with(name));
@@ -70,6 +77,21 @@ pub(crate) fn notified() -> Option<Watcher> {
 pub(crate) fn truth() -> Mounts {
     let text = fs::read("/proc/thread-self/mountinfo").unwrap();
     mountinfo::parse(&text).unwrap().into_iter().map(|mount| (mount.id, mount)).collect()
+}
+
+/// The same, without a filesystem's own options where this watcher may not know them yet, and has
+/// none.
+pub(crate) fn truth_for(watcher: &Watcher) -> Mounts {
+    const FLAGS: [&str; 5] = ["rw", "ro", "sync", "dirsync", "lazytime"];
+    let mut mounts = truth();
+    for mount in mounts.values_mut().filter(|_| *watcher.source() == ActiveSource::HooksAlone) {
+        let options = mount.super_options.to_str().unwrap().split(',');
+        let flags = Vec::from_iter(options.take_while(|it| FLAGS.contains(it))).join(",");
+        if watcher.table().get(mount.id).is_some_and(|it| it.super_options == *flags) {
+            mount.super_options = flags.into();
+        }
+    }
+    mounts
 }
 
 pub(crate) fn cached(watcher: &Watcher) -> Mounts {

@@ -10,7 +10,9 @@ use mountwarden_test_rig::isolate;
 use nix::mount::{MsFlags, umount};
 
 use crate::mounting::{attach, set, tmpfs};
-use crate::support::{Peer, assert_same, cached, each_watcher, ebpf, hooked, shows, truth};
+use crate::support::{
+    Peer, assert_same, cached, each_watcher, ebpf, hooked, shows, truth, truth_for,
+};
 
 fn changes(watcher: &mut Watcher) -> Vec<Change> {
     watcher.catch_up().unwrap().into_iter().map(|update| update.change).collect()
@@ -114,7 +116,7 @@ fn a_thread_in_another_namespace_gets_the_right_table_or_an_error() {
             assert!(matches!(error, Error::ForeignThread), "{error}");
             assert_eq!(watcher.catch_up().unwrap().len(), 1);
         }
-        assert_same(&cached(&watcher), &truth(), &format!("{watcher:?}"));
+        assert_same(&cached(&watcher), &truth_for(&watcher), &format!("{watcher:?}"));
     }
 }
 

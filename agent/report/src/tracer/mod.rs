@@ -2,8 +2,10 @@
 
 mod budget;
 mod calls;
+mod changes;
 mod events;
 mod flags;
+mod requests;
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 

@@ -51,6 +51,24 @@ pub(crate) fn run_without_statmount(options: &Options) {
     compare(options, options.count(100).max(5), &denied);
 }
 
+/// The table alone beside rereading, which needs no floor and so runs on every kernel.
+pub(crate) fn run_beside_rereading(options: &Options) {
+    let scratch = isolate().unwrap();
+    let (bind, samples) = (Bind::new(scratch.path(), "target"), options.count(20).max(5));
+    let [small, large] = [100, 10_000].map(|size| {
+        fill(scratch.path(), options.count(size));
+        let watcher = Watcher::open_lazily(Default::default()).unwrap();
+        println!("{} mounts, through {}", watcher.table().len(), watcher.source());
+        measure(watcher, &bind, samples)
+    });
+    let rereading = measure(Rereader::new(), &bind, 5);
+    let delay = |it: &Delays| it.from_call.median();
+    at_least("times sooner than rereading", delay(&rereading) / delay(&large), 100.0);
+    at_least("times less CPU than rereading", rereading.cpu / large.cpu, 100.0);
+    at_most("times the smallest table's delay", delay(&large) / delay(&small), 2.0);
+    at_most("times the smallest table's CPU", large.cpu / small.cpu, 2.0);
+}
+
 /// Runs what measures the agent's side.
 type Wrapper<'a> = &'a dyn Fn(&mut (dyn FnMut() + Send));
 
@@ -62,7 +80,7 @@ fn compare(options: &Options, samples: usize, ours: Wrapper<'_>) {
         fill(dir, size);
         let mut own = None;
         ours(&mut || {
-            let watcher = Watcher::open(Default::default()).unwrap();
+            let watcher = Watcher::open_lazily(Default::default()).unwrap();
             rows.is_empty().then(|| println!("through {}", watcher.source()));
             own = Some(measure(watcher, &bind, samples));
         });

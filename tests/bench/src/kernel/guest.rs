@@ -19,6 +19,14 @@ pub(crate) fn run_pile(options: &Options) {
     run_part(options, "in-pile");
 }
 
+pub(crate) fn run_on_each_kernel(options: &Options) {
+    for kernel in Kernel::ALL {
+        println!("Linux {}", kernel.series());
+        let guest = Guest::new(kernel).binary(binary("mountwarden-bench"));
+        assert_eq!(guest.boot(&command(options, "in-kernel")).unwrap().wait().unwrap(), 0);
+    }
+}
+
 /// Has a guest run one of the hidden parts.
 fn run_part(options: &Options, part: &str) {
     assert_eq!(new().boot(&command(options, part)).unwrap().wait().unwrap(), 0);

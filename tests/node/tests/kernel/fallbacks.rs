@@ -9,6 +9,9 @@ use mountwarden_test_rig::{seccomp, tools};
 use nix::{errno::Errno, libc, sys::signal::kill, unistd::Pid};
 
 const AUTO: [&str; 2] = ["--mount-events", "auto"];
+/// The commands of `bpf` that attach fentry programs. The second also attaches kprobes.
+const RAW_TRACEPOINT_OPEN: u64 = 17;
+const LINK_CREATE: u64 = 28;
 
 /// Has a running manager set a volume up, mend it and release it. Returns why it lacks a better way
 /// of following mounts, and the process that the trace blames for the loss.
@@ -46,6 +49,14 @@ fn manages_by_mountinfo(node: &mut Node, cause: &str) {
     assert!(reason.contains(cause) && process.is_null(), "{reason} {process}");
 }
 
+/// Manages a volume with these probes on the calls, and returns those that the log says it got.
+fn manages_with_probes(node: &mut Node, asked: &str) -> String {
+    manages_by_ebpf(node, &["--call-probes", asked]);
+    let log = node.log();
+    let (_, got) = log.split_once("tracing the mount calls with ").unwrap();
+    got.split_whitespace().next().unwrap().into()
+}
+
 #[test]
 fn as_the_kernel_is() {
     let Some(mut node) = Node::with_manifests() else { return };
@@ -60,13 +71,12 @@ fn as_the_kernel_is() {
 fn without_statmount() {
     let Some(mut node) = Node::with_manifests() else { return };
     seccomp::remove(&[seccomp::STATMOUNT, seccomp::LISTMOUNT]);
-    assert!(manages_by_ebpf(&mut node, &[]).contains("no statmount"));
+    let reason = manages_by_ebpf(&mut node, &[]);
+    assert!(reason.contains("no statmount") || node.log().contains("hooks alone"), "{reason}");
 }
 
 #[test]
 fn with_hooks_that_will_not_attach() {
-    const RAW_TRACEPOINT_OPEN: u64 = 17;
-    const LINK_CREATE: u64 = 28;
     let Some(mut node) = Node::with_manifests() else { return };
     seccomp::refuse_commands(libc::SYS_bpf, &[RAW_TRACEPOINT_OPEN, LINK_CREATE], Errno::EBUSY);
     let reason = manages_by_ebpf(&mut node, &[]);
@@ -86,14 +96,16 @@ fn without_tracefs_and_with_none_left_mounted() {
 #[ignore = "it attaches to kernel functions that no default does, so `cargo xtask vm` runs it in guests"]
 fn with_fentry_on_the_calls_or_its_refusal() {
     let Some(mut node) = Node::with_manifests() else { return };
-    node.start(&["--call-probes", "fentry", AUTO[0], AUTO[1]]);
-    let status = node.status();
-    let refused = status["mountEventsReason"]
-        .as_str()
-        .is_some_and(|it| it.ends_with("_sys_mount: the kernel does not permit it"));
-    let (_, process) = manages(&node, if refused { "mountinfo" } else { "ebpf" });
-    assert_eq!(process["pid"], json!((!refused).then(std::process::id)));
-    println!("fentry on the calls: {}", if refused { "refused" } else { "works" });
+    let works = manages_with_probes(&mut node, "fentry") == "fentry";
+    println!("fentry on the calls: {}", if works { "works" } else { "refused" });
+}
+
+#[test]
+#[ignore = "it attaches to kernel functions that no default does, so `cargo xtask vm` runs it in guests"]
+fn with_fentry_refused_auto_takes_kprobes() {
+    let Some(mut node) = Node::with_manifests() else { return };
+    seccomp::refuse_commands(libc::SYS_bpf, &[RAW_TRACEPOINT_OPEN], Errno::EBUSY);
+    assert_eq!(manages_with_probes(&mut node, "auto"), "kprobes");
 }
 
 #[test]

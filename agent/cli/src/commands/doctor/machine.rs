@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use mountwarden_core::PodUid;
 use mountwarden_disk::{Access, CgroupError, Cgroups, Disk};
 use mountwarden_host::{Namespace, ProcSnapshot};
-use mountwarden_mounts::{ActiveSource, EbpfError, Watcher};
+use mountwarden_mounts::{ActiveSource, EbpfError, ReportedCalls, Watcher};
 use nix::unistd::{AccessFlags, access};
 use rustix::{
     fs::{CWD, Mode as FileMode, OFlags, ResolveFlags, openat2},
@@ -47,7 +47,7 @@ pub(super) fn kernel() -> Verdict {
 /// Loads the programs, as the agent would, and unloads them.
 pub(super) fn mount_events(node: &NodeArgs) -> Verdict {
     let remedy = "see the reason given, or choose another --mount-events or --call-probes";
-    let watcher = match Watcher::open(node.kernel.options()) {
+    let watcher = match Watcher::open_lazily(node.kernel.options(ReportedCalls::Preparations)) {
         Ok(watcher) => watcher,
         Err(error) => return Failed.because(error, remedy),
     };
@@ -58,7 +58,7 @@ pub(super) fn mount_events(node: &NodeArgs) -> Verdict {
         ),
         source @ ActiveSource::Tracepoints { .. } => Warning.because(
             format!("{source}, so an event's cost grows with the table"),
-            "use Linux 6.15 or later, with CAP_SYS_ADMIN; a node with under a thousand mounts hardly notices",
+            "use a kernel that allows fentry, or Linux 6.15 or later with CAP_SYS_ADMIN; a node with under a thousand mounts hardly notices",
         ),
         source => ok(source),
     }

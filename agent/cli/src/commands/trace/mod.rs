@@ -40,6 +40,9 @@ pub(crate) struct TraceArgs {
     /// Follow this machine's mounts live, with no agent.
     #[arg(long, conflicts_with = "file")]
     pub(crate) standalone: bool,
+    /// With --standalone, show every call of every mount namespace, containers' own too.
+    #[arg(long, requires = "standalone")]
+    all_namespaces: bool,
     #[command(flatten)]
     filter: FilterArgs,
     /// Where the flight recorder is read if no agent answers.
@@ -78,7 +81,7 @@ struct FilterArgs {
     /// What happened at or under this path.
     #[arg(long)]
     path: Vec<PathBuf>,
-    /// A caller, by pid, command, container or pod.
+    /// A caller, by pid, command, container or pod, or by its parent's pid or command.
     #[arg(long)]
     process: Vec<String>,
     /// A kind of event.
@@ -120,7 +123,13 @@ pub(crate) async fn trace(args: TraceArgs) -> Result<ExitCode> {
     let printed = match &args.file {
         Some(file) => saved::read(file, &mut printer),
         None if args.standalone => {
-            until_signal(standalone::follow(&args.kernel, &args.root_dir, &mut printer)).await
+            until_signal(standalone::follow(
+                &args.kernel,
+                &args.root_dir,
+                args.all_namespaces,
+                &mut printer,
+            ))
+            .await
         }
         None => match (channel(&args.control.socket).await, args.state_dir.join("trace")) {
             (Ok(agent), _) => until_signal(stream(agent, &args, &mut printer)).await,

@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::Result;
 use mountwarden_disk::{Cgroups, Layout};
-use mountwarden_mounts::Watcher;
+use mountwarden_mounts::{ReportedCalls, Watcher};
 use mountwarden_node::MountWatcher;
 use mountwarden_report::{CallJoiner, Names};
 use mountwarden_trace::Event;
@@ -16,11 +16,18 @@ use crate::args::KernelFlags;
 /// How often calls that have not returned are looked for.
 const TICK: Duration = Duration::from_secs(1);
 
-pub(super) async fn follow(flags: &KernelFlags, root: &Path, printer: &mut Printer) -> Result<()> {
-    let mut mounts = MountWatcher::open(flags.options())?;
+pub(super) async fn follow(
+    flags: &KernelFlags,
+    root: &Path,
+    all_namespaces: bool,
+    printer: &mut Printer,
+) -> Result<()> {
+    let reported = if all_namespaces { ReportedCalls::All } else { ReportedCalls::Preparations };
+    let mut mounts = MountWatcher::new(Watcher::open_lazily(flags.options(reported)))?;
     let layout = Layout::new(root, root.canonicalize().unwrap_or(root.into()));
     let names = Names { layout: &layout, reconciler: None };
-    let mut joiner = CallJoiner::new(Cgroups::new(None), layout.resolved_root());
+    let mut joiner =
+        CallJoiner::new(Cgroups::new(None), layout.resolved_root()).keeping_all(all_namespaces);
     let watcher = mounts.watcher();
     eprintln!(
         "mountwarden: following {} mounts through {}",

@@ -5,7 +5,7 @@ use nix::libc::MS_BIND;
 
 use super::*;
 use crate::Mount;
-use crate::statmount::UniqueId;
+use crate::describe::UniqueId;
 use crate::sys::Plain;
 
 const THREAD: u32 = 7;
@@ -16,7 +16,7 @@ fn mount(began: u64, path: &str) -> ReturnedCall {
     let actor = &mut wire.flight.actor;
     (actor.thread, actor.tid, actor.pid) = (THREAD, THREAD, THREAD);
     (actor.syscall, actor.inside, actor.began) = (syscall::MOUNT, 1, began);
-    ReturnedCall { wire, path: path.into() }
+    ReturnedCall { wire, path: path.into(), arguments: Default::default() }
 }
 
 /// The calls that new mounts at `targets` go to, which is the same with fanotify and without.
