@@ -31,7 +31,11 @@ pub(crate) const WITH_HOOKS: &str = "random::ebpf_keeps random::fanotify_needs p
 
 #[test]
 fn linux_5_10_is_followed_through_hooks_alone() {
-    passes_on(Kernel::V5_10, "random::ebpf_keeps_the_table_and pods::", HOOKS_ALONE);
+    passes_on(
+        Kernel::V5_10,
+        "random::ebpf_keeps_the_table_and pods:: causes::each_change",
+        HOOKS_ALONE,
+    );
 }
 
 #[test]
