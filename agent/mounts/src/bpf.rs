@@ -23,7 +23,7 @@ use nix::poll::PollFlags;
 use self::attach::Probes;
 pub(crate) use self::btf::Btf;
 pub(crate) use self::reader::MountReader;
-pub(crate) use self::record::{CallId, Record, ReturnedCall, cause, device, id};
+pub(crate) use self::record::{CallId, Record, ReturnedCall, cause, device, id, string};
 pub(crate) use self::settings::Naming;
 use crate::error::refused;
 use crate::sys::Pod;

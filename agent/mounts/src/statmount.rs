@@ -33,7 +33,7 @@ const MOUNT_OPTIONS: [(u32, &str); 8] = [
 ];
 /// The kernel's own value for this is 0, which no bit test finds.
 const RELATIME: u32 = 1 << 31;
-pub(crate) const SUPER_OPTIONS: [(u32, &str); 4] = [
+const SUPER_OPTIONS: [(u32, &str); 4] = [
     (linux::MS_SYNCHRONOUS, ",sync"),
     (linux::MS_DIRSYNC, ",dirsync"),
     (linux::MS_MANDLOCK, ",mand"),
@@ -116,8 +116,7 @@ pub(crate) fn decode(buffer: &[u8]) -> Option<Stat> {
     if let Some(subtype) = string(linux::STATMOUNT_FS_SUBTYPE, stat.fs_subtype) {
         fstype.extend([OsStr::new("."), subtype]);
     }
-    let is_read_only = stat.sb_flags & linux::MS_RDONLY != 0;
-    let mut super_options = OsString::from(words(is_read_only, stat.sb_flags, &SUPER_OPTIONS));
+    let mut super_options = super_flags(stat.sb_flags);
     if let Some(own) = string(linux::STATMOUNT_MNT_OPTS, stat.mnt_opts) {
         super_options.extend([",".into(), mountinfo::unescape(own.as_bytes())]);
     }
@@ -140,6 +139,11 @@ fn mount_options(attributes: u32) -> String {
     let relative = attributes & linux::MOUNT_ATTR__ATIME == linux::MOUNT_ATTR_RELATIME;
     let is_read_only = attributes & linux::MOUNT_ATTR_RDONLY != 0;
     words(is_read_only, attributes | if relative { RELATIME } else { 0 }, &MOUNT_OPTIONS)
+}
+
+/// A superblock's flags, as they begin its options in mountinfo.
+pub(crate) fn super_flags(flags: u32) -> OsString {
+    words(flags & linux::MS_RDONLY != 0, flags, &SUPER_OPTIONS).into()
 }
 
 /// `rw` or `ro`, and then the name of each flag that is set.

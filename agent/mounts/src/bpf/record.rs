@@ -73,9 +73,6 @@ pub(crate) fn id(flight: &wire::Flight) -> CallId {
 }
 
 pub(crate) fn cause(actor: &Actor) -> Cause {
-    let name = |padded: &[u8]| {
-        OsStr::from_bytes(padded.split(|&byte| byte == 0).next().unwrap_or_default()).into()
-    };
     let syscall = match actor.syscall {
         syscall::MOUNT => Some(Syscall::Mount),
         syscall::UMOUNT => Some(Syscall::Umount),
@@ -91,16 +88,21 @@ pub(crate) fn cause(actor: &Actor) -> Cause {
     };
     Cause {
         pid: Some(actor.pid).filter(|&pid| pid != 0),
-        comm: name(&actor.comm),
+        comm: string(&actor.comm).into(),
         syscall,
         parent: Some(actor.parent).filter(|&pid| pid != 0),
-        parent_comm: name(&actor.parent_comm),
+        parent_comm: string(&actor.parent_comm).into(),
         thread: Some(actor.tid).filter(|&tid| tid != 0),
         mount_namespace: actor.mount_namespace,
         uid: actor.uid,
         cgroup: actor.cgroup,
         began: Duration::from_nanos(actor.began),
     }
+}
+
+/// The text of a field that the programs fill, up to its first zero.
+pub(crate) fn string(field: &[u8]) -> &OsStr {
+    OsStr::from_bytes(field.split(|&byte| byte == 0).next().unwrap_or_default())
 }
 
 /// Splits a `dev_t` as the kernel keeps it, which differs from userspace's.

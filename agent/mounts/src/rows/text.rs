@@ -1,13 +1,12 @@
 //! Writes a row of the programs as mountinfo would.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use mountwarden_ebpf_events::rows::Row;
 
-use crate::bpf::device;
-use crate::statmount::{SUPER_OPTIONS, words};
+use crate::bpf::{device, string};
+use crate::statmount::{super_flags, words};
 use crate::{Mount, Propagation};
 
 /// The kernel's `MNT_*` flags that mountinfo shows after `rw` or `ro`, in its order.
@@ -54,7 +53,7 @@ pub(super) fn mount(row: &Row, root: &Path, target: PathBuf, is_idmapped: bool) 
         },
         fstype,
         source: string(&row.source).into(),
-        super_options: words(row.sb_flags & 1 != 0, row.sb_flags, &SUPER_OPTIONS).into(),
+        super_options: super_flags(row.sb_flags),
     }
 }
 
@@ -63,8 +62,4 @@ pub(super) fn is_incomplete(row: &Row) -> bool {
     let is_cut_short = |bytes: &[u8]| string(bytes).len() + 1 >= bytes.len();
     row.has_own_text != 0
         || [&row.fstype[..], &row.subtype, &row.source].into_iter().any(is_cut_short)
-}
-
-fn string(bytes: &[u8]) -> &OsStr {
-    OsStr::from_bytes(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
 }

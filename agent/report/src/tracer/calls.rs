@@ -181,7 +181,8 @@ impl CallJoiner {
             return None;
         }
         let request = self.requests.follow(call, syscall);
-        if syscall == Syscall::MountSetattr && call.errno == 0 && self.is_here(call) {
+        let is_here = self.is_here(&call.cause, call.in_namespace);
+        if syscall == Syscall::MountSetattr && call.errno == 0 && is_here {
             // No hook names the mounts that this call changes.
             let is_its = |(cause, change): &mut (Option<_>, &Change)| {
                 cause.is_none() && is_of_setattr(change, &request.target, call.flags)
@@ -199,8 +200,7 @@ impl CallJoiner {
         event.errno = Some(call.errno);
         event.error = (call.errno != 0).then(|| format!("{:?}", Errno::from_raw(call.errno)));
         (event.descriptor, event.opened) = (call.arguments.descriptor, call.opened);
-        let is_named =
-            self.is_here(call) || changes.iter().any(|it| it.mount().target == request.target);
+        let is_named = is_here || changes.iter().any(|it| it.mount().target == request.target);
         describe(&mut event, if is_named { &request.target } else { Path::new("") }, &changes);
         let missed_the_table = changes.is_empty() && call.errno == 0 && !request.only_prepares;
         request.describe(&mut event);
@@ -229,8 +229,8 @@ impl CallJoiner {
     }
 
     /// Whether the caller's paths are those of the table: it is in the watched namespace or the host's.
-    fn is_here(&self, call: &Call) -> bool {
-        call.in_namespace || call.cause.mount_namespace == self.host_namespace
+    fn is_here(&self, cause: &Cause, inside: bool) -> bool {
+        inside || cause.mount_namespace == self.host_namespace
     }
 
     /// Whether a failed call says nothing about this node's volumes.
@@ -277,7 +277,7 @@ impl CallJoiner {
             flags: flags::names(syscall, flags),
             duration_micros: at.saturating_sub(cause.began).as_micros().try_into().ok(),
             process: Some(trace::Process {
-                other_namespace: !inside && cause.mount_namespace != self.host_namespace,
+                other_namespace: !self.is_here(cause, inside),
                 ..self.callers.describe(cause)
             }),
             ..Event::new(flags::kind(syscall, flags))
