@@ -12,7 +12,9 @@ use mountwarden_host::{BlockDevice, Hold, Holder, Namespace, ProcSnapshot, conte
 use mountwarden_mounts::Mount;
 
 use crate::{
-    MountedVolume, server_of,
+    MountedVolume,
+    modes::read_only_option,
+    server_of,
     text::{holder_name, some_of},
 };
 
@@ -105,6 +107,10 @@ impl MountedVolume {
         let state = match device_of(mount) {
             // A raw volume is a bind of its device's node, which goes with the device.
             _ if mount.fstype == "devtmpfs" && is_unlinked => "its device has been removed".into(),
+            // With a mirror left, btrfs goes on writing.
+            _ if has_missing_disk(mount) => {
+                read_only_option(mount).map(|_| "its device has been removed".into())?
+            }
             _ if !is_on_block_device(mount) || !BlockDevice::are_listed() => return None,
             None if major == 0 => format!("its device {} has been removed", mount.source.display()),
             None => format!("its device {major}:{minor} has been removed"),
@@ -124,6 +130,12 @@ pub fn is_on_block_device(mount: &Mount) -> bool {
         && !source.starts_with(b"//")
         && (server_of(mount).is_none() || source.starts_with(b"/dev/"))
         || mount.fstype == "btrfs" && source.starts_with(b"/dev/") && source != b"/dev/root"
+        || has_missing_disk(mount)
+}
+
+/// Recent kernels tell btrfs of a device's removal, and it then shows this in place of the name.
+fn has_missing_disk(mount: &Mount) -> bool {
+    mount.fstype == "btrfs" && mount.source == "<missing disk>"
 }
 
 fn device_of(mount: &Mount) -> Option<BlockDevice> {
@@ -143,6 +155,7 @@ mod tests {
             ("lustre", "10.0.0.1@tcp:/scratch", false),
             ("lustre", "10.0.0.1@o2ib:10.0.0.2@o2ib:/scratch", false),
             ("ext4", "/dev/sdb", true),
+            ("btrfs", "<missing disk>", true),
         ] {
             let (fstype, source) = (fstype.into(), source.into());
             let mount = Mount { fstype, source, device: (1273, 181606), ..Mount::default() };
