@@ -27,8 +27,14 @@ stateDir: /var/lib/mountwarden
 # How long a fault lasts before it is repaired, or one that may be passing is reported.
 grace: 5m
 
+startGate:
+  # "off", warn or refuse: what to do when a container is to start on a missing, wrong or dead volume.
+  mode: "off"
+  # The container runtime's NRI socket. containerd 1.7 has NRI turned off by default.
+  nriSocket: /var/run/nri/nri.sock
+
 repair:
-  # Any of republish, unstage and evict.
+  # Any of republish, heal, rescue, unstage and evict.
   allow: []
   # Each of these limits repairs to those that it names. Empty is all.
   kinds: []
@@ -52,7 +58,7 @@ confined:
 
 rbac:
   create: true
-  # For drivers whose set-up needs a Secret, with republish or manage: the namespaces whose
+  # For drivers whose set-up needs a Secret, with republish, heal or manage: the namespaces whose
   # Secrets the agent may read. "*" is all.
   secretNamespaces: []
   # Likewise for drivers that ask for service account tokens.

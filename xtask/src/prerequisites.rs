@@ -7,7 +7,8 @@ use mountwarden_test_rig::guest::Kernel;
 
 use crate::{deploy, tools};
 
-const FROM_APT: [(&str, &str); 4] = [
+const FROM_APT: [(&str, &str); 5] = [
+    ("bindfs", "bindfs"),
     ("mkfs.xfs", "xfsprogs"),
     ("chromium", "chromium"),
     ("jsonschema", "python3-jsonschema"),

@@ -15,7 +15,7 @@ use mountwarden_host::content;
 use mountwarden_mounts::{Change, Mount, Update};
 
 use crate::{
-    MountedVolume, NodeView,
+    MountedVolume, NodeView, RuntimeContainer,
     devices::{DeviceNumber, Devices, is_on_block_device},
     globals, identity, pod, server_of, stacks,
     view::{AuditView, Index},
@@ -41,6 +41,8 @@ enum Scope {
 pub struct Auditor {
     pub(crate) index: Index,
     pub(crate) devices: Devices,
+    /// The containers that the runtime has told of, by their pod and their name.
+    pub(crate) containers: BTreeMap<PodUid, BTreeMap<String, RuntimeContainer>>,
     mount_max: Option<usize>,
     dirty: BTreeSet<Scope>,
     /// The last observations of each scope that has any.
@@ -101,7 +103,7 @@ impl Auditor {
     }
 
     fn remove(&mut self, node: NodeView<'_>, mount: &Mount) {
-        let Index { mounts, points, .. } = &mut self.index;
+        let Index { mounts, points, unmounted, .. } = &mut self.index;
         if mounts.get_mut(&mount.target).is_some_and(|ids| ids.remove(&mount.id) && ids.is_empty())
         {
             mounts.remove(&mount.target);
@@ -121,6 +123,7 @@ impl Auditor {
             let listed = points.remove(&mount.target).filter(|point| point.mounted);
             let point = listed.map_or(empty, |point| MountPoint { mounted: false, ..point });
             points.insert(mount.target.clone(), point);
+            unmounted.insert(mount.target.clone());
         }
         self.mark_mount_dirty(node, mount);
     }
@@ -158,12 +161,33 @@ impl Auditor {
         let new = points.into_iter().map(|point| (layout.in_table(&point.path), point)).collect();
         let old = mem::replace(&mut self.index.points, new);
         let new = &self.index.points;
+        self.index.unmounted.retain(|path| new.contains_key(path));
         let differs = |path: &&PathBuf| old.get(*path) != new.get(*path);
         let changed = old.keys().chain(new.keys()).filter(differs);
         let roles = changed.filter_map(|path| KubeletPath::of(&layout.in_root(path)?));
         for role in Vec::from_iter(roles) {
             self.mark_dirty(&role);
         }
+    }
+
+    /// Notes the runtime's account of a container, which replaces that of its predecessor.
+    pub fn container_created(&mut self, container: RuntimeContainer) {
+        let of_pod = self.containers.entry(container.pod.clone()).or_default();
+        of_pod.insert(container.name.clone(), container);
+    }
+
+    /// Forgets a pod's containers.
+    pub fn pod_gone(&mut self, uid: &PodUid) {
+        self.containers.remove(uid);
+    }
+
+    /// Forgets the containers of each pod that has no mount left, and is not in the list of pods.
+    pub fn forget_ended_containers(&mut self, node: NodeView<'_>) {
+        let view = AuditView { node, index: &self.index };
+        let has_mounts = |uid: &PodUid| {
+            view.mount_points_in(Path::new(PODS).join(uid.as_str())).next().is_some()
+        };
+        self.containers.retain(|uid, _| view.pod(uid).is_some() || has_mounts(uid));
     }
 
     /// Sets the value of `fs.mount-max`.

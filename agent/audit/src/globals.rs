@@ -36,13 +36,15 @@ pub(crate) fn audit(view: AuditView<'_>) -> Vec<Observation> {
                 if passing { Certainty::Passing } else { Certainty::Certain },
             );
             let seen = observe(what, "a volume in use has lost its global mount");
+            // FC and iSCSI name a global mount after its LUN, which the repair holds against the spec.
+            let lost = view.lost(users.first()?);
             return match users[..] {
-                [] => None,
                 [only] => Some(Observation {
                     location: seen.location,
+                    lost,
                     ..view.observe(only.path, &only.role, what, seen.message)
                 }),
-                _ => Some(seen),
+                _ => Some(Observation { lost, ..seen }),
             };
         }
         let needs = |bind: &VolumePath<'_>| match bind.mount {

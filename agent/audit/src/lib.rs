@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod auditor;
+mod binds;
 mod containers;
 mod devices;
 mod filesystems;
@@ -23,6 +24,8 @@ mod text;
 mod view;
 
 pub use auditor::Auditor;
+pub use binds::{BindFault, BindState};
+pub use containers::{RuntimeContainer, VolumeBind};
 pub use devices::is_on_block_device;
 pub use filesystems::Usage;
 pub use modes::is_aborted;

@@ -45,7 +45,7 @@ fn stale_subpath(
 }
 
 /// Whether this volume is a mount point once it is set up.
-fn must_mount(view: AuditView<'_>, VolumePath { role, .. }: &VolumePath<'_>) -> bool {
+pub(crate) fn must_mount(view: AuditView<'_>, role: &KubeletPath) -> bool {
     let (KubeletPath::Volume(uid, plugin, name), reconciler) = (role, view.node.reconciler) else {
         return false;
     };
@@ -63,10 +63,10 @@ fn must_mount(view: AuditView<'_>, VolumePath { role, .. }: &VolumePath<'_>) -> 
 
 fn stray_data(
     view: AuditView<'_>,
-    point @ VolumePath { path, role, mount }: &VolumePath<'_>,
+    VolumePath { path, role, mount }: &VolumePath<'_>,
 ) -> Option<Observation> {
     let listed = view.index.points.get(*path).filter(|listed| listed.entries > 0)?;
-    if !must_mount(view, point) {
+    if !must_mount(view, role) {
         return None;
     }
     let names = some_of(listed.names.iter().map(|name| format!("{name:?}")), listed.entries);
@@ -98,8 +98,12 @@ fn other_plugin<'a>(point: &'a VolumePath<'_>) -> Option<(&'a PodUid, &'a Plugin
 fn missing(view: AuditView<'_>, point: &VolumePath<'_>) -> Option<Observation> {
     let (uid, _) = other_plugin(point)?;
     let message = || format!("the volume {}", MissingMount.state());
-    (point.mount.is_none() && view.runs(uid) && must_mount(view, point)).then(|| {
-        view.observe(point.path, &point.role, (MissingMount, view.weight_of_loss(uid)), message())
+    (point.mount.is_none() && view.runs(uid) && must_mount(view, &point.role)).then(|| {
+        let what = (MissingMount, view.weight_of_loss(uid));
+        Observation {
+            lost: view.lost(point),
+            ..view.observe(point.path, &point.role, what, message())
+        }
     })
 }
 

@@ -6,14 +6,15 @@ use std::{
 };
 
 use mountwarden_core::{
-    Certainty, Content, Finding, FindingKind, Location, Observation, Pod, PodUid, Time,
+    Certainty, Content, Finding, FindingKind, Location, Observation, PodUid, Time,
 };
 use mountwarden_disk::{KubeletPath, Plugin};
 use mountwarden_host::{HiddenProcesses, Namespace, ProcSnapshot, Process, content};
 use mountwarden_mounts::{PendingCall, Syscall};
 
 use crate::{
-    Auditor, MountedVolume, NodeView, containers,
+    Auditor, MountedVolume, NodeView,
+    containers::Containers,
     devices::{DeviceNumber, UsedDevice},
     pins::RootDirs,
     text::{holder_name, some_of},
@@ -28,7 +29,7 @@ const UNHELD: &str = "no process holds the mount and no unmount of it is under w
 /// What a scan needs to know of the node, copied so that the scan can run on another thread.
 pub struct ScanRequest {
     volumes: Vec<MountedVolume>,
-    pods: BTreeMap<PodUid, Pod>,
+    containers: Containers,
     root_dirs: RootDirs,
     shown: BTreeSet<Content>,
     released: Vec<(DeviceNumber, UsedDevice)>,
@@ -68,10 +69,9 @@ impl Auditor {
             },
         );
         let stuck = stuck.take(SEARCHES).collect();
-        let pods = reconciler.listed_pods().filter(|pod| pod.needs_volumes());
         calls.retain(|call| call.cause.syscall == Some(Syscall::Umount));
         ScanRequest {
-            pods: pods.map(|pod| (pod.info.uid.clone(), pod.clone())).collect(),
+            containers: Containers::of(self, node),
             root_dirs: RootDirs::of(self.view(node)),
             released: released.map(|(&number, used)| (number, used.clone())).collect(),
             unmounting: calls,
@@ -133,8 +133,8 @@ impl ScanRequest {
             }
         }
         let stale = self.volumes.iter().filter_map(|volume| {
-            let uid = volume.role.pod()?;
-            containers::stale(self.pods.get(uid)?, volume, by_pod.get(uid)?)
+            let processes = by_pod.get(volume.role.pod()?).map_or(&[][..], Vec::as_slice);
+            self.containers.stale(&snapshot, volume, processes)
         });
         let holders = self.stuck.iter().filter_map(|(kind, volume)| {
             let unreturned = self.unreturned(volume).map(|remark| (remark, true));
@@ -152,7 +152,9 @@ impl ScanRequest {
         let held =
             self.released.iter().map(|(number, used)| (*number, used.holding(&snapshot, watched)));
         ScanResult {
-            observations: stale.chain(holders).collect(),
+            observations: (stale.chain(holders))
+                .chain(self.containers.on_bare_directories(&snapshot, &by_pod))
+                .collect(),
             pins,
             held: held.collect(),
             hidden_processes: snapshot.hidden_processes(),
@@ -160,7 +162,7 @@ impl ScanRequest {
     }
 
     fn describe(&self, process: &Process) -> String {
-        match process.owner.pod.as_ref().and_then(|uid| self.pods.get(uid)) {
+        match process.owner.pod.as_ref().and_then(|uid| self.containers.pods.get(uid)) {
             Some(pod) => format!("{process} of pod {}", pod.info.name),
             None => process.to_string(),
         }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use mountwarden_core::{
-    Certainty, FindingKind, Location, Observation, Pod, PodUid, PodVolume, Reconciler,
+    Certainty, FindingKind, Location, LostMount, Observation, Pod, PodUid, PodVolume, Reconciler,
 };
 use mountwarden_disk::{KubeletPath, Layout, MountPoint, Plugin};
 use mountwarden_mounts::{Mount, Table};
@@ -33,6 +33,8 @@ pub(crate) struct Index {
     pub(crate) points: BTreeMap<PathBuf, MountPoint>,
     pub(crate) filesystems: Filesystems,
     pub(crate) first_mounts: FirstMounts,
+    /// The volumes' paths that were seen to lose a mount, until a listing of the root lacks them.
+    pub(crate) unmounted: BTreeSet<PathBuf>,
 }
 
 #[derive(Clone, Copy)]
@@ -123,6 +125,14 @@ impl<'a> AuditView<'a> {
         } else {
             Certainty::Certain
         }
+    }
+
+    /// What it takes to mount a pod's volume, or its global mount, again.
+    pub(crate) fn lost(self, point: &VolumePath<'_>) -> Option<Box<LostMount>> {
+        let (pod, dir) = (point.role.pod()?.clone(), point.role.volume_name()?.into());
+        let first = self.index.first_mounts.get(&pod).and_then(|all| all.get(point.path));
+        let had = first.map(|first| &first.mount).or(point.mount).map(mountwarden_host::content);
+        Some(Box::new(LostMount { pod, dir, had }))
     }
 
     /// A path under the root's name as the user gave it.

@@ -11,7 +11,7 @@ use mountwarden_core::{self as core, DriverName, ObjectRef, Remedy};
 use mountwarden_kube::Origin;
 use mountwarden_mounts as mounts;
 use mountwarden_output::Output;
-use mountwarden_runtime::Config;
+use mountwarden_runtime::{Config, GateConfig, GateMode};
 
 use crate::namespace;
 
@@ -105,6 +105,43 @@ pub(crate) enum Mode {
     Repair,
     /// Be the volume manager of the root.
     Manage,
+}
+
+/// The flags of the start gate, which `run` and `doctor` share.
+#[derive(Args)]
+pub(crate) struct GateArgs {
+    /// What to do when a container is to start on a volume that is missing, wrong or dead.
+    #[arg(long, env = "MOUNTWARDEN_START_GATE", default_value = "off")]
+    start_gate: StartGate,
+    /// The container runtime's NRI socket. It may appear late, or never.
+    #[arg(long, env = "MOUNTWARDEN_NRI_SOCKET", value_name = "PATH")]
+    #[arg(default_value = "/var/run/nri/nri.sock")]
+    nri_socket: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum StartGate {
+    /// Do not connect to the runtime.
+    Off,
+    /// Report it.
+    Warn,
+    /// Report it, and fail the container's creation. kubelet tries again.
+    Refuse,
+}
+
+impl GateArgs {
+    pub(crate) fn refuses(&self) -> bool {
+        matches!(self.start_gate, StartGate::Refuse)
+    }
+
+    pub(crate) fn config(&self) -> Option<GateConfig> {
+        let mode = match self.start_gate {
+            StartGate::Off => return None,
+            StartGate::Warn => GateMode::Warn,
+            StartGate::Refuse => GateMode::Refuse,
+        };
+        Some(GateConfig { mode, socket: self.nri_socket.clone() })
+    }
 }
 
 #[derive(Args)]

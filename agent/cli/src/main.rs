@@ -59,7 +59,9 @@ enum Command {
 
 fn main() -> ExitCode {
     mountwarden_runtime::configure_allocator();
-    let worker = mountwarden_monitor::run_as_probe_worker().map(Ok);
+    let worker = mountwarden_monitor::run_as_probe_worker()
+        .or_else(mountwarden_mounter::run_as_helper)
+        .map(Ok);
     let other_role = worker.or_else(mountwarden_kubectl::run_as_plugin);
     other_role.unwrap_or_else(|| run(Cli::parse().command)).unwrap_or_else(|error| complain(&error))
 }

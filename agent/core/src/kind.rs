@@ -116,7 +116,7 @@ kinds! {
         advice: "Bring back the server or the FUSE daemon. The old mount seldom recovers, so then \
             replace every pod on this node that uses the volume.";
     /// A probe gets no answer in time.
-    HungMount = "hung-mount", Critical, cause: Unknown, has_remedy: false,
+    HungMount = "hung-mount", Critical, cause: Unknown, has_remedy: true,
         state: "does not answer",
         advice: "Check the server and the network to it: a hard mount goes on when they return. \
             Do not force an unmount, which drops unwritten data, and keep df and ls away from the \
@@ -189,7 +189,7 @@ kinds! {
         advice: "Write its driverName and volumeHandle there, so that the driver can release it. \
             If nothing is mounted and the volume can't be known, delete the file.";
     /// Files lie in an unmounted target.
-    StrayData = "stray-data", Warning, cause: Unmount, has_remedy: false,
+    StrayData = "stray-data", Warning, cause: Unmount, has_remedy: true,
         state: "is not mounted, and files lie in its place",
         advice: "These files are on the node's disk, and not in the volume. Move them to a safe \
             place before the pod is deleted, since a driver's unpublish may erase them. Reach them \
@@ -253,4 +253,10 @@ kinds! {
         state: "has no free inode",
         advice: "Expand the claim, which adds inodes, or have the application remove the small \
             files that it no longer needs.";
+    /// The runtime was asked to create a container on a volume that is missing, wrong or dead.
+    UnsafeStart = "unsafe-start", Critical, cause: Unmount, has_remedy: false,
+        state: "is missing, wrong or dead, and a container was to start on it",
+        advice: "If the container was refused, nothing is lost: bring the volume back or replace \
+            the pod, and kubelet starts it by itself. If it was started, pause its writes, and \
+            copy out through the container what it wrote there.";
 }

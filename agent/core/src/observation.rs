@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FindingKind, ObjectRef, PodUid, Severity, VolumeDir, VolumeId};
+use crate::{Content, FindingKind, ObjectRef, PodUid, Severity, VolumeDir, VolumeId};
 
 /// What a finding is about. Together with its kind, this is its identity.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -73,6 +73,20 @@ pub struct Observation {
     /// The finding's severity, if the harm here differs from what is usual for its kind.
     #[serde(default)]
     pub severity: Option<Severity>,
+    /// For a missing mount of a plugin that is not CSI: what it takes to mount it again.
+    #[serde(default)]
+    pub lost: Option<Box<LostMount>>,
+}
+
+/// A lost mount of an in-tree or FlexVolume volume, whether a pod's or the global one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LostMount {
+    /// A pod whose spec describes the volume.
+    pub pod: PodUid,
+    /// The name of the volume's directory under that pod's.
+    pub dir: String,
+    /// What the pod had mounted, if that was seen.
+    pub had: Option<Content>,
 }
 
 impl Observation {
@@ -97,6 +111,7 @@ impl Observation {
             mount: None,
             holds_mount: false,
             severity: None,
+            lost: None,
         }
     }
 

@@ -74,7 +74,7 @@ pub enum Resolution {
 }
 
 /// A volume of an in-tree or FlexVolume plugin, as one pod asks for it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PluginSpec {
     /// The name of its source in the API, such as `nfs` or `secret`.
     pub kind: String,
@@ -84,6 +84,59 @@ pub struct PluginSpec {
     pub export: Option<String>,
     /// Whether the pod or the source asks for it read-only.
     pub read_only: bool,
+    /// Where its storage is, for the plugins whose volumes the agent can mount.
+    #[serde(default)]
+    pub source: Option<PluginSource>,
+    /// The filesystem type, or empty.
+    #[serde(default)]
+    pub fs_type: String,
+    /// The PersistentVolume's mount options.
+    #[serde(default)]
+    pub mount_options: Vec<Secret>,
+}
+
+/// The storage behind a volume of an in-tree or FlexVolume plugin.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum PluginSource {
+    /// An NFS export.
+    Nfs {
+        /// The server's name or address.
+        server: String,
+    },
+    /// A directory or a block device of the node.
+    Local {
+        /// Its path.
+        path: String,
+    },
+    /// A Fibre Channel LUN, by its targets or else by its own ids.
+    Fc {
+        /// The targets' worldwide port names.
+        targets: Vec<String>,
+        /// Its number at those targets.
+        lun: u32,
+        /// Its worldwide ids.
+        wwids: Vec<String>,
+    },
+    /// An iSCSI LUN.
+    Iscsi {
+        /// The target's first portal.
+        portal: String,
+        /// The target's name.
+        iqn: String,
+        /// Its number at that target.
+        lun: u32,
+    },
+    /// Whatever a FlexVolume driver mounts.
+    Flex {
+        /// The driver, as `vendor/name`.
+        driver: String,
+        /// The driver's options.
+        options: SecretMap,
+        /// The name of the Secret that its calls carry.
+        secret: Option<String>,
+        /// That Secret's namespace, if it is not the pod's.
+        secret_namespace: Option<String>,
+    },
 }
 
 /// A CSI volume as one pod asks for it. It names its Secrets, and does not hold their data.

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub struct PodDetails {
     /// Its annotation asks that nothing of it be repaired.
     pub opts_out: bool,
+    /// Its annotation asks that the start gate refuse none of its containers.
+    pub opts_out_of_gate: bool,
     /// A controller will replace it if it is evicted.
     pub replaceable: bool,
     /// That controller.
@@ -24,6 +26,25 @@ pub struct PodDetails {
     pub memory_volumes: Vec<String>,
     /// Its containers of all kinds.
     pub containers: Vec<Container>,
+}
+
+impl PodDetails {
+    /// With the value `false`, nothing of the pod is repaired, and no container is refused.
+    pub const REPAIR: &str = "mountwarden/repair";
+    /// With the value `false`, no container of the pod is refused.
+    pub const START_GATE: &str = "mountwarden/start-gate";
+
+    /// Whether a runtime class or a command of this name keeps its mounts in a kernel of its own.
+    pub fn names_a_sandbox(name: &str) -> bool {
+        let sandboxes = ["gvisor", "runsc", "kata", "qemu", "firecracker", "cloud-hyperviso"];
+        sandboxes.iter().any(|sandbox| name.contains(sandbox))
+    }
+
+    /// Whether the value of one of those annotations opts out. A value that is not understood is more likely a
+    /// "no" than a "yes".
+    pub fn says_no(value: Option<&String>) -> bool {
+        value.is_some_and(|value| !value.trim().eq_ignore_ascii_case("true"))
+    }
 }
 
 /// The owner that controls a pod.
@@ -57,8 +78,14 @@ pub struct ContainerMount {
     pub path: String,
     /// It has only a part of the volume, by `subPath` or `subPathExpr`.
     pub sub_path: bool,
+    /// That part, unless it depends on a variable that only kubelet can resolve.
+    pub part: Option<String>,
     /// It asks for it read-only.
     pub read_only: bool,
+    /// Its mount propagation is `HostToContainer`.
+    pub follows_host: bool,
+    /// Its mount propagation is `Bidirectional`.
+    pub is_bidirectional: bool,
 }
 
 impl Container {

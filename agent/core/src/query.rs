@@ -1,8 +1,8 @@
 //! Plain looks at the stores, for those who audit and trace beside the reconciler.
 
 use crate::{
-    Content, DriverName, Found, Mount, ObjectRef, Observation, Pod, PodUid, Position, Reconciler,
-    VolumeDir, VolumeId, VolumeSpec, plan::Unwanted,
+    Content, DriverName, FindingKind, Found, Location, Mount, ObjectRef, Observation, Pod, PodUid,
+    Position, Reconciler, VolumeDir, VolumeId, VolumeSpec, plan::Unwanted,
 };
 
 impl Reconciler {
@@ -45,6 +45,11 @@ impl Reconciler {
     pub fn observed_now(&self) -> impl Iterator<Item = &Observation> {
         let observed = &self.node.observed;
         observed.keys().filter_map(|key| observed.get(key)).map(|(seen, _)| seen)
+    }
+
+    /// What auditors see of one kind at one place, whether or not it has lasted.
+    pub fn observed_at(&self, kind: FindingKind, location: &Location) -> Option<&Observation> {
+        self.node.observed.get(&(kind, location.clone())).map(|(seen, _)| seen)
     }
 
     /// Every directory that is on disk, as far as the reconciler knows.

@@ -5,8 +5,8 @@ use std::{path::PathBuf, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Found, OwnershipPolicy, PodInfo, PodUid, Precondition, Record, RepairEvent, SecretMap, Stage,
-    Target, VolumeDir, VolumeId, VolumeSpec,
+    Content, Found, Location, OwnershipPolicy, PluginSpec, Pod, PodInfo, PodUid, Precondition,
+    Record, RepairEvent, SecretMap, Stage, Target, VolumeDir, VolumeId, VolumeSpec,
 };
 
 /// What a VolumeAttachment passes on to the driver's node service.
@@ -107,6 +107,32 @@ pub enum Step {
     /// Evict a pod, unless files lie in place of one of these targets or of a volume that is not
     /// CSI's, or beneath the mount there.
     Evict(Arc<PodInfo>, Vec<Target>),
+    /// Mount a volume of a plugin that is not CSI.
+    MountPlugin(Box<PluginMount>),
+    /// Unmount, in this order, each mount at these paths that `statfs` proves to be dead. It fails
+    /// if there is none.
+    UnmountDead(Vec<PathBuf>),
+    /// Put the host's mount of the volume in this directory into the pod's containers, wherever
+    /// they hold a dead mount or the empty bare directory. Ends in [`Outcome::Noted`].
+    HealContainers(Box<Pod>, String),
+    /// Move a bare volume's directory, with all that it holds, to `<root>/rescued`. Ends in
+    /// [`Outcome::Noted`].
+    Rescue(Location),
+}
+
+/// What [`Step::MountPlugin`] mounts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PluginMount {
+    /// The pod whose spec it goes by.
+    pub pod: Arc<PodInfo>,
+    /// The volume.
+    pub spec: PluginSpec,
+    /// The pod's mount point, or else the global one.
+    pub path: PathBuf,
+    /// What the pod had mounted, if that was seen.
+    pub had: Option<Content>,
+    /// The paths at which the pod's containers have the whole volume.
+    pub places: Vec<String>,
 }
 
 impl Step {
@@ -128,6 +154,10 @@ impl Step {
             Self::CheckKubeletDone(_) => "looking whether kubelet has finished",
             Self::CheckFiles(_) => "looking for files that would be erased",
             Self::Evict(..) => "evicting the pod",
+            Self::MountPlugin(_) => "mounting",
+            Self::UnmountDead(_) => "unmounting what is dead",
+            Self::HealContainers(..) => "replacing the containers' mounts",
+            Self::Rescue(_) => "moving the files to safety",
         }
     }
 }
@@ -207,6 +237,8 @@ pub struct Setup {
 pub enum Outcome {
     /// It succeeded, by the word of whoever did it.
     Done,
+    /// It succeeded, and a person should be told this.
+    Noted(String),
     /// What [`Step::Inspect`] saw: `None` if the directory is not on disk and nothing is noted of
     /// it.
     Inspected(Option<Found>),

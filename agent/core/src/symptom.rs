@@ -33,7 +33,10 @@ pub(crate) fn symptoms(node: &WorldState, dir: &VolumeDir) -> Vec<FindingKind> {
         (Some(want), VolumeDir::Target(target))
             if node.serving_target(want.pod, want.spec) != *target => {}
         (Some(want), _) if !node.is_ready(dir, want.spec) => {
-            let needed = want.pod.running || node.runs(want.pod) || entry.is_some_and(is_missing);
+            let needed = want.pod.running
+                || node.runs(want.pod)
+                || entry.is_some_and(is_missing)
+                || node.holds_up_a_start(&Location::VolumeDir(dir.clone()));
             let missing = needed && !node.shows(dir, want.spec);
             kinds.push(if missing { MissingMount } else { StuckVolume });
         }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Capabilities, Config, DriverName, FindingKind, Life, Lifecycle, Location, Mode, ObjectRef, Pod,
-    PodUid, Position, PublishContext, Record, Stage, Target, Time, VolumeDir, VolumeId, VolumeMode,
-    VolumeSpec,
+    Capabilities, Config, DriverName, FindingKind, Life, Lifecycle, Location, Mode, ObjectRef,
+    PluginSpec, Pod, PodUid, PodVolume, Position, PublishContext, Record, Severity, Stage, Target,
+    Time, VolumeDir, VolumeId, VolumeMode, VolumeSpec,
     store::{
         Desired, DesiredVolume, Entry, Key, Listing, Mounted, Observed, OptOuts, Phase, Readiness,
         Recorded,
@@ -33,6 +33,9 @@ pub(crate) struct WorldState {
     /// What kubelet lists in the Node's `volumesInUse`, as last read.
     #[serde(default)]
     pub(crate) in_use: BTreeSet<VolumeId>,
+    /// The faults that `heal` or `republish` has failed at for a whole grace.
+    #[serde(default)]
+    pub(crate) unhealed: BTreeSet<Key>,
 }
 
 /// A driver that has registered in this run.
@@ -91,6 +94,7 @@ impl WorldState {
             hashed_stages: BTreeMap::new(),
             opt_outs: OptOuts::default(),
             in_use: BTreeSet::new(),
+            unhealed: BTreeSet::new(),
         }
     }
 
@@ -129,6 +133,13 @@ impl WorldState {
         self.mounted.is_aborted(dir) || Self::SIGNS_OF_DEATH.into_iter().any(is_seen)
     }
 
+    /// Whether the start gate keeps a container from the faulty volume at this place. One that it
+    /// has let through is critical.
+    pub(crate) fn holds_up_a_start(&self, location: &Location) -> bool {
+        self.observed.severity(&(FindingKind::UnsafeStart, location.clone()))
+            == Some(Severity::Warning)
+    }
+
     /// The pod and the volume that a finding is about.
     pub(crate) fn subjects<'a>(
         &'a self,
@@ -140,6 +151,31 @@ impl WorldState {
             dir.and_then(VolumeDir::pod).or_else(|| seen?.pod.as_ref()),
             dir.and_then(|dir| self.volume_at(dir)).or_else(|| seen?.volume.as_ref()),
         )
+    }
+
+    /// The pod that a finding is about, and the name of its volume's directory under the pod's.
+    pub(crate) fn pod_and_volume_name<'a>(&'a self, key: &'a Key) -> Option<(&'a Pod, &'a str)> {
+        let mount = || self.mounted.get(self.observed.get(key)?.0.mount?);
+        let name = match (key.1.dir().or_else(|| Some(&mount()?.dir)), &key.1) {
+            (Some(VolumeDir::Target(target)), _) => target.dir.as_str(),
+            (None, Location::Path(path)) => path.file_name()?.to_str()?,
+            _ => return None,
+        };
+        Some((self.desired.pod(self.subjects(key).0?)?, name))
+    }
+
+    /// An active pod's volume that is not CSI's, if the agent can mount it.
+    pub(crate) fn mountable_plugin(&self, uid: &PodUid, dir: &str) -> Option<(&Pod, &PluginSpec)> {
+        let pod = self.desired.pod(uid).filter(|pod| pod.life == Life::Active)?;
+        let mut specs = pod.volumes.iter().filter_map(PodVolume::plugin_spec);
+        Some((pod, specs.find(|spec| spec.dir == dir && spec.source.is_some())?))
+    }
+
+    /// Whether `republish` knows how to mount the volume that a finding is about.
+    pub(crate) fn can_mount_again(&self, key: &Key) -> bool {
+        let mountable = |(pod, dir): (&Pod, _)| self.mountable_plugin(&pod.info.uid, dir).is_some();
+        key.1.dir().is_some_and(|dir| self.want_at(dir).is_some())
+            || self.pod_and_volume_name(key).is_some_and(mountable)
     }
 
     /// The volume that a directory is recorded for, or else wanted for.

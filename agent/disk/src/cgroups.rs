@@ -117,6 +117,26 @@ impl Cgroups {
         Ok(!self.walk(Some(asked))?.of(pod).is_empty())
     }
 
+    /// The file that freezes all of a pod's processes: version 1's if there is one.
+    pub fn freezer(&self, pod: &PodUid) -> Option<PathBuf> {
+        let walk = self.walk(Some(Instant::now())).ok()?;
+        let file = |name| {
+            let top = walk.of(pod).iter().filter(|dir| dir.join(name).exists()).min()?;
+            Some(top.join(name))
+        };
+        file("freezer.state").or_else(|| file("cgroup.freeze"))
+    }
+
+    /// Moves a child of the agent's to the top of these hierarchies, so that it neither ends with
+    /// the agent's pod nor keeps that from being removed.
+    pub fn move_to_top(pid: u32, hierarchies: &[PathBuf]) {
+        for top in hierarchies {
+            if let Err(error) = fs::write(top.join("cgroup.procs"), pid.to_string()) {
+                tracing::debug!("process {pid} stays in the agent's cgroup: {top:?}: {error}");
+            }
+        }
+    }
+
     /// Whether a pod has a process, if the cgroups show that. It looks only where kubelet puts
     /// pods, so use it for reports and never before a teardown.
     pub fn has_processes(&self, pod: &PodUid) -> Option<bool> {

@@ -8,8 +8,9 @@ use std::{
 
 use crate::{
     Disk, Error,
-    dir::Dir,
+    dir::{Dir, Kind},
     layout::{self, ANY, PODS},
+    strays::refuse_files,
 };
 
 /// How many of a directory's entries are named.
@@ -22,14 +23,29 @@ pub struct MountPoint {
     pub path: PathBuf,
     /// Whether something was mounted on the directory.
     pub mounted: bool,
-    /// The number of entries on the node's own disk. Those beneath a mount are counted only in a
-    /// pod's directory, and only where the agent may clone a mount.
+    /// The number of entries on the node's own disk, or 0 if they are all empty directories, such
+    /// as kubelet makes for a subPath. Those beneath a mount are counted only in a pod's directory,
+    /// and only where the agent may clone a mount.
     pub entries: usize,
     /// The names of the first few entries.
     pub names: Vec<OsString>,
 }
 
 impl Disk {
+    /// Asks the kernel whether a container runtime that binds this path would get more than the
+    /// bare directory: a mount, or a driver's symlink. The path is relative to the root.
+    ///
+    /// No volume's filesystem is asked. `None` means that not even the pod's directory is there.
+    pub fn is_mounted(&self, path: &Path) -> Option<bool> {
+        is_mounted_in(&self.root().ok()??, path)
+    }
+
+    /// The same, in the mount namespace of another process.
+    pub fn is_mounted_for(&self, pid: u32, path: &Path) -> Option<bool> {
+        let root = self.layout.resolved_root().strip_prefix("/").ok()?;
+        is_mounted_in(&Dir::top(&Path::new(&format!("/proc/{pid}/root")).join(root)).ok()??, path)
+    }
+
     /// Lists each pod's volumes of any plugin, and the global mount points that are not CSI's. An
     /// unreadable entry is left out, and [`scan`](Self::scan) reports it.
     ///
@@ -44,6 +60,13 @@ impl Disk {
         }
         listing.found
     }
+}
+
+fn is_mounted_in(root: &Dir, path: &Path) -> Option<bool> {
+    let pod_dir = PathBuf::from_iter(path.iter().take(2));
+    let (pod, inside) = (root.descend(&pod_dir).ok()??, path.strip_prefix(&pod_dir).ok()?);
+    let Some(parent) = pod.descend(inside.parent()?).ok()? else { return Some(false) };
+    Some(matches!(parent.kind(inside.file_name()?).ok()?, Some(Kind::Mount | Kind::Symlink)))
 }
 
 struct Listing<'a> {
@@ -79,7 +102,8 @@ impl Listing<'_> {
         };
         let mounted = bare.is_none();
         let beneath = || self.bare_pods.as_ref()?.child(path.strip_prefix(PODS).ok()?).ok()?;
-        let mut names = bare.or_else(beneath).and_then(|dir| dir.names().ok()).unwrap_or_default();
+        let with_files = bare.or_else(beneath).filter(|dir| refuse_files(dir).is_err());
+        let mut names = with_files.and_then(|dir| dir.names().ok()).unwrap_or_default();
         let entries = names.len();
         names.truncate(NAMED);
         Some(MountPoint { path, mounted, entries, names })

@@ -16,8 +16,8 @@ use rustix::{
 };
 
 use crate::{
-    Disk, Error, Layout, Result,
-    dir::{Dir, Kind, retry_on_removal},
+    Disk, Error, KubeletPath, Layout, Result,
+    dir::{DIR_MODE, Dir, Kind, retry_on_removal},
     layout::{RESCUED, VolumeEntry},
     walk::walk,
 };
@@ -33,6 +33,8 @@ pub(crate) struct Rescue<'a> {
     volume_dir: &'a VolumeDir,
     /// Relative to the root.
     destination: Option<PathBuf>,
+    /// Each entry is exchanged for an empty directory, so that a kill never leaves its name free.
+    leaves_a_directory: bool,
 }
 
 /// Whether something of this kind, at a path that a driver is given, is only a placeholder.
@@ -43,7 +45,7 @@ pub(crate) fn is_placeholder(volume_dir: &VolumeDir, kind: Kind) -> bool {
 
 impl<'a> Rescue<'a> {
     pub(crate) fn new(root: &'a Dir, volume_dir: &'a VolumeDir) -> Self {
-        Self { root, volume_dir, destination: None }
+        Self { root, volume_dir, destination: None, leaves_a_directory: false }
     }
 
     /// Where the files went, if there were any.
@@ -87,7 +89,9 @@ impl<'a> Rescue<'a> {
             None => retry_on_removal(|| self.create_destination(&view))?,
         };
         let path = destination.join(label);
-        let moved = view.create(&path, PRIVATE).and_then(|to| rename_all(&from, names, &to));
+        let moved = view
+            .create(&path, PRIVATE)
+            .and_then(|to| rename_all(&from, names, &to, self.leaves_a_directory));
         match moved {
             Ok(()) => tracing::warn!(
                 "moved files that were in {:?} to {:?}",
@@ -113,6 +117,23 @@ impl<'a> Rescue<'a> {
 }
 
 impl Disk {
+    /// Moves the bare directory of a pod's volume of any plugin, and leaves an empty one in its
+    /// place. Returns where it went. A container's bind of it follows, and so loses no write.
+    pub fn rescue_whole(&self, path: &Path) -> Result<Option<PathBuf>> {
+        let (root, inside) = (self.managed_root()?, self.inside("rescue", path)?);
+        let refuse = || Error::refused("rescue", path, "it is not a pod's volume");
+        let Some(KubeletPath::Volume(pod, _, name)) = KubeletPath::of(&inside) else {
+            return Err(refuse());
+        };
+        let volume_dir = KubeletPath::SubPath(pod, name).volume_dir().ok_or_else(refuse)?;
+        let (parent, name) = inside.parent().zip(inside.file_name()).ok_or_else(refuse)?;
+        let parent = root.descend(parent)?.ok_or_else(|| root.missing(parent))?;
+        let mut rescue = Rescue::new(&root, &volume_dir);
+        rescue.leaves_a_directory = true;
+        rescue.take(&parent, name)?;
+        Ok(rescue.destination(&self.layout))
+    }
+
     /// The parent directory and name of a directory's path, as seen beneath any mount on it.
     pub(crate) fn bare_place<'a>(
         &self,
@@ -156,9 +177,11 @@ fn same_directory(view: &Dir, dir: &Dir) -> Result<Dir> {
     }
 }
 
-fn rename_all(from: &Dir, names: &[OsString], to: &Dir) -> Result<()> {
+fn rename_all(from: &Dir, names: &[OsString], to: &Dir, exchange: bool) -> Result<()> {
     let moved = names.iter().try_for_each(|name| {
-        match renameat_with(from, name, to, name, RenameFlags::NOREPLACE) {
+        let is_new = exchange && to.make_dir(name, DIR_MODE)?;
+        let how = if is_new { RenameFlags::EXCHANGE } else { RenameFlags::NOREPLACE };
+        match renameat_with(from, name, to, name, how) {
             Ok(()) => Ok(()),
             Err(Errno::NOENT) if from.kind(name)?.is_none() => Ok(()),
             Err(errno) => Err(Error::io("rescue", &from.path().join(name), errno)),

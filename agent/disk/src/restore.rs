@@ -103,6 +103,9 @@ impl Disk {
         if self.repairs() {
             if rescue {
                 self.refuse_strays(volume_dir)?;
+                if let VolumeDir::Target(Target { mode: VolumeMode::Filesystem, .. }) = volume_dir {
+                    self.clear_for_mount(&self.layout.path(volume_dir))?;
+                }
             }
             return self.write_ahead(volume_dir, record).map(|()| None);
         }

@@ -1,6 +1,6 @@
 //! Looks for files that a repair, or the teardown that it sets off, would cover or erase.
 
-use std::{ffi::OsString, path::Path};
+use std::{borrow::Cow, ffi::OsString, path::Path};
 
 use mountwarden_core::{PodUid, Stage, VolumeDir};
 
@@ -35,13 +35,27 @@ impl Disk {
             (Some(Kind::Directory), VolumeDir::Stage(_)) => {
                 in_child(&dir, name, refuse_staged_files)
             }
-            (Some(Kind::Directory), _) => in_child(&dir, name, refuse_entries),
+            (Some(Kind::Directory), _) => in_child(&dir, name, refuse_files),
             (Some(kind), _) if !is_placeholder(volume_dir, kind) => Err(remains(&dir, name)),
             _ => Ok(()),
         }
     }
 
-    /// The same for one subdirectory of a staging directory. If there is no such subdirectory,
+    /// Readies a pod's volume for a mount, or fails if files lie in its place.
+    ///
+    /// kubelet makes the directories of a subPath on a bare volume. Once a mount covered them, they
+    /// would keep the volume's directory from ever being removed, so they go first.
+    pub fn clear_for_mount(&self, path: &Path) -> Result<()> {
+        let bare = match self.managed_root()?.descend(self.inside("clear", path)?) {
+            Ok(Some(bare)) => bare,
+            Ok(None) | Err(Error::Mounted(_) | Error::NotADirectory(_)) => return Ok(()),
+            Err(error) => return Err(error),
+        };
+        refuse_files(&bare)?;
+        walk(&bare, |entry| entry.parent.remove_dir(entry.name).map(drop))
+    }
+
+    /// The same as [`Self::refuse_strays`] for one subdirectory of a staging directory. If there is no such subdirectory,
     /// nothing shows that the driver uses one, and the whole staging directory counts.
     pub(crate) fn refuse_files_in_subdir(&self, stage: &VolumeDir, subdir: &str) -> Result<()> {
         let Some(root) = self.root()? else { return Ok(()) };
@@ -54,14 +68,14 @@ impl Disk {
         }
     }
 
-    /// The same for each of a pod's storage volumes that is not CSI's, going by its directory.
+    /// As [`Self::refuse_strays`], for each of a pod's storage volumes that is not CSI's, going by its directory.
     pub fn refuse_strays_of_other_plugins(&self, pod: &PodUid) -> Result<()> {
         let is_storage = |name: &OsString| !SCRATCH.iter().chain(&SKIPPED).any(|it| name == it);
         let Some(volumes) = self.volumes_of(pod)? else { return Ok(()) };
         for plugin in volumes.names()?.iter().filter(|name| is_storage(name)) {
             in_child(&volumes, plugin, |plugin| {
                 let bare = plugin.beneath_mounts()?;
-                bare.names()?.iter().try_for_each(|name| in_child(&bare, name, refuse_entries))
+                bare.names()?.iter().try_for_each(|name| in_child(&bare, name, refuse_files))
             })?;
         }
         Ok(())
@@ -84,11 +98,16 @@ impl Disk {
     /// Fails with [`Error::Remains`] if the mount at a path under the root shows a file. Call it
     /// only for a bind of the node's own disk, which can't hang.
     pub fn refuse_files_in_bind(&self, path: &Path) -> Result<()> {
-        let inside = path.strip_prefix(self.layout.root());
-        let inside =
-            inside.map_err(|_| Error::refused("look into", path, "it is not under the root"))?;
+        let inside = self.inside("look into", path)?;
         let dir = self.root()?.map_or(Ok(None), |root| root.enter(inside))?;
         dir.map_or(Ok(()), |dir| refuse_files(&dir))
+    }
+
+    /// A path relative to the root.
+    pub(crate) fn inside<'a>(&self, action: &'static str, path: &'a Path) -> Result<Cow<'a, Path>> {
+        self.layout
+            .relative(path)
+            .ok_or_else(|| Error::refused(action, path, "it is not under the root"))
     }
 
     fn volumes_of(&self, pod: &PodUid) -> Result<Option<Dir>> {
@@ -105,15 +124,8 @@ fn remains(dir: &Dir, name: impl Into<OsString>) -> Error {
     Error::Remains { path: dir.path().components().collect(), names: vec![name.into()] }
 }
 
-fn refuse_entries(dir: &Dir) -> Result<()> {
-    match dir.names()? {
-        names if names.is_empty() => Ok(()),
-        names => Err(Error::Remains { path: dir.path().into(), names }),
-    }
-}
-
 /// Empty directories, sockets and FIFOs hold no data.
-fn refuse_files(dir: &Dir) -> Result<()> {
+pub(crate) fn refuse_files(dir: &Dir) -> Result<()> {
     walk(dir, |entry| match entry.inode.as_ref().map(|inode| inode.kind()) {
         Some(Kind::Directory | Kind::Other) => Ok(()),
         _ => Err(remains(entry.parent, entry.name)),

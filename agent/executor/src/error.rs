@@ -9,6 +9,8 @@ pub(crate) enum StepError {
     Disk(#[from] mountwarden_disk::Error),
     #[error(transparent)]
     Cgroup(#[from] CgroupError),
+    #[error(transparent)]
+    Mounter(#[from] mountwarden_mounter::Error),
     #[error("{0}")]
     ApiRead(mountwarden_kube::Error),
     #[error("{0}")]
@@ -55,7 +57,9 @@ impl From<StepError> for Failure {
             }
             NotEvicted(_) | NoThread(_) | HistoryUnread => Effect::None,
             Unverified(_) | NoNode(_) | OtherNode(_) | OtherBoot(_) | Cancelled => Effect::None,
-            Disk(_) | Cgroup(_) | ApiWrite(_) | KubeletBusy(_) | Misplaced(..) => Effect::Ended,
+            Disk(_) | Cgroup(_) | Mounter(_) | ApiWrite(_) | KubeletBusy(_) | Misplaced(..) => {
+                Effect::Ended
+            }
         };
         Self::new(effect, error.to_string())
     }

@@ -8,6 +8,7 @@ use std::{
 
 use mountwarden_core::{DriverName, Input, Mode, Outcome, Reconciler, Step, VolumeDir, VolumeId};
 use mountwarden_csi::{Driver, Usage};
+use mountwarden_mounter::Mounter;
 use mountwarden_node::{Label, NodeState};
 use tokio::{
     sync::Semaphore,
@@ -38,6 +39,7 @@ impl Executor {
         state: &NodeState,
         csi_timeout: Duration,
         history: Option<&RepairHistoryFile>,
+        mounter: Mounter,
     ) -> Self {
         let tools = Tools {
             disk: state.disk.clone(),
@@ -49,6 +51,7 @@ impl Executor {
             saved: history.map(RepairHistoryFile::saved),
             beside_kubelet: state.mode != Mode::Manage,
             csi_timeout,
+            mounter,
             no_mount_drivers: state.reconciler.no_mount_drivers().cloned().collect(),
         };
         Self {

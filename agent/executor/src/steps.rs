@@ -10,12 +10,13 @@ use std::{
 };
 
 use mountwarden_core::{
-    Call, DriverName, ObjectRef, Outcome, OwnershipPolicy, PodInfo, Stage, Step, Target, VolumeDir,
-    VolumeId, VolumeMode,
+    Call, DriverName, Location, ObjectRef, Outcome, OwnershipPolicy, PluginMount, PluginSource,
+    PodInfo, SecretMap, Stage, Step, Target, VolumeDir, VolumeId, VolumeMode,
 };
 use mountwarden_csi::{Credentials, Driver, Paths, Usage};
 use mountwarden_disk::{Cgroups, Disk};
 use mountwarden_kube::Source;
+use mountwarden_mounter::Mounter;
 use mountwarden_node::Label;
 use mountwarden_pacing::on_own_thread;
 use mountwarden_trace::Escaped;
@@ -45,6 +46,7 @@ pub(crate) struct Tools {
     pub(crate) saved: Option<Saved>,
     pub(crate) beside_kubelet: bool,
     pub(crate) csi_timeout: Duration,
+    pub(crate) mounter: Mounter,
     pub(crate) no_mount_drivers: BTreeSet<DriverName>,
 }
 
@@ -86,6 +88,15 @@ impl Job {
                 self.tools.verifier.verify(&precondition, self.decided).await
             }
             Step::Evict(ref pod, _) => self.evict(pod, step.clone()).await,
+            Step::MountPlugin(mount) => self.mount_plugin(&mount).await.map(|()| Outcome::Done),
+            Step::UnmountDead(paths) => {
+                let unmounted = self.tools.mounter.unmount_dead(paths).await;
+                unmounted.map(|()| Outcome::Done).map_err(Into::into)
+            }
+            Step::HealContainers(pod, volume) => {
+                let healed = self.tools.mounter.heal_containers(*pod, volume).await;
+                healed.map(Outcome::Noted).map_err(Into::into)
+            }
             Step::Own { .. } | Step::Map | Step::Unmap | Step::Unmount(_) | Step::CheckFiles(_) => {
                 self.run_on_volume(step).await
             }
@@ -106,6 +117,19 @@ impl Job {
             _ => StepError::ApiWrite(error),
         })?;
         Ok(Outcome::Done)
+    }
+
+    async fn mount_plugin(&self, mount: &PluginMount) -> Result<(), StepError> {
+        let Tools { source, mounter, csi_timeout, .. } = &*self.tools;
+        let mut secrets = SecretMap::new();
+        if let Some(PluginSource::Flex { secret: Some(name), secret_namespace, .. }) =
+            &mount.spec.source
+        {
+            let namespace = secret_namespace.as_ref().unwrap_or(&mount.pod.name.namespace).clone();
+            let secret = source.secret(&ObjectRef { namespace, name: name.clone() }).await;
+            secrets = secret.map_err(|error| StepError::Credentials("mounting", error))?;
+        }
+        Ok(mounter.mount_plugin(mount, &secrets, *csi_timeout).await?)
     }
 
     /// Runs a step that touches a volume. That can hang, so it takes no thread of the pool.
@@ -153,7 +177,18 @@ impl Job {
                     }
                 }
             }
-            (Step::CheckFiles(at_risk), VolumeDir::Pod(pod)) => {
+            (Step::Rescue(location), _) => {
+                let path = match location {
+                    Location::VolumeDir(dir) => disk.layout().path(&dir),
+                    Location::Path(path) => path,
+                };
+                let Some(moved) = disk.rescue_whole(&path)? else { return Ok(Outcome::Done) };
+                return Ok(Outcome::Noted(format!("the files are now in {}", moved.display())));
+            }
+            (
+                Step::CheckFiles(at_risk),
+                VolumeDir::Target(Target { pod, .. }) | VolumeDir::Pod(pod),
+            ) => {
                 if at_risk.empty_dirs {
                     disk.refuse_scratch_files(pod)?;
                 }

@@ -6,7 +6,18 @@
 
 use std::collections::BTreeMap;
 
+use mountwarden_core::PodDetails;
+
 use crate::{Namespace, Process, process::Start};
+
+/// Whether a pod with this runtime class and these processes has its mounts in a kernel of its own.
+pub fn is_sandboxed<'a>(
+    runtime_class: Option<&'a str>,
+    processes: impl Iterator<Item = &'a Process>,
+) -> bool {
+    let mut names = runtime_class.into_iter().chain(processes.map(|it| it.comm.as_str()));
+    names.any(PodDetails::names_a_sandbox)
+}
 
 /// For each container that these processes are in, the mount namespace of its first process.
 pub fn container_namespaces<'a>(

@@ -51,6 +51,19 @@ pub struct Holder {
     pub mount: Option<u64>,
 }
 
+impl Namespace {
+    /// Each process of this namespace that holds one of its mounts, with its first hold.
+    pub fn holders_of(&self, mount: &Mount) -> Vec<Holder> {
+        let (content, ids) = (content(mount), BTreeSet::from([mount.id]));
+        let holder = |process: &Process| {
+            let (hold, id) =
+                holds(process.pid, self, &content, &ids).find(|(_, id)| *id == mount.id)?;
+            Some(Holder { hold, process: Some(process.clone()), mount: Some(id) })
+        };
+        self.processes().iter().filter_map(holder).collect()
+    }
+}
+
 impl ProcSnapshot {
     /// The holders of `content` or a part of it, other than the mounts of the namespace `host`.
     ///

@@ -28,6 +28,17 @@ impl Process {
     }
 }
 
+/// The processes that have `/dev/fuse` open, other than by an unusually high descriptor.
+pub fn fuse_daemons() -> Vec<u32> {
+    const DESCRIPTORS: usize = 256;
+    let is_daemon = |pid: &u32| {
+        let links = numbered(entry(*pid, "fd")).take(DESCRIPTORS);
+        let mut files = links.filter_map(|fd| fs::read_link(entry(*pid, &format!("fd/{fd}"))).ok());
+        files.any(|file| file.ends_with("dev/fuse"))
+    };
+    numbered("/proc").filter(is_daemon).collect()
+}
+
 impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (pid {})", self.comm, self.pid)

@@ -8,6 +8,7 @@ pub(crate) struct Container<'a> {
     /// The list in the pod's spec that it is in, and its place there.
     pub(crate) place: (&'static str, usize),
     pub(crate) mounts: &'a [k8s::VolumeMount],
+    pub(crate) env: &'a [k8s::EnvVar],
     pub(crate) devices: &'a [k8s::VolumeDevice],
     pub(crate) security: Option<&'a k8s::SecurityContext>,
 }
@@ -20,6 +21,7 @@ pub(crate) fn containers(spec: &k8s::PodSpec) -> Vec<Container<'_>> {
                 name: &container.name,
                 place: ($field, index),
                 mounts: container.volume_mounts.as_deref().unwrap_or_default(),
+                env: container.env.as_deref().unwrap_or_default(),
                 devices: container.volume_devices.as_deref().unwrap_or_default(),
                 security: container.security_context.as_ref(),
             })

@@ -109,12 +109,9 @@ impl From<k8s::PersistentVolume> for Volume {
     fn from(volume: k8s::PersistentVolume) -> Self {
         let migrated = migration::persistent_volume(&volume).map(VolumeSource::Migrated);
         let mut spec = volume.spec.unwrap_or_default();
-        let source = spec
-            .csi
-            .take()
-            .map(VolumeSource::Csi)
-            .or(migrated)
-            .unwrap_or_else(|| VolumeSource::Other(OtherSource::of(&spec)));
+        let source = spec.csi.take().map(VolumeSource::Csi).or(migrated).unwrap_or_else(|| {
+            VolumeSource::Other(OtherSource::of(&spec).with_options(spec.mount_options.as_ref()))
+        });
         Self {
             source,
             claim: spec.claim_ref.map(|claim| {

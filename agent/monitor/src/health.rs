@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, future::pending, mem, time::Duration};
 
 use mountwarden_audit::{Auditor, MountedVolume, ScanResult};
-use mountwarden_core::{AuditReport, Certainty, Input, Mode, Observation, PodUid, Update};
+use mountwarden_core::{AuditReport, Certainty, Input, Mode, Observation, PodUid, Remedy, Update};
 use mountwarden_disk::KubeletPath;
 use mountwarden_host::HiddenProcesses;
 use mountwarden_mounts as mounts;
@@ -11,7 +11,7 @@ use mountwarden_node::NodeState;
 use mountwarden_pacing::{BackgroundTask, Backoff, Pace, Throttle, cpu_timed};
 use tokio::{select, time::Instant};
 
-use crate::{device_events::DeviceEvents, probe_queue::Probes};
+use crate::{device_events::DeviceEvents, fuse_daemons::FuseDaemons, probe_queue::Probes};
 
 /// The least time between an event and the scan of other namespaces that it requests.
 const GATHER: Duration = Duration::from_millis(250);
@@ -21,6 +21,8 @@ const DETACH: Duration = Duration::from_secs(1);
 
 pub(crate) struct Health {
     probes: Probes,
+    /// They are watched only where a dead mount is healed.
+    fuse_daemons: Option<FuseDaemons>,
     /// The first round is still to come, once the pods are known.
     first_round: bool,
     devices: BackgroundTask<(Vec<Observation>, Duration)>,
@@ -47,6 +49,10 @@ impl Health {
         let listens = state.is_daemon && !state.probe_interval.is_zero();
         let mut health = Self {
             probes: Probes::new(probe_timeout, state),
+            fuse_daemons: state
+                .reconciler
+                .makes_repair(Remedy::Heal)
+                .then(|| FuseDaemons::start(now)),
             first_round: !state.probe_interval.is_zero(),
             devices: BackgroundTask::default(),
             device_events: listens
@@ -80,6 +86,9 @@ impl Health {
         if let Some(events) = &mut self.device_events {
             events.mounts_changed(auditor, updates);
         }
+        if let Some(daemons) = self.fuse_daemons.as_mut().filter(|_| !paths.is_empty()) {
+            daemons.mounts_changed(updates, now);
+        }
         let results = &mut self.probes.results;
         results.mounts_changed(state.mounts.watcher().table(), auditor, updates);
         let is_probed = |path: &KubeletPath| path.plugin().is_none_or(|it| it.is_storage());
@@ -104,6 +113,10 @@ impl Health {
                 self.scan_soon(now)
             }
             Input::Desired(Update::Complete) if mem::take(&mut self.first_round) => self.round(now),
+            // A driver's daemons often end and return with it.
+            Input::DriverUp(..) | Input::DriverDown(_) if self.fuse_daemons.is_some() => {
+                self.probe_remote();
+            }
             _ => {}
         }
     }
@@ -116,6 +129,11 @@ impl Health {
     pub(crate) fn scan_at(&mut self, at: Instant) {
         self.recheck.restart();
         self.namespaces.request(at);
+    }
+
+    /// Probes the FUSE and network mounts ahead of the next round.
+    pub(crate) fn probe_remote(&mut self) {
+        self.probes.remote_round();
     }
 
     pub(crate) fn round(&mut self, now: Instant) {
@@ -132,6 +150,9 @@ impl Health {
         auditor: &mut Auditor,
         now: Instant,
     ) -> Vec<Input> {
+        if self.fuse_daemons.as_mut().is_some_and(|daemons| daemons.poll(now)) {
+            self.probe_remote();
+        }
         let mut accounts =
             Vec::from_iter(self.probes.poll(state, auditor).map(|seen| ("probes", seen)));
         if let Some((mut seen, took)) = self.devices.take() {
@@ -199,7 +220,9 @@ impl Health {
                 None => pending().await,
             }
         };
+        let daemon_event = async { Some(self.fuse_daemons.as_mut()?.wake().await) };
         select! {
+            Some(has_ended) = daemon_event => if has_ended { self.probes.remote_round() },
             () = device_event => {
                 self.devices.request(self.on_device_events.ready_at(Instant::now()) + DETACH);
             }

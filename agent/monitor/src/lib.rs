@@ -4,6 +4,7 @@
 
 mod api_server;
 mod device_events;
+mod fuse_daemons;
 mod health;
 mod monitor;
 mod mounted_stages;

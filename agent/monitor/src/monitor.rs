@@ -7,10 +7,12 @@ use std::{
     time::Duration,
 };
 
-use mountwarden_audit::{Auditor, MountedVolume};
-use mountwarden_core::{CauseKind, Input, Mode, Outcome, PodUid, Update};
+use mountwarden_audit::{Auditor, MountedVolume, RuntimeContainer};
+use mountwarden_core::{
+    Action, CauseKind, Input, Mode, Outcome, PodUid, Remedy, RepairEvent, RepairState, Update,
+};
 use mountwarden_disk::KubeletPath;
-use mountwarden_node::{Event, NodeState, Subscriber};
+use mountwarden_node::{Event, NodeState, StartResult, Subscriber};
 use mountwarden_pacing::{Pace, Throttle};
 use tokio::{select, time::Instant};
 
@@ -52,17 +54,36 @@ impl Subscriber for Monitor {
                 CauseKind::Holder => self.scan_namespaces(now),
                 _ => {}
             },
+            // The pod has a sandbox, and its mount may have recovered since the last probe.
+            Event::Start(decision) if decision.result != StartResult::Doubted => {
+                self.uncounted.insert(decision.pod.clone());
+                self.root_scan.mark_dirty(now);
+                self.health.probe_remote();
+            }
             Event::Round => {
+                self.auditor.forget_ended_containers(state.view());
                 self.audit_round(state, now);
                 self.health.round(now);
             }
-            Event::Polled(..) | Event::Cleared(_) => {}
+            // A pod waits for the next repair, and that for what these show.
+            Event::Polled(_, actions) if actions.iter().any(has_changed_a_volume) => {
+                self.root_scan.scan_now(now);
+                self.health.probe_remote();
+                self.scan_namespaces(now);
+            }
+            Event::Polled(..) | Event::Cleared(_) | Event::Start(_) => {}
         }
     }
 
     fn deadline(&self) -> Option<Instant> {
         self.auditor.is_behind().then(|| self.audits.ready_at(Instant::now()))
     }
+}
+
+fn has_changed_a_volume(action: &Action) -> bool {
+    let Action::Repair(RepairEvent { remedy, state, .. }) = action else { return false };
+    matches!(remedy, Remedy::Republish | Remedy::Heal | Remedy::Rescue)
+        && matches!(state, RepairState::Applied | RepairState::Done)
 }
 
 impl Monitor {
@@ -93,6 +114,7 @@ impl Monitor {
             Input::Desired(Update::PodGone(uid)) => {
                 self.auditor.pod_changed(uid);
                 self.counted.remove(uid);
+                self.auditor.pod_gone(uid);
                 self.root_scan.mark_dirty(now);
             }
             Input::Desired(Update::Complete | Update::Incomplete(_)) => {
@@ -112,6 +134,24 @@ impl Monitor {
         self.auditor.set_mount_max(most.and_then(|most| most.trim().parse().ok()));
         self.root_scan.round(now);
         self.api.read_events(state, now);
+    }
+
+    /// Takes the runtime's account of containers, and audits those that already run.
+    pub fn containers_created(&mut self, containers: Vec<RuntimeContainer>) {
+        if containers.iter().any(|container| container.first.is_some()) {
+            self.health.scan_at(Instant::now());
+        }
+        containers.into_iter().for_each(|container| self.auditor.container_created(container));
+    }
+
+    /// Has the next poll audit all that has changed, whatever the pace.
+    pub fn hurry(&mut self) {
+        self.audits = Throttle::new(AUDIT_PACE);
+    }
+
+    /// The index of the mounts that the audits go by.
+    pub fn auditor(&self) -> &Auditor {
+        &self.auditor
     }
 
     /// Requests a scan of the containers and the other mount namespaces, with no delay.

@@ -15,7 +15,7 @@ use std::{
 
 use mountwarden_audit::{Auditor, MountedVolume, is_on_block_device, server_of};
 use mountwarden_core::{Content, Life, Mode, Observation};
-use mountwarden_disk::KubeletPath;
+use mountwarden_disk::{Cgroups, KubeletPath};
 use mountwarden_host::Owner;
 use mountwarden_node::NodeState;
 use tokio::{sync::mpsc, task::JoinSet, time::timeout};
@@ -23,7 +23,7 @@ use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 use crate::{
     probe_calls::{Answer, Device},
     probe_results::{ProbeResults, Stall, probed_content},
-    probe_worker::{Worker, leave_cgroup},
+    probe_worker::Worker,
 };
 
 /// How long a probe holds up the next.
@@ -40,6 +40,8 @@ struct Probe {
     path: PathBuf,
     /// It is on a block device, and so can be frozen.
     is_local: bool,
+    /// It depends on a server or a daemon.
+    is_remote: bool,
 }
 
 enum Progress {
@@ -56,6 +58,8 @@ pub(crate) struct Probes {
     /// Where a slow worker is moved to, if the agent is in a pod.
     hierarchies: Arc<[PathBuf]>,
     round: bool,
+    /// A round of only the FUSE and network mounts is due. It is `None` if probes are turned off.
+    remote_round: Option<bool>,
     queue: VecDeque<Probe>,
     /// The probe that the queue waits for.
     leading: Option<Device>,
@@ -77,6 +81,7 @@ impl Probes {
             deadline,
             hierarchies: hierarchies.into(),
             round: false,
+            remote_round: (!state.probe_interval.is_zero()).then_some(false),
             queue: VecDeque::new(),
             leading: None,
             outstanding: BTreeSet::new(),
@@ -91,6 +96,10 @@ impl Probes {
 
     pub(crate) fn round(&mut self) {
         self.round = true;
+    }
+
+    pub(crate) fn remote_round(&mut self) {
+        self.remote_round = self.remote_round.and(Some(true));
     }
 
     pub(crate) async fn wake(&mut self) {
@@ -126,9 +135,14 @@ impl Probes {
         auditor: &Auditor,
     ) -> Option<Vec<Observation>> {
         while self.tasks.try_join_next().is_some() {}
+        let stuck = |probe: &Probe| self.outstanding.contains(&probe.content.device);
         if mem::take(&mut self.round) && self.queue.is_empty() {
-            let stuck = |probe: &Probe| self.outstanding.contains(&probe.content.device);
             self.queue = due(state, auditor).filter(|probe| !stuck(probe)).collect();
+        }
+        // It waits for the last answer, which may be from before the event that asks for this round.
+        if self.remote_round == Some(true) && self.queue.is_empty() && self.leading.is_none() {
+            self.remote_round = Some(false);
+            self.queue = due(state, auditor).filter(|it| it.is_remote && !stuck(it)).collect();
         }
         while self.leading.is_none() && self.outstanding.len() < MAX_OUTSTANDING {
             let free = |probe: &Probe| !self.outstanding.contains(&probe.content.device);
@@ -218,7 +232,7 @@ async fn run(
             Ok(answer) => Ok(answer),
             Err(_) => {
                 if let Some(pid) = pid {
-                    leave_cgroup(pid, hierarchies);
+                    Cgroups::move_to_top(pid, hierarchies);
                 }
                 send(Progress::Slow(device));
                 timeout(deadline.saturating_sub(SLOW), asking).await
@@ -246,9 +260,10 @@ async fn run(
 /// One probe for each local filesystem that is in use, and for each directory of a remote one.
 fn due(state: &NodeState, auditor: &Auditor) -> impl Iterator<Item = Probe> + use<> {
     let probe = |MountedVolume { role, mount, .. }| {
-        let (content, is_local) =
-            (probed_content(&mount), server_of(&mount).is_none() && is_on_block_device(&mount));
-        let probe = Probe { role, content: content.clone(), path: mount.target, is_local };
+        let (content, is_remote) = (probed_content(&mount), server_of(&mount).is_some());
+        let is_local = !is_remote && is_on_block_device(&mount);
+        let probe =
+            Probe { role, content: content.clone(), path: mount.target, is_local, is_remote };
         may_probe(state, &probe.role).then_some((content, probe))
     };
     BTreeMap::from_iter(auditor.filesystems(state.view()).into_iter().filter_map(probe))

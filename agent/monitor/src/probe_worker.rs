@@ -7,7 +7,7 @@ use std::{
     ffi::OsStr,
     io::{self, BufRead, Write},
     os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
+    path::Path,
     process::{ExitCode, Stdio},
 };
 
@@ -73,16 +73,6 @@ impl Worker {
     /// Resolves once it is gone, which a filesystem can put off for ever.
     pub(crate) async fn end(mut self) {
         let _ = self.0.kill().await;
-    }
-}
-
-/// Moves a worker to the top of these cgroup hierarchies. A process that a filesystem never lets go
-/// of would otherwise keep the agent's pod from being removed.
-pub(crate) fn leave_cgroup(pid: u32, hierarchies: &[PathBuf]) {
-    for top in hierarchies {
-        if let Err(error) = std::fs::write(top.join("cgroup.procs"), pid.to_string()) {
-            tracing::debug!("a slow probe stays in the agent's cgroup: {top:?}: {error}");
-        }
     }
 }
 

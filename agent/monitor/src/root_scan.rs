@@ -71,6 +71,12 @@ impl RootScan {
         }
     }
 
+    pub(crate) fn scan_now(&mut self, now: Instant) {
+        if self.stages.is_some() {
+            self.task.request(now);
+        }
+    }
+
     pub(crate) async fn wake(&mut self) {
         self.task.wake().await;
     }

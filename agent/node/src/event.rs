@@ -6,7 +6,9 @@ use mountwarden_core::{Action, Finding, Input, Time};
 use mountwarden_state::findings::Origin;
 use tokio::time::Instant;
 
-use crate::{clock::Clock, mount_watcher::MountChanges, state::NodeState};
+use crate::{
+    clock::Clock, mount_watcher::MountChanges, start_gate::StartDecision, state::NodeState,
+};
 
 /// Something that happens in the main loop.
 #[derive(Clone, Copy)]
@@ -22,6 +24,8 @@ pub enum Event<'a> {
     Raised(&'a TrackedFinding),
     /// A finding has gone.
     Cleared(&'a TrackedFinding),
+    /// The start gate has met a volume that is not sound.
+    Start(&'a StartDecision),
     /// A health round has begun, in which to look for changes that come with no event.
     Round,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mountwarden_proto::control::{Finding, Pod, PodVolume, Status};
+use mountwarden_proto::control::{Finding, Pod, PodVolume, StartGate, Status};
 use mountwarden_trace::Escaped;
 
 use crate::print::table;
@@ -32,7 +32,22 @@ fn summary(status: &Status) -> String {
         ("Drivers", drivers),
     ];
     let held = status.repair_problem.iter().map(|why| ("Repairs held", why.clone()));
-    labelled(lines.into_iter().chain(held).chain(caveats(&status.problems, &status.blind_spots)))
+    let gate = status.start_gate.iter().map(|gate| {
+        let asked =
+            gate.runtime.as_ref().map_or("not connected".into(), |it| format!("asked by {it}"));
+        let StartGate { mode, refused, warned, doubted, .. } = gate;
+        (
+            "Start gate",
+            format!("{mode}, {asked}; {refused} refused, {warned} warned, {doubted} in doubt"),
+        )
+    });
+    labelled(
+        lines
+            .into_iter()
+            .chain(gate)
+            .chain(held)
+            .chain(caveats(&status.problems, &status.blind_spots)),
+    )
 }
 
 /// Labels problems and blind spots, for [`labelled`].

@@ -48,7 +48,9 @@ fn report_repair(state: &NodeState, repair: &RepairEvent) {
         RepairState::Applied if repair.remedy != Remedy::Evict => return,
         RepairState::Applied => (false, "Evicted", format!("evicted the pod for {what}")),
         RepairState::Done => {
-            (false, "Repaired", format!("repaired {what}: {}", repair.remedy.name()))
+            let note = repair.note.iter().map(|note| format!("; {note}")).collect::<String>();
+            let name = repair.remedy.name();
+            (false, "Repaired", format!("repaired {what}: {name} was used to {deed}{note}"))
         }
         RepairState::Failed(why) => (
             true,

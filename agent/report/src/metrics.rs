@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use mountwarden_core::{FindingKind, Remedy, Severity};
 use mountwarden_csi::{Amounts, Usage};
+use mountwarden_node::StartResult;
 use prometheus::{CounterVec, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
 
 use crate::{snapshot::Snapshot, status};
@@ -20,6 +21,7 @@ impl Snapshot {
         metrics.node(self)?;
         metrics.findings(self)?;
         metrics.work(self)?;
+        metrics.start_gate(self)?;
         metrics.mount_table(self)?;
         metrics.usage(self)?;
         TextEncoder::new().encode_to_string(&metrics.0.gather())
@@ -119,6 +121,21 @@ impl Metrics {
             }
         }
         self.0.register(Box::new(spent))
+    }
+
+    /// An agent without a gate has none of these.
+    fn start_gate(&self, snapshot: &Snapshot) -> Result<()> {
+        let Some(gate) = snapshot.gate_status() else { return Ok(()) };
+        let help = "Whether the container runtime asks the start gate.";
+        self.set("start_gate_connected", help, gate.runtime.is_ok().into())?;
+        let help = "Whether faults have spread so far that the agent suspects itself.";
+        self.set("start_gate_suspect", help, gate.suspicion.is_some().into())?;
+        let help = "Requests to create a container, by the start gate's answer.";
+        let decisions = self.counter("start_gate_decisions_total", help, &["result"])?;
+        for (result, count) in StartResult::ALL.into_iter().zip(gate.counts) {
+            decisions.with_label_values(&[result.name()]).inc_by(count);
+        }
+        Ok(())
     }
 
     fn mount_table(&self, snapshot: &Snapshot) -> Result<()> {

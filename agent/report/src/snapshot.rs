@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use mountwarden_core::{DriverName, VolumeId};
 use mountwarden_csi::{RegistrationFailures, Usage};
-use mountwarden_node::{MountStats, NodeState, TrackedFinding};
+use mountwarden_node::{GateStatus, MountStats, NodeState, TrackedFinding};
 use mountwarden_trace::History;
 use tokio::sync::watch;
 
@@ -32,6 +32,8 @@ pub struct Snapshot {
     pub loop_problems: Vec<String>,
     /// Why the root's path no longer leads to the root, if so.
     pub root_problem: Option<String>,
+    /// Tells how the start gate stands, unless it is off. That changes between turns.
+    pub gate: Option<Box<dyn Fn() -> GateStatus + Send + Sync>>,
     /// What the monitor can't look at.
     pub monitor_blind_spots: Vec<String>,
     /// The trace, if one is kept.
@@ -51,7 +53,12 @@ impl Snapshot {
     /// What is wrong with the agent's inputs. The source's problems change between turns.
     pub fn problems(&self) -> Vec<String> {
         let root = Vec::from_iter(self.root_problem.clone());
-        [root, self.state.source.problems(), self.loop_problems.clone()].concat()
+        let gate = Vec::from_iter(self.gate_status().and_then(|gate| gate.suspicion));
+        [root, gate, self.state.source.problems(), self.loop_problems.clone()].concat()
+    }
+
+    pub(crate) fn gate_status(&self) -> Option<GateStatus> {
+        self.gate.as_ref().map(|status| status())
     }
 
     /// Whether the first list of pods has been complete, and the root is in sight.
@@ -71,7 +78,9 @@ impl Snapshot {
              would lose history"
                 .into()
         });
-        let others = hung.into_iter().chain(trace).chain(repairs).chain(unregistered);
+        let gate = self.gate_status().and_then(|gate| gate.runtime.err());
+        let gate = gate.map(|why| format!("containers start without the start gate: {why}"));
+        let others = gate.into_iter().chain(hung).chain(trace).chain(repairs).chain(unregistered);
         self.monitor_blind_spots.iter().cloned().chain(others).collect()
     }
 }

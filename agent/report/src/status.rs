@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use mountwarden_core::{Mode, PodReport, VolumeReport, VolumeState, mask};
 use mountwarden_disk::Layout;
 use mountwarden_mounts::{ActiveSource, Mount, Table};
-use mountwarden_node::NodeState;
+use mountwarden_node::{GateMode, GateStatus, NodeState};
 use mountwarden_proto::control;
 use mountwarden_trace::name;
 
@@ -43,6 +43,7 @@ impl Snapshot {
             problems: self.problems(),
             blind_spots: self.blind_spots(),
             repair_problem: reconciler.repair_problem(),
+            start_gate: self.gate_status().map(start_gate),
             counters: Some(control::Counters {
                 mountinfo_reads: counts.mountinfo_reads,
                 mountinfo_reads_since_boot: counts.mountinfo_reads_since_boot,
@@ -66,6 +67,13 @@ pub(crate) fn mode(mode: Mode) -> &'static str {
         Mode::Repair => "repair",
         Mode::Manage => "manage",
     }
+}
+
+fn start_gate(GateStatus { mode, runtime, counts, .. }: GateStatus) -> control::StartGate {
+    let [allowed, exempt, doubted, warned, refused] = counts;
+    let mode = if mode == GateMode::Refuse { "refuse" } else { "warn" }.into();
+    let (connected, runtime) = (runtime.is_ok(), runtime.ok());
+    control::StartGate { mode, connected, runtime, allowed, exempt, doubted, warned, refused }
 }
 
 fn pod(layout: &Layout, PodReport { info, ready, volumes }: PodReport) -> control::Pod {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use mountwarden_core::{Action, Input, Mode, RepairHistory, Update};
 use mountwarden_csi::{DriverEvent, Registry};
 use mountwarden_executor::{Executor, FinishedStep, RepairHistoryFile};
+use mountwarden_gate::{Gate, Message};
 use mountwarden_monitor::Monitor;
 use mountwarden_mounts::Watcher;
 use mountwarden_node::{Event, MountChanges, NodeState};
@@ -29,6 +30,7 @@ pub(crate) struct Agent {
     pub(crate) locator: Locator,
     pub(crate) root_mount: RootMount,
     pub(crate) exclusion: KubeletExclusion,
+    pub(crate) gate: Option<Gate>,
     pub(crate) pods: Receiver<Update>,
     pub(crate) drivers: Receiver<DriverEvent>,
     pub(crate) registry: Registry,
@@ -45,6 +47,7 @@ pub(crate) enum Wake {
     Driver(DriverEvent),
     Round,
     History(RepairHistory),
+    Gate(Message),
     /// The mount table, a deadline, a request or background work needs a turn.
     Other,
 }
@@ -58,6 +61,7 @@ impl Agent {
                 self.input(input);
             }
         }
+        self.poll_gate();
         let now = self.state.clock.now();
         let actions = Arc::make_mut(&mut self.state.reconciler).poll(now);
         let Self { state, subscribers, executor, .. } = self;
@@ -78,6 +82,34 @@ impl Agent {
         }
     }
 
+    /// Answers the runtime before anything is planned, since it waits.
+    fn poll_gate(&mut self) {
+        let Self { gate: Some(gate), state, subscribers, root_mount, .. } = self else { return };
+        let auditor = subscribers.monitor.auditor();
+        gate.answer(state, auditor, root_mount.problem(state).is_none());
+        if let Some(report) = gate.poll(state, auditor) {
+            self.input(Input::Observed(report));
+        }
+    }
+
+    fn on_gate_message(&mut self, message: Message) {
+        let Self { gate: Some(gate), state, subscribers, .. } = self else { return };
+        match message {
+            Message::Question(question) => {
+                subscribers.monitor.hurry();
+                gate.ask(question);
+            }
+            Message::Containers(containers) => {
+                gate.created(&containers);
+                subscribers.monitor.containers_created(containers);
+            }
+            Message::Decided(decision) => {
+                gate.decided(&decision);
+                subscribers.dispatch(state, Event::Start(&decision));
+            }
+        }
+    }
+
     /// When the next turn is due if nothing happens.
     pub(crate) fn deadline(&mut self) -> Option<Instant> {
         let own = self.state.reconciler.next_deadline().map(|it| self.state.clock.instant(it));
@@ -91,7 +123,9 @@ impl Agent {
         let round = (!interval.is_zero()).then(|| self.last_round + interval);
         let takes_pods = self.exclusion.is_clear() && !self.subscribers.monitor.awaits_devices();
         let history = async { Some(self.subscribers.repair_history.as_mut()?.read_late().await) };
+        let from_gate = async { self.gate.as_mut()?.next().await };
         Ok(select! {
+            Some(message) = from_gate => Wake::Gate(message),
             changed = self.state.mounts.changed() => changed.map(|()| Wake::Other)?,
             steps = self.executor.finished() => Wake::Steps(steps?),
             Some(event) = self.drivers.recv() => Wake::Driver(event),
@@ -113,6 +147,10 @@ impl Agent {
             Wake::Driver(event) => vec![self.on_driver_event(event)],
             Wake::Round => self.round().map(|()| Vec::new())?,
             Wake::History(history) => vec![Input::History(history)],
+            Wake::Gate(message) => {
+                self.on_gate_message(message);
+                Vec::new()
+            }
             Wake::Other => Vec::new(),
         };
         let changes = self.state.mounts.update(Watcher::catch_up)?;
@@ -185,6 +223,7 @@ impl Agent {
             drivers: executor.drivers().cloned().collect(),
             usage: executor.usage(),
             loop_problems,
+            gate: self.gate.as_ref().map(|gate| Box::new(gate.status()) as _),
             root_problem: self.root_mount.problem(state),
             monitor_blind_spots: subscribers.monitor.blind_spots(),
             registration_failures: self.registry.failures(),

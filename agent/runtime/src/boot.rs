@@ -6,8 +6,10 @@ use mountwarden_core::{Input, Mode, Reconciler, Update};
 use mountwarden_csi::Registry;
 use mountwarden_disk::{Access, Cgroups, Disk};
 use mountwarden_executor::{Executor, RepairHistoryFile};
+use mountwarden_gate::Gate;
 use mountwarden_kube::Source;
 use mountwarden_monitor::Monitor;
+use mountwarden_mounter::Mounter;
 use mountwarden_mounts::Watcher;
 use mountwarden_node::{Clock, MountWatcher, NodeState};
 use mountwarden_report::{FindingLog, FindingTracker, Tracer};
@@ -96,8 +98,16 @@ impl Boot {
         let open_history = || RepairHistoryFile::open(state_dir, state.layout.resolved_root());
         let (repair_history, inherited) = (state.is_daemon && !manages).then(open_history).unzip();
         let csi_timeout = daemon.map_or(Duration::ZERO, |it| it.csi_timeout);
+        let plugin_dir = daemon.map(|it| it.volume_plugin_dir.clone()).unwrap_or_default();
+        let mounter =
+            Mounter::new(state.disk.clone(), state.cgroups.clone(), state_dir, plugin_dir);
+        if state.is_daemon {
+            mounter.finish_interrupted().await;
+        }
+        let gate = daemon.and_then(|it| it.start_gate.clone()).map(|it| Gate::start(&state, it));
         let mut agent = Agent {
-            executor: Executor::new(&state, csi_timeout, repair_history.as_ref()),
+            gate: gate.transpose().map_err(Error::Gate)?,
+            executor: Executor::new(&state, csi_timeout, repair_history.as_ref(), mounter),
             subscribers: Subscribers {
                 monitor: Monitor::start(&state, state_dir, config.probe_timeout),
                 counters: Arc::default(),

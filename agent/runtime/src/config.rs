@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use mountwarden_gate::GateConfig;
 use mountwarden_kube::Origin;
 use mountwarden_report::LogFormat;
 
@@ -33,12 +34,16 @@ pub struct DaemonConfig {
     pub adopt: bool,
     /// The deadline of each CSI call.
     pub csi_timeout: Duration,
+    /// The node's directory of FlexVolume drivers.
+    pub volume_plugin_dir: PathBuf,
     /// The time between health rounds. Zero means that there are none.
     pub probe_interval: Duration,
     /// About how often to ask whether a volume in use has grown.
     pub resize_interval: Duration,
     /// Whether to keep the Node's condition `VolumeProblem`.
     pub node_condition: bool,
+    /// The start gate, unless it is off.
+    pub start_gate: Option<GateConfig>,
     /// The form of the log's lines.
     pub log_format: LogFormat,
     /// How much disk the trace may take.

@@ -5,6 +5,9 @@ use std::path::PathBuf;
 /// Each of these ends the agent.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The start gate has no thread.
+    #[error("can't start the start gate")]
+    Gate(#[source] std::io::Error),
     /// The source of pods can't be used.
     #[error(transparent)]
     Source(#[from] mountwarden_kube::Error),

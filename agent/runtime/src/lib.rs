@@ -25,4 +25,6 @@ pub use daemon::Daemon;
 pub use error::Error;
 pub use handle::{Condition, Handle, RepairAnswer, RepairDecision, RepairRequest, Stopped};
 pub use heap::configure_allocator;
+pub use mountwarden_gate::GateConfig;
+pub use mountwarden_node::GateMode;
 pub use threads::tokio_runtime;

@@ -38,7 +38,8 @@ kinds! {
     InFlight = "in-flight",
     /// A pod, or the list of pods, has changed.
     Desired = "desired",
-    /// The reconciler has begun a step, is waiting, or has had a step fail.
+    /// The reconciler has begun a step, is waiting, or has had a step fail. Or the start gate has
+    /// met a volume that is not sound.
     Decision = "decision",
     /// A CSI call has ended.
     Csi = "csi",

@@ -29,11 +29,25 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
 {{/*
+The start gate's mode, or nothing if it is off. YAML reads a bare `off` as false, and an upgrade with
+--reuse-values may lack the key.
+*/}}
+{{- define "mountwarden.startGate" -}}
+{{- $mode := dig "startGate" "mode" "" .Values.AsMap | toString }}
+{{- if has $mode (list "warn" "refuse") }}{{ $mode }}{{ end }}
+{{- end }}
+
+{{- define "mountwarden.nriSocket" -}}
+{{- dig "startGate" "nriSocket" "/var/run/nri/nri.sock" .Values.AsMap }}
+{{- end }}
+
+{{/*
 The flags of `run`, as a map. They travel as variables, so that a command which `kubectl exec`
 starts has them too.
 */}}
 {{- define "mountwarden.flags" -}}
 {{- with .Values }}
+{{- $gate := include "mountwarden.startGate" $ }}
 {{- $flags := dict
   "mode" .mode
   "root-dir" (clean .kubelet.rootDir)
@@ -44,6 +58,8 @@ starts has them too.
   "http-addr" (printf "%s:%d" .http.address (int .http.port))
   "grace" .grace
   "node-condition" .nodeCondition
+  "start-gate" $gate
+  "nri-socket" (and $gate (include "mountwarden.nriSocket" $))
   "allow" .repair.allow
   "repair-kinds" .repair.kinds
   "repair-drivers" .repair.drivers

@@ -7,9 +7,9 @@
 {{- fail "kubelet.mountNamespace needs a privileged pod: turn confined.enabled off" }}
 {{- end }}
 
-{{- $setsUp := or (eq .mode "manage") (and (eq .mode "repair") (has "republish" .repair.allow)) }}
+{{- $setsUp := or (eq .mode "manage") (and (eq .mode "repair") (or (has "republish" .repair.allow) (has "heal" .repair.allow))) }}
 {{- if and (or .rbac.secretNamespaces .rbac.tokenNamespaces) (not $setsUp) }}
-{{- fail "rbac.secretNamespaces and rbac.tokenNamespaces serve only mode=manage, or mode=repair with republish in repair.allow" }}
+{{- fail "rbac.secretNamespaces and rbac.tokenNamespaces serve only mode=manage, or mode=repair with republish or heal in repair.allow" }}
 {{- end }}
 
 {{- $root := printf "%s/" (clean .kubelet.rootDir) }}

@@ -127,6 +127,12 @@ spec:
             - name: cgroup
               mountPath: /host/cgroup
               readOnly: {{ $confined }}
+            {{- if include "mountwarden.startGate" . }}
+            # The runtime makes its socket anew at each start, so this is the directory.
+            - name: nri
+              mountPath: {{ include "mountwarden.nriSocket" . | dir | quote }}
+              readOnly: true
+            {{- end }}
             {{- if $confined }}
             - name: tracing
               mountPath: /sys/kernel/tracing
@@ -149,6 +155,12 @@ spec:
           hostPath:
             path: /sys/fs/cgroup
             type: Directory
+        {{- if include "mountwarden.startGate" . }}
+        - name: nri
+          hostPath:
+            path: {{ include "mountwarden.nriSocket" . | dir | quote }}
+            type: DirectoryOrCreate
+        {{- end }}
         {{- if $confined }}
         - name: tracing
           hostPath:

@@ -56,6 +56,8 @@ enum Part {
     Changes,
     /// Requests to the API server
     Requests,
+    /// The start gate's answer to the container runtime
+    StartGate,
     /// What takes a guest: the hooks, and fentry on the calls
     Guest,
     /// An hour of pods coming and going, on a node in a guest
@@ -105,6 +107,7 @@ impl Options {
             Part::Scale => node::scale::run(self),
             Part::Changes => node::changes::run(self),
             Part::Requests => node::requests::run(self),
+            Part::StartGate => node::start_gate::run(self),
             Part::Guest => kernel::guest::run(self),
             Part::Pile => kernel::guest::run_pile(self),
             Part::Kernels => kernel::guest::run_on_each_kernel(self),

@@ -1,6 +1,6 @@
-//! Ordinary pods come and go beside `repair`, which must find nothing and disturb nothing.
+//! Ordinary pods come and go beside the start gate and `heal`, which must find nothing and disturb nothing.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, time::Duration};
 
 use mountwarden_test_driver::{Code, Journal, Method};
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ use crate::{
 const WAVE: usize = 10;
 
 pub(crate) fn run(machine: &mut Machine, pods: usize) {
-    machine.install("repair", "2m");
+    machine.install("protect", "2m");
     for index in 0..WAVE {
         machine.apply(&claim(&format!("churn-{index}"), if index == 3 { "loop" } else { "dir" }));
     }
@@ -22,10 +22,28 @@ pub(crate) fn run(machine: &mut Machine, pods: usize) {
     for number in 0..waves {
         // Killed between an unpublish and its unstage, kubelet forgets the stage, which the agent
         // rightly reports. So another wave follows the kill, and uses each claim again.
-        wave(machine, number, number == (waves - 1) / 2);
+        wave(machine, number, number == (waves - 1) / 2, "");
         let told = machine.trace(&format!("--since {since} --kind finding,repair"));
         assert!(told.is_empty(), "{told:#?}");
         println!("{} pods have come and gone", (number + 1) * WAVE);
+    }
+    let status = machine.status();
+    assert_eq!([&status["startGate"]["refused"], &status["startGate"]["doubted"]], [0, 0]);
+    println!("the start gate: {}; the mount table: {}", status["startGate"], status["counters"]);
+    let agent = machine.kubectl("-n mountwarden get pods -o jsonpath={.items[0].status.podIP}");
+    println!(
+        "{}",
+        machine.sh(&format!("wget -qO- http://{agent}:9847/metrics | grep ^mountwarden_resyncs"))
+    );
+    println!("a container's creation took at most {:.1?}", slowest_creation(machine, &since));
+    for (number, signal) in (waves..).zip(["STOP", "KILL"]) {
+        let since = machine.now();
+        wave(machine, number, false, signal);
+        println!(
+            "with SIG{signal} to the agent, at most {:.1?}",
+            slowest_creation(machine, &since)
+        );
+        machine.await_agent();
     }
     machine.sh("mountwarden wait --node --for released --timeout 5m");
     let told = machine.trace(&format!("--since {since} --kind finding,repair,gap"));
@@ -43,7 +61,26 @@ pub(crate) fn run(machine: &mut Machine, pods: usize) {
     println!("5. the second unstage: kubelet repeated {repeats} of {stages} unstages");
 }
 
-fn wave(machine: &Machine, number: usize, restart: bool) {
+/// The longest time that containerd has logged between a request to create a container and its answer.
+fn slowest_creation(machine: &Machine, since: &str) -> Duration {
+    let (mut asked, mut slowest) = (BTreeMap::new(), Duration::ZERO);
+    for line in machine.sh("grep 'msg=.CreateContainer within sandbox' /var/log/containerd").lines()
+    {
+        let [_, time, _, _, sandbox, ..] = Vec::from_iter(line.split('"'))[..] else { continue };
+        let at = humantime::parse_rfc3339(time).unwrap();
+        match asked.remove(sandbox) {
+            Some(began) if time >= since => {
+                slowest = slowest.max(at.duration_since(began).unwrap())
+            }
+            Some(_) => {}
+            None => _ = asked.insert(sandbox.to_owned(), at),
+        }
+    }
+    slowest
+}
+
+/// `signal`, unless it is empty, goes to the agent while the pods start.
+fn wave(machine: &Machine, number: usize, restart: bool, signal: &str) {
     let name = |index: usize| format!("w{number}-{index}");
     let volume = |index: usize| claimed(&format!("churn-{index}"));
     let memory = json!({"name": "memory", "emptyDir": {"medium": "Memory"}});
@@ -64,9 +101,17 @@ fn wave(machine: &Machine, number: usize, restart: bool) {
         with_subpath,
     ]);
     machine.sh(&format!("echo '{}' >/etc/kubernetes/manifests/pod.json", pod(&name(0), &[memory])));
+    let signal_agent =
+        |signal| format!("for it in $(pidof mountwarden); do kill -{signal} $it; done");
+    if !signal.is_empty() {
+        machine.sh(&signal_agent(signal));
+    }
     let mirror = format!("{}-{NODE}", name(0));
     let lasting = Vec::from_iter((3..WAVE).map(name));
     until("the pods run", || lasting.iter().chain([&mirror]).all(|pod| machine.is_running(pod)));
+    if signal == "STOP" {
+        machine.sh(&signal_agent("CONT"));
+    }
     machine.kubectl(&format!(
         "wait --for condition=complete job/{} job/{} --timeout 10m",
         name(1),

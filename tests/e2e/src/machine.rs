@@ -36,6 +36,18 @@ conf_dir = "/etc/cni"
 runtime_type = "io.containerd.runc.v2"
 options = {SystemdCgroup = true}
 "#;
+const OLD_CONTAINERD: &str = r#"version = 2
+[plugins."io.containerd.nri.v1.nri"]
+disable = false
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "localhost/busybox:e2e"
+cni = {bin_dir = "/usr/local/bin", conf_dir = "/etc/cni"}
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {SystemdCgroup = true}
+"#;
+const SERVERS: [&str; 4] =
+    ["usr/bin/bindfs", "usr/sbin/exportfs", "usr/sbin/rpc.mountd", "usr/sbin/rpc.nfsd"];
 
 pub(crate) struct Machine {
     pub(crate) dir: TempDir,
@@ -77,8 +89,10 @@ impl Machine {
             .map(|(here, there)| format!("hostfwd=tcp:127.0.0.1:{here}-10.96.0.15:{there}"));
         let guest = Guest::new(options.kernel).systemd().cpus(2).memory_mib(6144).disk(disk);
         let guest = cluster.serve(guest, NODE, &forwards);
-        let guest =
-            ["ext4", "loop", "overlay", "veth", "fuse"].into_iter().fold(guest, Guest::module);
+        let guest = ["ext4", "loop", "overlay", "veth", "fuse", "nfsd", "nfsv4"]
+            .into_iter()
+            .fold(guest, Guest::module);
+        let guest = guest.unpacked(&options.servers, SERVERS);
         let containerd = ["containerd", "containerd-shim-runc-v2", "ctr"]
             .map(|name| options.containerd.join("usr/bin").join(name));
         let runtime = ["sbin/runc", "lib/cni/ptp", "lib/cni/host-local", "lib/cni/loopback"]
@@ -90,7 +104,10 @@ impl Machine {
         let guest = options.image.iter().enumerate().fold(guest, |guest, (index, image)| {
             guest.file(format!("/images/{index}.tar"), fs::read(image).unwrap())
         });
-        let guest = configure(guest, kubelet_port);
+        let guest = configure(guest, kubelet_port).file(
+            "/etc/containerd.toml",
+            if options.old_containerd { OLD_CONTAINERD } else { CONTAINERD },
+        );
 
         let controller = |name: &str, flags: &[String]| {
             let mut command = Command::new(tools::find(name).unwrap());
@@ -254,7 +271,7 @@ fn configure(guest: Guest, port: u16) -> Guest {
     let network = json!({"cniVersion": "0.4.0", "name": "pods", "type": "ptp", "ipam": addresses});
     (guest.file("/etc/kubelet.json", kubelet.to_string()))
         .file("/etc/machine-id", "0123456789abcdef0123456789abcdef\n")
-        .file("/etc/containerd.toml", CONTAINERD)
+        .file("/etc/services", "nfs 2049/tcp\nnfs 2049/udp\n")
         .file("/etc/cni/pods.conf", network.to_string())
 }
 

@@ -13,6 +13,7 @@ mod faults;
 mod install;
 mod machine;
 mod objects;
+mod protecting;
 mod repairs;
 
 use std::{path::PathBuf, time::Instant};
@@ -24,9 +25,15 @@ use crate::machine::Machine;
 
 #[derive(Parser)]
 struct Options {
-    /// Where Debian's containerd 2 is unpacked
+    /// Where Debian's containerd is unpacked
     #[arg(long)]
     containerd: PathBuf,
+    /// Use containerd 1.7, with NRI turned on, in place of containerd 2
+    #[arg(long)]
+    old_containerd: bool,
+    /// Where Debian's bindfs and NFS server are unpacked
+    #[arg(long)]
+    servers: PathBuf,
     /// Where Debian's runc and CNI plugins are unpacked
     #[arg(long)]
     runtime: PathBuf,
@@ -46,7 +53,7 @@ struct Options {
     #[arg(long)]
     hold: bool,
     /// Run only these parts
-    #[arg(value_parser = ["install", "unmount", "failures", "orphan", "held", "shared", "churn", "upgrade"])]
+    #[arg(value_parser = ["install", "unmount", "failures", "orphan", "held", "shared", "gate", "heal", "churn", "upgrade"])]
     parts: Vec<String>,
 }
 
@@ -59,13 +66,15 @@ type Part<'a> = &'a dyn Fn(&mut Machine);
 fn main() {
     let (options, began) = (Options::parse(), Instant::now());
     let mut machine = Machine::start(&options);
-    let parts: [(&str, Part<'_>); 8] = [
+    let parts: [(&str, Part<'_>); 10] = [
         ("install", &install::as_documented),
         ("unmount", &faults::unmount),
         ("failures", &failures::report),
         ("orphan", &faults::orphan),
         ("held", &repairs::held_orphan),
         ("shared", &repairs::shared_dead_stage),
+        ("gate", &protecting::start_gate),
+        ("heal", &protecting::heal),
         ("churn", &|machine| churn::run(machine, options.pods)),
         ("upgrade", &faults::upgrade_while_hung),
     ];

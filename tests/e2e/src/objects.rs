@@ -24,7 +24,7 @@ pub(crate) fn basics() -> [Value; 3] {
     ]
 }
 
-/// A claim and its volume, both of this name. `backing` is `dir` or `loop`.
+/// A claim and its volume, both of this name. `backing` is `dir`, `loop` or `fuse`.
 pub(crate) fn claim(name: &str, backing: &str) -> [Value; 2] {
     let (size, modes) = (json!({"storage": "16Mi"}), ["ReadWriteOnce"]);
     let attributes = json!({"backing": backing, "size": "16Mi"});

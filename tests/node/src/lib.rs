@@ -28,6 +28,7 @@ mod layout;
 pub mod mount;
 mod node;
 mod objects;
+mod runtime;
 mod tenants;
 
 pub use commands::{Outcome, environment, mountwarden};
@@ -38,5 +39,6 @@ pub use mountwarden_test_driver::{Call, Code, DevDriver, Fault, Method};
 pub use mountwarden_test_rig::{Process, Signal, eventually, is_mounted, mounts, until};
 pub use node::{Node, Source};
 pub use objects::{Pod, Volume};
+pub use runtime::{Runtime, container_request};
 pub use serde_json::{Value, json};
 pub use tenants::Container;

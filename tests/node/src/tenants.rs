@@ -6,8 +6,12 @@ use std::{
     process::Command,
 };
 
-use mountwarden_test_rig::{Process, binary, is_mounted, until};
-use nix::mount::{MsFlags, mount};
+use mountwarden_test_rig::{Process, Signal, binary, is_mounted, until};
+use nix::{
+    mount::{MsFlags, mount},
+    sys::signal::kill,
+    unistd::Pid,
+};
 use serde_json::json;
 
 use crate::{Node, Pod, Volume, sha256};
@@ -34,6 +38,11 @@ impl Container {
 
 impl Drop for Container {
     fn drop(&mut self) {
+        // Its process may have started others.
+        for pid in fs::read_to_string(self.cgroup.join("cgroup.procs")).unwrap_or_default().lines()
+        {
+            pid.parse().into_iter().for_each(|pid| _ = kill(Pid::from_raw(pid), Signal::SIGKILL));
+        }
         self.process.kill();
         // The cgroups are the machine's, so they go even after a failure.
         for _ in 0..500 {

@@ -7,6 +7,7 @@
 
 mod disk;
 mod kernel;
+mod nri;
 mod text;
 
 use std::{fs, io, path::Path};
@@ -22,7 +23,7 @@ pub struct Target {
 }
 
 /// Every parser.
-pub static TARGETS: [Target; 11] = [
+pub static TARGETS: [Target; 12] = [
     kernel::MOUNTINFO,
     kernel::STATMOUNT,
     kernel::RING,
@@ -31,6 +32,7 @@ pub static TARGETS: [Target; 11] = [
     disk::NOTE,
     disk::MARKER,
     disk::LAYOUT,
+    nri::FRAMES,
     text::MANIFEST,
     text::QUANTITY,
     text::SCRUBBER,

@@ -25,12 +25,26 @@ pub fn refuse(calls: &[libc::c_long], errno: Errno) {
 
 /// As [`refuse`], for one call, and only where its first argument is one of these.
 pub fn refuse_commands(call: libc::c_long, commands: &[u64], errno: Errno) {
-    let rule = |&command| {
-        let condition =
-            SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, command);
+    refuse_if(call, 0, commands.iter().map(|&command| (SeccompCmpOp::Eq, command)), errno);
+}
+
+/// Makes `move_mount` refuse `MOVE_MOUNT_BENEATH`, as it does before Linux 6.5.
+pub fn refuse_mounting_beneath() {
+    const BENEATH: u64 = 0x200;
+    refuse_if(libc::SYS_move_mount, 4, [(SeccompCmpOp::MaskedEq(BENEATH), BENEATH)], Errno::EINVAL);
+}
+
+fn refuse_if(
+    call: libc::c_long,
+    argument: u8,
+    tests: impl IntoIterator<Item = (SeccompCmpOp, u64)>,
+    errno: Errno,
+) {
+    let rule = |(operator, value)| {
+        let condition = SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value);
         condition.and_then(|it| SeccompRule::new(vec![it])).expect("the rule is sound")
     };
-    apply([(call, commands.iter().map(rule).collect())].into(), errno);
+    apply([(call, tests.into_iter().map(rule).collect())].into(), errno);
 }
 
 fn apply(rules: BTreeMap<i64, Vec<SeccompRule>>, errno: Errno) {

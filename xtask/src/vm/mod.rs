@@ -13,6 +13,7 @@ use clap::builder::PossibleValuesParser;
 use mountwarden_test_rig::guest::{Guest, Kernel};
 use serde_json::Value;
 
+pub(crate) use self::storage::unpack_servers;
 use crate::{dist, nextest, prerequisites, run::binary, shell, tools};
 
 #[derive(clap::Args)]

@@ -11,6 +11,7 @@ use crate::tools;
 const GUARDING: Suite = ("node/tests/guarding/main.rs", "--include-ignored");
 const FILESYSTEMS: &str = "an_ext4_error_that errors_that_ext4 an_xfs a_frozen_filesystem no_free_inode \
                            an_aborted_filesystem";
+const HEALING: &str = "healing::replicas healing::containers republishing::a_flexvolume";
 /// These would start services if they were installed, so they are only unpacked.
 const PACKAGES: [&str; 14] = [
     "bindfs",
@@ -31,23 +32,27 @@ const PACKAGES: [&str; 14] = [
 const SERVERS: &str = "usr/bin/bindfs sbin/mkfs.btrfs sbin/dmsetup sbin/iscsid sbin/iscsiadm \
                        usr/sbin/ksmbd.mountd usr/sbin/ksmbd.adduser usr/sbin/exportfs \
                        usr/sbin/rpc.mountd usr/sbin/rpc.nfsd sbin/mdadm";
-const PROGRAMS: &str = "mkfs.ext4 mkfs.xfs xfs_io findmnt";
+const PROGRAMS: &str = "mkfs.ext4 mkfs.xfs xfs_io findmnt nsenter";
 const MODULES: &str = "loop ext4 xfs btrfs fuse nfsd nfsv4 sd_mod iscsi_tcp iscsi_target_mod \
                        target_core_file dm-multipath dm-round-robin dm-crypt raid0";
 /// A guest has no modprobe, and kernels differ in which of these algorithms are modules.
 const ALGORITHMS: &str = "crc32c_generic crc32c-cryptoapi crct10dif_generic aes_generic ecb ctr \
                           cmac ccm ghash-generic gcm md4 md5 sha512_generic";
 
+pub(crate) fn unpack_servers() -> Result<std::path::PathBuf> {
+    tools::unpack("servers", &PACKAGES)
+}
+
 /// Returns a line on what was run.
 pub(super) fn test(kernel: Kernel, agent: &Path) -> Result<String> {
-    let unpacked = tools::unpack("servers", &PACKAGES)?;
+    let unpacked = unpack_servers()?;
     let mut guest = with_agent(kernel, agent)?.unpacked(&unpacked, SERVERS.split(' '));
     for name in PROGRAMS.split(' ') {
         guest = guest.binary(tools::find(name).with_context(|| format!("{name} is missing"))?);
     }
     guest = ALGORITHMS.split(' ').fold(guest, |guest, name| guest.module_if_any(name));
     guest = MODULES.split(' ').fold(guest, |guest, name| guest.module(name));
-    let mut tests = format!("{FILESYSTEMS} servers::fuse servers::nfs");
+    let mut tests = format!("{FILESYSTEMS} servers::fuse servers::nfs {HEALING}");
     if kernel != Kernel::V5_10 {
         tests += " the_kernel_tells";
     }
@@ -66,7 +71,7 @@ pub(super) fn test(kernel: Kernel, agent: &Path) -> Result<String> {
     let mut running = guest.binary(&program).boot(&format!(
         "echo root:x:0:0::/:/bin/sh >/etc/passwd
          printf 'nfs 2049/tcp\\nnfs 2049/udp\\n' >/etc/services
-         CI=1 MOUNTWARDEN_IN_GUEST=1 {name} --nocapture --test-threads 1 {} {tests}",
+         CI=1 MOUNTWARDEN_IN_GUEST=1 MOUNTWARDEN_TEST_HEALS=3 {name} --nocapture --test-threads 1 {} {tests}",
         GUARDING.1
     ))?;
     // A guest whose servers are broken may never finish its last sync.

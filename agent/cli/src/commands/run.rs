@@ -4,6 +4,7 @@ use std::{
     convert::Infallible,
     hash::{BuildHasher, RandomState},
     net::SocketAddr,
+    path::PathBuf,
     process::ExitCode,
     thread,
     time::Duration,
@@ -24,7 +25,11 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use crate::args::{ControlArgs, Mode, NodeArgs, address, duration, named, opt_in, period};
+use crate::args::{
+    ControlArgs, GateArgs, Mode, NodeArgs, address, duration, named, opt_in, period,
+};
+
+const HEAL_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub(crate) struct RunArgs {
@@ -75,6 +80,14 @@ pub(crate) struct RunArgs {
     #[arg(long, env = "MOUNTWARDEN_ALLOW", value_name = "REPAIR", value_delimiter = ',')]
     #[arg(value_parser = opt_in())]
     allow: Vec<Remedy>,
+    /// How long a running pod's mount is lost or dead before `republish` or `heal` [default: 2s, or
+    /// --grace if that is less]
+    #[arg(long, env = "MOUNTWARDEN_HEAL_AFTER", value_name = "DURATION", value_parser = duration)]
+    heal_after: Option<Duration>,
+    /// The node's directory of FlexVolume drivers, as kubelet has it.
+    #[arg(long, env = "MOUNTWARDEN_VOLUME_PLUGIN_DIR", value_name = "DIR")]
+    #[arg(default_value = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec")]
+    volume_plugin_dir: PathBuf,
     /// Repair only findings of these kinds.
     #[arg(long, env = "MOUNTWARDEN_REPAIR_KINDS", value_name = "KIND", value_delimiter = ',')]
     #[arg(value_parser = named(FindingKind::ALL.to_vec(), FindingKind::name), hide_possible_values = true)]
@@ -92,6 +105,8 @@ pub(crate) struct RunArgs {
     /// With more pods and stages than this due to be unmounted or evicted, none is.
     #[arg(long, env = "MOUNTWARDEN_REPAIR_BURST", value_name = "COUNT", default_value_t = 10)]
     repair_burst: usize,
+    #[command(flatten)]
+    gate: GateArgs,
     /// The form of the log's lines.
     #[arg(long, env = "MOUNTWARDEN_LOG_FORMAT", default_value = "text")]
     log_format: LogFormat,
@@ -121,6 +136,12 @@ enum LogFormat {
 pub(crate) async fn run(args: &RunArgs) -> Result<ExitCode> {
     let daemon = args.daemon_config();
     report::start_log(&args.log, daemon.log_format)?;
+    if args.allow.contains(&Remedy::Heal) && !args.gate.refuses() {
+        tracing::warn!(
+            "without --start-gate refuse, a container that starts in the middle of a heal gets the \
+             bare directory"
+        );
+    }
     let stopped = stop_signal()?;
     exit_soon_after_a_signal().context("can't start the thread that takes signals")?;
     select! {
@@ -204,8 +225,10 @@ impl RunArgs {
         // With --cgroup-root, the user has said where the pods' processes show.
         let hidden =
             self.node.cgroup_root.is_none().then(|| ProcSnapshot::take().hidden_processes());
+        let included = self.allow.contains(&Remedy::Heal).then_some(Remedy::Republish);
         RepairPolicy {
-            allow: self.allow.iter().copied().collect(),
+            allow: self.allow.iter().copied().chain(included).collect(),
+            heal_after: Some(self.heal_after.unwrap_or(self.grace.min(HEAL_AFTER))),
             kinds: self.repair_kinds.iter().copied().collect(),
             drivers: self.repair_drivers.iter().cloned().collect(),
             namespaces: self.repair_namespaces.iter().cloned().collect(),
@@ -220,9 +243,11 @@ impl RunArgs {
             mounts: self.node.kernel.options(ReportedCalls::Preparations),
             adopt: self.adopt,
             csi_timeout: self.csi_timeout,
+            volume_plugin_dir: self.volume_plugin_dir.clone(),
             probe_interval: self.probe_interval,
             resize_interval: self.resize_interval,
             node_condition: self.node_condition,
+            start_gate: self.gate.config(),
             log_format: match self.log_format {
                 LogFormat::Text => report::LogFormat::Text,
                 LogFormat::Json => report::LogFormat::Json,

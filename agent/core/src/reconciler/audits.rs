@@ -13,10 +13,16 @@ use crate::{
 impl Reconciler {
     pub(super) fn observed(&mut self, now: Time, report: AuditReport) {
         for (kind, location) in self.node.observed.put(now, report) {
-            if let Location::VolumeDir(stage @ VolumeDir::Stage(_)) = location
-                && WorldState::SIGNS_OF_DEATH.contains(&kind)
-            {
-                self.mark_dirty(&stage);
+            match location {
+                Location::VolumeDir(stage @ VolumeDir::Stage(_))
+                    if WorldState::SIGNS_OF_DEATH.contains(&kind) =>
+                {
+                    self.mark_dirty(&stage);
+                }
+                Location::VolumeDir(dir) if kind == FindingKind::UnsafeStart => {
+                    self.mark_dirty(&dir);
+                }
+                _ => {}
             }
         }
     }

@@ -6,6 +6,7 @@ mod identity;
 mod inputs;
 mod operation;
 mod outcome;
+mod promptness;
 mod queue;
 mod review;
 mod task;

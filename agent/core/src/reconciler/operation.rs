@@ -61,6 +61,10 @@ impl Operation {
         }
     }
 
+    pub(super) fn note(&mut self, note: &str) {
+        self.event.note = Some(note.into());
+    }
+
     /// A step that was in flight before the operation began does not count for it.
     pub(super) fn finished(&mut self, now: Time, failure: Option<&str>) {
         match (&self.state, failure) {
@@ -90,6 +94,7 @@ impl Reconciler {
             volume: candidate.volume.clone(),
             manual,
             state: RepairState::Started,
+            note: None,
         };
         // The second half of a repair is no new one.
         if self.repairs.applied.remove(&candidate.key).is_none() {

@@ -68,6 +68,9 @@ impl Reconciler {
             outcome => self.confirm(dir, &running).map(|()| outcome),
         };
         if let Some(operation) = self.tasks.get_mut(dir).and_then(|task| task.operation.as_mut()) {
+            if let Ok(Outcome::Noted(note)) = &result {
+                operation.note(note);
+            }
             operation.finished(now, result.as_ref().err().map(|failure| failure.message.as_str()));
         }
         match result {

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DriverName, PodUid, RepairHistory, Time, VolumeDir, Workload,
+    DriverName, FindingKind, PodUid, RepairHistory, Time, VolumeDir, Workload,
     repair::{Applied, Candidate, Hold},
     store::Key,
     world::WorldState,
@@ -18,6 +18,9 @@ use crate::{
 const REMEMBERED_PACES: u32 = 120;
 /// The pause after a failure. It doubles up to the longest.
 const PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(3600));
+/// For a repair that gives a pod its volume back, it doubles only after each so many attempts, since a
+/// daemon or a server is mostly back within seconds.
+const PROMPT_ATTEMPTS: u32 = 8;
 /// How many pods of one workload are evicted before a person has to look.
 const MOST_EVICTIONS: usize = 2;
 /// A workload's evictions are forgotten when it has had no fault for this long.
@@ -42,6 +45,8 @@ pub(crate) struct RepairQueue {
     pub(super) review_gap: Duration,
     /// When each driver last registered.
     pub(super) drivers_back: BTreeMap<DriverName, Time>,
+    /// The faults that the last repairs leave in a pod, each with the time until which it is awaited.
+    pub(super) sequels: BTreeMap<(VolumeDir, FindingKind), Time>,
     graces: BTreeMap<Key, Grace>,
     /// How much of its grace each fault had behind it in the last run, until it is seen again.
     inherited: BTreeMap<Key, Moment>,
@@ -88,11 +93,15 @@ struct Failures {
     why: String,
     /// One of them got as far as a change. Failed checks are not worth saving.
     acted: bool,
+    /// The last of them was of a repair that gives a pod its volume back.
+    #[serde(default)]
+    is_prompt: bool,
 }
 
 impl Failures {
     fn retry_at(&self) -> Time {
-        let doublings = self.count.saturating_sub(1).min(16);
+        let attempts = if self.is_prompt { PROMPT_ATTEMPTS } else { 1 };
+        let doublings = (self.count.saturating_sub(1) / attempts).min(16);
         self.last.plus(PAUSE.0.saturating_mul(1 << doublings).min(PAUSE.1))
     }
 }
@@ -151,15 +160,28 @@ impl RepairQueue {
         self.graces.get(key).is_some_and(|grace| grace.lasting)
     }
 
-    pub(super) fn count_failure(&mut self, now: Time, key: &Key, why: &str, acted: bool) {
+    pub(super) fn count_failure(
+        &mut self,
+        now: Time,
+        candidate: &Candidate,
+        why: &str,
+        acted: bool,
+    ) {
+        let (key, is_prompt) = (&candidate.key, candidate.remedy.is_prompt());
         let (count, before) = self.failures.get(key).map_or((0, false), |it| (it.count, it.acted));
         let (count, last, acted) = (count.saturating_add(1), Moment::at(now), acted || before);
-        self.failures.insert(key.clone(), Failures { count, last, why: why.into(), acted });
+        self.failures
+            .insert(key.clone(), Failures { count, last, why: why.into(), acted, is_prompt });
         self.unsaved |= acted;
     }
 
     pub(super) fn forget_failures(&mut self, key: &Key) {
         self.unsaved |= self.failures.remove(key).is_some_and(|it| it.acted);
+    }
+
+    /// The faults whose volume could not be given back at the last attempt, each with its failures.
+    pub(super) fn prompt_failures(&self) -> impl Iterator<Item = (&Key, u32)> {
+        self.failures.iter().filter(|(_, it)| it.is_prompt).map(|(key, it)| (key, it.count))
     }
 
     /// Why the last attempt failed, and when the next may start.
@@ -245,6 +267,7 @@ impl RepairQueue {
         self.paced.retain(|_, last| last.age(now) < pace.saturating_mul(REMEMBERED_PACES));
         self.evictions.retain(|_, (_, last_fault)| last_fault.age(now) < EVICTIONS_REMEMBERED);
         self.failures.retain(|key, failures| stands(key) || now < failures.retry_at() + grace);
+        self.sequels.retain(|_, until| now < *until);
         self.inherited.retain(|_, began| now.since(began.known_at) < grace);
     }
 
@@ -269,7 +292,7 @@ impl RepairQueue {
     pub(super) fn inherit(&mut self, now: Time, history: RepairHistory) {
         let ago = |age_then| Moment { known_at: now, age_then };
         let failures = history.failures.into_iter().map(|(key, (count, age, why))| {
-            (key, Failures { count, last: ago(age), why, acted: true })
+            (key, Failures { count, last: ago(age), why, acted: true, is_prompt: false })
         });
         self.failures.extend(failures);
         self.inherited.extend(history.graces.into_iter().map(|(key, age)| (key, ago(age))));

@@ -128,12 +128,16 @@ impl Reconciler {
         candidate: &Candidate,
         served: Option<Duration>,
     ) -> Result<(), Hold> {
-        let in_grace = served.is_none_or(|served| served < self.node.config.grace);
+        let prompt = self.prompt_start(candidate);
+        let in_grace = match prompt {
+            Some(start) => now < start,
+            None => served.is_none_or(|served| served < self.node.config.grace),
+        };
         match self.repairs.last_failure(&candidate.key) {
             _ if self.operation_at(&candidate.dir).is_some() => Err(Hold::Busy),
             _ if self.awaits_verdict(now, candidate) => Err(Hold::Applied),
             Some((why, retry_at)) if now < retry_at || in_grace => Err(Hold::Failed(why.into())),
-            _ if in_grace => Err(Hold::Grace),
+            _ if in_grace => Err(prompt.map_or(Hold::Grace, |_| Hold::HealAfter)),
             _ => Ok(()),
         }
     }
@@ -144,6 +148,11 @@ impl Reconciler {
         let served = |key: &&Key| self.node.subjects(key).1.is_some_and(|id| id.driver == *driver);
         for key in Vec::from_iter(self.repairs.faults_in_grace().filter(served).cloned()) {
             self.repairs.restart_grace(&key);
+        }
+        for key in Vec::from_iter(
+            self.repairs.prompt_failures().map(|(key, _)| key).filter(served).cloned(),
+        ) {
+            self.repairs.forget_failures(&key);
         }
     }
 
@@ -165,6 +174,7 @@ impl Reconciler {
         self.repairs.unsaved |= self.node.opt_outs.size() != opt_outs;
 
         let faults: Vec<_> = self.faults().collect();
+        self.note_unhealed(now);
         let mut candidates: Vec<_> = (faults.iter())
             .filter_map(|(key, since)| Some((Candidate::of(&self.node, key)?, *since)))
             .collect();
@@ -201,6 +211,7 @@ impl Reconciler {
         }
         let keys = candidates.iter().map(|(candidate, since)| (&candidate.key, *since));
         let mut times = self.repairs.run_graces(now, self.node.config.grace, keys);
+        times.extend(candidates.iter().filter_map(|(candidate, _)| self.prompt_start(candidate)));
 
         let (paced, batched): (Vec<_>, Vec<_>) =
             candidates.into_iter().partition(|(it, _)| it.remedy.is_paced());

@@ -18,6 +18,7 @@ impl Reconciler {
         before: Before,
     ) {
         self.repairs.restart_grace(&candidate.key);
+        self.expect_sequels(now, &candidate);
         let applied = Applied { candidate, event, at: now, pod_left: None, before };
         let key = applied.candidate.key.clone();
         self.judge(applied, &Present { now, faults: &[] });
@@ -44,7 +45,8 @@ impl Reconciler {
         if !acted && !event.manual && candidate.remedy.is_paced() {
             self.repairs.uncount_paced(&candidate.subject());
         }
-        self.repairs.count_failure(now, &candidate.key, &why, acted);
+        self.repairs.count_failure(now, candidate, &why, acted);
+
         self.actions.push(Action::Repair(RepairEvent { state: RepairState::Failed(why), ..event }));
         self.mark_for_review(now);
     }

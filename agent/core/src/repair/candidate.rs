@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Hold, Precondition, Remedy, restore};
+use super::{Hold, Precondition, Remedy, heal, republish, restore};
 use crate::{
     FindingKind, Life, Location, ObjectRef, PodUid, Position, Time, VolumeDir, VolumeId,
     plan::Wait,
@@ -43,10 +43,34 @@ impl Candidate {
         };
         match key {
             (kind, _) if !kind.has_remedy() => None,
-            (MissingMount, Location::VolumeDir(_))
-                if allows(Remedy::Evict) && !allows(Remedy::Republish) =>
+            (MissingMount, _) if allows(Remedy::Evict) && !allows(Remedy::Republish) => evict(),
+            _ if allows(Remedy::Evict)
+                && node.unhealed.contains(key)
+                && let Some(evict) = evict()
+                && evict.remedy.repair().check(node, &evict, Time::default()).is_ok() =>
             {
-                evict()
+                Some(evict)
+            }
+            (MissingMount | MissingStage, Location::Path(_))
+                if let Some(mount) = republish::plugin_mount(node, key) =>
+            {
+                let (uid, dir) =
+                    (Some(mount.pod.uid.clone()), VolumeDir::Pod(mount.pod.uid.clone()));
+                Some(Self { uid, ..at(Remedy::Republish, &dir)? })
+            }
+            (WrongDevice, location) if republish::may_take_bare_bind(node, key) => {
+                at(Remedy::Republish, location.dir().unwrap_or(&VolumeDir::Pod(uid?.clone())))
+            }
+            (StrayData, location) if allows(Remedy::Rescue) => {
+                at(Remedy::Rescue, location.dir().unwrap_or(&VolumeDir::Pod(uid?.clone())))
+            }
+            (DeadMount | HungMount | StaleContainer, _)
+                if allows(Remedy::Heal)
+                    && (key.0 == HungMount
+                        || !allows(Remedy::Evict)
+                        || heal::can_help(node, key)) =>
+            {
+                at(Remedy::Heal, &heal::dir_of(node, key)?)
             }
             (MissingMount, Location::VolumeDir(dir)) => {
                 let spec = node.want_at(dir)?.spec;

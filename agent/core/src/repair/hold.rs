@@ -58,6 +58,25 @@ pub(crate) enum Hold {
     UnknownLabel,
     #[error("kubelet mounted it with another SELinux label than the agent would")]
     OtherLabel,
+    #[error("a hung mount may still answer, and may hold writes that taking it away would lose")]
+    Hung,
+    #[error(
+        "it is a block filesystem, which stays dead for as long as any container holds it, so only \
+         a new pod helps"
+    )]
+    BlockFilesystem,
+    #[error(
+        "container {0} has it with Bidirectional propagation, so a change there would reach the host"
+    )]
+    Bidirectional(String),
+    #[error("the pod's runtime is a sandbox, whose mounts are out of the host's reach")]
+    Sandboxed,
+    #[error("the agent can't mount a volume of this plugin")]
+    OtherPlugin,
+    #[error("a mount hides the files, and a directory can't be moved from beneath one")]
+    Covered,
+    #[error("it has not lasted for --heal-after yet")]
+    HealAfter,
     #[error("{0}")]
     Blind(String),
     #[error("{0}")]

@@ -17,7 +17,9 @@ mod report;
 
 mod clear;
 mod evict;
+mod heal;
 mod republish;
+mod rescue;
 mod restore;
 mod unmount;
 mod unpublish;
@@ -30,6 +32,8 @@ pub use policy::RepairPolicy;
 pub use precondition::*;
 pub use remedy::Remedy;
 pub use report::*;
+
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -169,9 +173,13 @@ pub(crate) enum Verdict {
 impl Applied {
     /// For a repair that has helped if its finding goes within a grace.
     fn awaits_finding(&self, node: &WorldState, now: Time) -> Verdict {
+        self.awaits_finding_for(node, now, node.config.grace)
+    }
+
+    fn awaits_finding_for(&self, node: &WorldState, now: Time, patience: Duration) -> Verdict {
         /// The auditors need a moment, however short the grace is.
-        const LEAST: std::time::Duration = std::time::Duration::from_secs(5);
-        let deadline = self.at + node.config.grace.max(LEAST);
+        const LEAST: Duration = Duration::from_secs(5);
+        let deadline = self.at + patience.max(LEAST);
         if !node.lists_all_pods() {
             Verdict::Pending(None)
         } else if !node.has_fault(&self.candidate.key) {

@@ -19,6 +19,10 @@ pub struct RepairPolicy {
     pub namespaces: BTreeSet<String>,
     /// The least time between two repairs that unmount or evict.
     pub pace: Duration,
+    /// How long a running pod's mount is lost or dead before it is brought back. `None` means the
+    /// whole grace.
+    #[serde(default)]
+    pub heal_after: Option<Duration>,
     /// With more pods and stages than this due for such a repair, or just past one, none runs.
     pub burst: usize,
     /// Why the host's processes can't be seen, if so. Then nothing is taken down.
@@ -33,6 +37,7 @@ impl Default for RepairPolicy {
             drivers: BTreeSet::new(),
             namespaces: BTreeSet::new(),
             pace: Duration::from_secs(30),
+            heal_after: None,
             burst: 10,
             blind: None,
         }

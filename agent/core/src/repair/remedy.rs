@@ -43,6 +43,10 @@ remedies! {
     Unstage => super::unstage::Unstage,
     /// Evict a pod that a controller will replace.
     Evict => super::evict::Evict,
+    /// Replace a dead FUSE or network mount, on the host and in running containers.
+    Heal => super::heal::Heal,
+    /// Move a bare volume's directory that holds files out of the way.
+    Rescue => super::rescue::Rescue,
 }
 
 impl Remedy {
@@ -63,6 +67,12 @@ impl Remedy {
     /// Whether it runs only when `--allow` names it.
     pub fn is_opt_in(self) -> bool {
         self.terms().opt_in
+    }
+
+    /// Whether it gives a pod its volume back, which kubelet never does, and so need not wait for
+    /// kubelet's turn.
+    pub(crate) fn is_prompt(self) -> bool {
+        matches!(self, Self::Republish | Self::Heal | Self::Rescue)
     }
 
     pub(crate) fn is_paced(self) -> bool {

@@ -36,6 +36,9 @@ pub struct RepairEvent {
     pub manual: bool,
     /// How far it is.
     pub state: RepairState,
+    /// What its steps have to tell, such as where files went.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 /// How far a repair is.

@@ -17,8 +17,8 @@ pub(crate) use self::{
 };
 pub use self::{
     entry::{global_mount_dirs, pod_volumes_dir},
-    names::{PLUGINS, PODS},
-    parse::{GlobalPath, KubeletPath, is_in_csi_dir, volume_name_in},
+    names::{PLUGINS, PODS, SUBPATHS},
+    parse::{GlobalPath, KubeletPath, bare_volume_shown_by, is_in_csi_dir, volume_name_in},
     plugin::Plugin,
     root::Layout,
 };

@@ -20,7 +20,8 @@ pub(super) const GLOBAL_MOUNT: &str = "globalmount";
 pub(crate) const VOLUMES: &str = "volumes";
 pub(crate) const POD_VOLUMES: &str = "volumes/kubernetes.io~csi";
 pub(crate) const POD_DEVICES: &str = "volumeDevices/kubernetes.io~csi";
-pub(crate) const SUBPATHS: &str = "volume-subpaths";
+/// The directory of a pod's subPath binds.
+pub const SUBPATHS: &str = "volume-subpaths";
 
 // In `PLUGINS`: the parent of the in-tree plugins' directories.
 pub(super) const KUBERNETES: &str = "kubernetes.io";

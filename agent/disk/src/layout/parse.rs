@@ -3,7 +3,7 @@
 use std::{
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
 };
 
 use mountwarden_core::{
@@ -142,6 +142,18 @@ pub fn volume_name_in(path: &Path) -> Option<String> {
         [PODS, _, SUBPATHS, rest @ ..] => Some(subpath::split_volume(rest)?.0),
         _ => None,
     })
+}
+
+/// The volume of this pod whose bare directory, or a part of that, a bind mount shows, given the
+/// bind's root in mountinfo. The result is relative to kubelet's root.
+///
+/// The node's filesystem may begin anywhere down to `pods`, so only what follows the UID counts.
+pub fn bare_volume_shown_by(mount_root: &Path, pod: &PodUid) -> Option<PathBuf> {
+    let bytes = mount_root.as_os_str().as_bytes();
+    let path = Path::new(OsStr::from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes)));
+    let inside = PathBuf::from_iter(path.iter().skip_while(|name| *name != pod.as_str()));
+    let is_volume = |path: &&Path| matches!(KubeletPath::of(path), Some(KubeletPath::Volume(..)));
+    Path::new(PODS).join(inside).ancestors().find(is_volume).map(Into::into)
 }
 
 /// Whether a path leads through the CSI plugin's directory in any root.

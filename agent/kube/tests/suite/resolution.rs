@@ -247,7 +247,8 @@ fn only_volumes_that_a_container_uses_count_and_other_kinds_are_named() {
         ]}},
         "volume": {"spec": {"csi": null, "capacity": {"storage": 1}, "nfs": {"server": "s"}}},
     }));
-    let nfs = PluginSpec { kind: "nfs".into(), dir: "pv".into(), export: None, read_only: false };
+    let source = Some(mountwarden_core::PluginSource::Nfs { server: "s".into() });
+    let nfs = PluginSpec { kind: "nfs".into(), dir: "pv".into(), source, ..PluginSpec::default() };
     let unmanaged = |kind: &str| Resolution::Unmanaged(kind.into());
     let kinds =
         [Resolution::OtherPlugin(nfs.into()), unmanaged("configMap"), unmanaged("emptyDir")];

@@ -1,7 +1,7 @@
 //! Makes the trace's events for pods, CSI calls, repairs and findings.
 
 use mountwarden_core::{FindingKind, Life, Outcome, RepairEvent, RepairState, Update};
-use mountwarden_node::{NodeState, TrackedFinding};
+use mountwarden_node::{NodeState, StartDecision, StartResult, TrackedFinding};
 use mountwarden_trace::{self as trace, Event, Kind, State, Volume, name};
 use tokio::time::Instant;
 use tonic::Code;
@@ -73,7 +73,7 @@ pub(super) fn repair(node: &NodeState, repair: &RepairEvent) -> Event {
         RepairState::Applied => {
             (State::Waiting, Some("it has acted, and the fault has not been seen to go yet"))
         }
-        RepairState::Done => (State::Done, None),
+        RepairState::Done => (State::Done, repair.note.as_deref()),
         RepairState::Failed(why) => (State::Failed, Some(why.as_str())),
     };
     let (target, target_hex) = name(path_of(&node.layout, repair.kind, &repair.location));
@@ -89,6 +89,21 @@ pub(super) fn repair(node: &NodeState, repair: &RepairEvent) -> Event {
         volume: repair.volume.as_ref().map(|id| Volume { name, ..names::volume(id) }),
         finding: Some(trace::Finding { kind: repair.kind.name().into(), ..Default::default() }),
         ..event(Kind::Repair, state, message)
+    }
+}
+
+pub(super) fn start(node: &NodeState, decision: &StartDecision) -> Event {
+    let state = if decision.result == StartResult::Refused { State::Failed } else { State::Done };
+    let (target, target_hex) = name(&decision.source);
+    let (pod, claim, volume) = names(node).of_path(&target);
+    Event {
+        call: Some("CreateContainer".into()),
+        target: Some(target),
+        target_hex,
+        pod,
+        claim,
+        volume,
+        ..event(Kind::Decision, state, Some(&decision.message))
     }
 }
 

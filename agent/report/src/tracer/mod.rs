@@ -15,7 +15,7 @@ use mountwarden_trace::{self as trace, Event, History, Kind, Recorder, State, Vo
 use tokio::time::Instant;
 
 pub use self::calls::CallJoiner;
-use self::events::{desired, ended, event, finding, micros, names, repair};
+use self::events::{desired, ended, event, finding, micros, names, repair, start};
 use crate::names;
 
 /// How long a CSI call runs before it is in flight.
@@ -42,6 +42,7 @@ impl Subscriber for Tracer {
             LoopEvent::Polled(_, actions) => actions.iter().for_each(|it| self.on_action(node, it)),
             LoopEvent::Raised(it) => self.recorder.record(finding(node, State::Raised, it)),
             LoopEvent::Cleared(it) => self.recorder.record(finding(node, State::Cleared, it)),
+            LoopEvent::Start(decision) => self.recorder.record(start(node, decision)),
             LoopEvent::Round => self.note_in_flight(node),
         }
     }

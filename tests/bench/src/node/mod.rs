@@ -12,4 +12,5 @@ pub(crate) mod pods;
 pub(crate) mod requests;
 pub(crate) mod scale;
 mod stand;
+pub(crate) mod start_gate;
 mod trials;

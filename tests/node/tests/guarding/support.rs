@@ -1,6 +1,48 @@
 //! What the tests of repairs share.
 
-use mountwarden_test_node::{Node, Pod, Value, Volume, json, mount, until};
+use std::{path::PathBuf, process::Command};
+
+use mountwarden_test_node::{Node, Pod, Runtime, Value, Volume, json, mount, until};
+
+/// Runs a shell script, and returns what it prints.
+#[track_caller]
+pub(crate) fn run(script: &str) -> String {
+    let output = Command::new("sh").args(["-ec", script]).output().unwrap();
+    assert!(output.status.success(), "{script}: {output:?}");
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+/// Starts an agent whose start gate refuses, and a runtime that asks it.
+#[track_caller]
+pub(crate) fn gated(node: &mut Node, mode: &str, flags: &[&str]) -> Runtime {
+    let socket = node.path("nri.sock");
+    let gate = ["--start-gate", "refuse", "--nri-socket", socket.to_str().unwrap()];
+    node.guard(mode, &[&gate, flags].concat());
+    node.wait_status("the agent is ready", |status| status["ready"] == true);
+    Runtime::start(&socket, &[])
+}
+
+/// Where kubelet binds the subPath of the container `main`'s mount with this index.
+pub(crate) fn subpath(node: &Node, pod: &Pod, volume: &Volume, index: usize) -> PathBuf {
+    node.pod_dir(pod).join(format!("volume-subpaths/{}/main/{index}", volume.dir))
+}
+
+/// A running pod with one claim of a plugin that is not CSI. Returns the pod's mount point too, which
+/// is made and not mounted.
+pub(crate) fn with_plugin(
+    node: &Node,
+    name: &str,
+    plugin: &str,
+    mut spec: Value,
+) -> (Pod, PathBuf) {
+    spec["csi"] = Value::Null;
+    let volume = node.claim_with(name, json!({}), spec);
+    let pod = node.run_pod(name, &[&volume]);
+    node.set_running(&pod, true);
+    let target = node.pod_dir(&pod).join("volumes").join(plugin).join(&volume.dir);
+    std::fs::create_dir_all(&target).unwrap();
+    (pod, target)
+}
 
 /// A pod that a controller of this kind will replace.
 pub(crate) fn owned(node: &Node, name: &str, kind: &str, volumes: &[&Volume]) -> Value {

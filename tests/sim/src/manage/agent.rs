@@ -223,7 +223,14 @@ impl World {
                 must(self.kernel.unmount_top(dir, position), "busy")?;
             }
             Step::Call(_) | Step::Measure(_) => {}
-            Step::Verify(_) | Step::CheckKubeletDone(_) | Step::CheckFiles(_) | Step::Evict(..) => {
+            Step::Verify(_)
+            | Step::CheckKubeletDone(_)
+            | Step::CheckFiles(_)
+            | Step::Evict(..)
+            | Step::MountPlugin(_)
+            | Step::UnmountDead(_)
+            | Step::HealContainers(..)
+            | Step::Rescue(_) => {
                 unreachable!("a manager makes no repairs")
             }
         }

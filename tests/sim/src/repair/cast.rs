@@ -83,9 +83,10 @@ impl Cast {
     pub(super) fn random(seed: u64, rng: &mut Rng) -> Self {
         let mode = if seed % 9 == 8 { Mode::Observe } else { Mode::Repair };
         let mut config = Config { grace: Duration::from_millis(GRACE), ..Config::new(mode) };
-        let opt_in = Remedy::ALL.iter().filter(|remedy| remedy.is_opt_in()).enumerate();
+        let opt_in = [Remedy::Republish, Remedy::Unstage, Remedy::Evict].iter().enumerate();
         let allowed = opt_in.filter(|(bit, _)| seed >> bit & 1 == 1);
         config.repairs.allow = allowed.map(|(_, remedy)| *remedy).collect();
+        config.repairs.heal_after = Some(Duration::from_secs(2));
         config.repairs.pace = config.grace / 10;
         config.repairs.burst = [2, 10, 10][rng.usize(..3)];
 

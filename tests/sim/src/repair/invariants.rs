@@ -162,6 +162,7 @@ impl World {
                 Remedy::Unpublish | Remedy::Unmount => !mounted,
                 Remedy::Evict => !mounted && !needed,
                 Remedy::Republish => mounted || !needed,
+                Remedy::Heal | Remedy::Rescue => unreachable!("no seed allows them"),
             }
     }
 

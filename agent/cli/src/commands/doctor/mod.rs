@@ -2,6 +2,7 @@
 
 mod cluster;
 mod machine;
+mod start_gate;
 mod verdict;
 
 use std::process::ExitCode;
@@ -13,7 +14,7 @@ use mountwarden_trace::Escaped;
 use serde::Serialize;
 
 use self::verdict::{Status, Verdict};
-use crate::args::{Mode, NodeArgs};
+use crate::args::{GateArgs, Mode, NodeArgs};
 
 #[derive(Args)]
 pub(crate) struct DoctorArgs {
@@ -25,6 +26,8 @@ pub(crate) struct DoctorArgs {
     mode: Mode,
     #[command(flatten)]
     pub(crate) node: NodeArgs,
+    #[command(flatten)]
+    gate: GateArgs,
 }
 
 #[derive(Serialize)]
@@ -39,7 +42,9 @@ struct Check {
     verdict: Verdict,
 }
 
-pub(crate) async fn doctor(DoctorArgs { output, mode, node }: DoctorArgs) -> Result<ExitCode> {
+pub(crate) async fn doctor(
+    DoctorArgs { output, mode, node, gate }: DoctorArgs,
+) -> Result<ExitCode> {
     let (pods, needed) = cluster::pods(&node, mode).await;
     let checks = [
         ("kernel", machine::kernel()),
@@ -53,7 +58,9 @@ pub(crate) async fn doctor(DoctorArgs { output, mode, node }: DoctorArgs) -> Res
         ("pods", pods),
         ("drivers", cluster::drivers(&node, needed).await),
     ];
-    let report = Report { checks: checks.map(|(name, verdict)| Check { name, verdict }).into() };
+    let gate = gate.config().map(|gate| ("start-gate", start_gate::socket(&gate)));
+    let checks = checks.into_iter().chain(gate).map(|(name, verdict)| Check { name, verdict });
+    let report = Report { checks: checks.collect() };
     output.print(&report, |report| report.checks.iter().map(line).collect())?;
     let fails = report.checks.iter().any(|check| check.verdict.status == Status::Failed);
     Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })

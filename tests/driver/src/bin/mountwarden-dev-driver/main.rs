@@ -3,6 +3,7 @@
 mod config;
 mod controller;
 mod dispatch;
+mod fuse;
 mod loopdev;
 mod mounts;
 mod namespace;

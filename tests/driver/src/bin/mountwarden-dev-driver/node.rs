@@ -132,7 +132,7 @@ pub(crate) fn stats(config: &Config, request: &Request) -> Result<csi::NodeGetVo
     let inodes = usage(Unit::Inodes, [fs.f_favail, fs.f_files, fs.f_files - fs.f_ffree]);
     let usage = match volume.kind {
         Kind::Block => vec![usage(Unit::Bytes, [0, volume.size, 0])],
-        Kind::Dir => {
+        Kind::Dir | Kind::Fuse => {
             let used = bytes_under(&volume.content());
             vec![usage(Unit::Bytes, [volume.size.saturating_sub(used), volume.size, used]), inodes]
         }

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use tonic::Status;
 
 use crate::{
+    fuse,
     loopdev::{self, Loop},
     mounts::{self, Draft, Options},
 };
@@ -37,6 +38,7 @@ const ANCHOR_SIZE: u64 = MIB;
 pub(crate) enum Kind {
     Ext4,
     Dir,
+    Fuse,
     Block,
 }
 
@@ -92,7 +94,7 @@ impl Volume {
     fn fill(&self) -> Result<()> {
         fs::create_dir(&self.dir)?;
         match self.kind {
-            Kind::Dir => fs::create_dir(self.content())?,
+            Kind::Dir | Kind::Fuse => fs::create_dir(self.content())?,
             Kind::Ext4 => make_ext4(&self.content(), self.size)?,
             Kind::Block => make_ext4(&self.content(), ANCHOR_SIZE)?,
         }
@@ -102,7 +104,7 @@ impl Volume {
 
     fn size_image(&self) -> io::Result<()> {
         let length = match self.kind {
-            Kind::Dir => return Ok(()),
+            Kind::Dir | Kind::Fuse => return Ok(()),
             Kind::Ext4 => self.size,
             Kind::Block => ANCHOR_SIZE + self.size,
         };
@@ -132,6 +134,7 @@ impl Volume {
     pub(crate) fn mount(&self, on: &Path, options: &Options, workbench: &Path) -> Result<()> {
         match self.kind {
             Kind::Dir => mounts::bind(&self.content(), on, options, workbench),
+            Kind::Fuse => fuse::mount(&self.content(), on),
             Kind::Ext4 => mounts::mount_ext4(self.device()?.path(), on, options),
             Kind::Block => {
                 let (device, anchor) = (self.device()?, Draft::new(workbench, true)?);
@@ -159,7 +162,7 @@ impl Volume {
         }
         self.size = checked_size(size)?;
         self.size_image()?;
-        if self.kind != Kind::Dir {
+        if matches!(self.kind, Kind::Ext4 | Kind::Block) {
             let device = self.device()?;
             device.refresh_size()?;
             if self.kind == Kind::Block {
@@ -229,8 +232,11 @@ fn kind_for(request: &Request) -> Result<Kind, Status> {
         ("loop", false, "" | "ext4") => Ok(Kind::Ext4),
         ("loop", false, other) => Err(format!("the fsType is {other:?}, and only ext4 is offered")),
         ("dir", false, _) => Ok(Kind::Dir),
-        ("dir", true, _) => Err("a block volume can't have `backing: dir`".into()),
-        (other, ..) => Err(format!("the attribute `backing` is {other:?}, not `loop` or `dir`")),
+        ("fuse", false, _) => Ok(Kind::Fuse),
+        ("dir" | "fuse", true, _) => Err(format!("a block volume can't have `backing: {backing}`")),
+        (other, ..) => {
+            Err(format!("the attribute `backing` is {other:?}, not `loop`, `dir` or `fuse`"))
+        }
     }
     .map_err(Status::invalid_argument)
 }

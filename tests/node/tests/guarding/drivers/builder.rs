@@ -7,7 +7,8 @@ use std::{
 };
 
 use mountwarden_test_node::{
-    Node, Outcome, Pod, Process, Value, Volume, json, mount, record_of, tree, until, write_file,
+    Node, Outcome, Pod, Process, Value, Volume, container_request, json, mount, record_of, tree,
+    until, write_file,
 };
 use mountwarden_test_rig::{binary, tools};
 use nix::{
@@ -116,6 +117,14 @@ impl Builder {
             self.take(self.shape.boot);
         }
         self.node.set_running(&pod, true);
+    }
+
+    /// Asks an agent with a start gate about the pod's container.
+    pub(super) fn create_container(&mut self) -> Result<(), String> {
+        let request = container_request(self.pod(), &[&self.path(Place::Target)]);
+        let answer = crate::support::gated(&mut self.node, "observe", &[]).create(&request);
+        assert_eq!(self.node.status()["startGate"]["doubted"], 0);
+        answer
     }
 
     /// Takes the shape through its recovery. No finding may be left after the last step.

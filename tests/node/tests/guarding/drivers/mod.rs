@@ -69,9 +69,11 @@ fn lose_stage(builder: &mut Builder, shape: &Shape) {
 
 fn misses_its_target(shape: &'static Shape) {
     let Some(mut builder) = running(shape) else { return };
+    assert_eq!(builder.create_container(), Ok(()));
     builder.take(&[Step::Unmount(Place::Target)]);
     builder.outlast_probes();
     assert_eq!(kinds_at(&builder, Place::Target), ["missing-mount"]);
+    assert!(builder.create_container().unwrap_err().contains("is not mounted"));
 }
 
 fn misses_its_stage(shape: &'static Shape) {
@@ -112,7 +114,7 @@ macro_rules! shapes {
             }
 
             #[test]
-            fn a_lost_target_is_a_missing_mount() {
+            fn a_container_starts_until_the_target_is_a_missing_mount() {
                 super::misses_its_target(&SHAPE);
             }
 

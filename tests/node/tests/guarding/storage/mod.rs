@@ -15,12 +15,7 @@ use std::{
 
 use mountwarden_test_node::{Node, Pod, Value, Volume, json, mount};
 
-#[track_caller]
-fn run(script: &str) -> String {
-    let output = Command::new("sh").args(["-ec", script]).output().unwrap();
-    assert!(output.status.success(), "{script}: {output:?}");
-    String::from_utf8(output.stdout).unwrap().trim().into()
-}
+use crate::support::run;
 
 /// Makes a filesystem on a sparse image with `mkfs`, and mounts it.
 fn mount_disk(node: &Node, at: &Path, mib: u64, mkfs: &str, options: &str) -> PathBuf {

@@ -137,3 +137,29 @@ fn lose_disk(port: u16, fstype: &str, stack: impl FnOnce(String) -> String) {
     target.log_out(1);
     assert_gone(&node, &db);
 }
+
+#[test]
+#[ignore = "`cargo xtask vm` runs it in guests"]
+fn an_in_tree_volumes_global_mount_and_bind_come_back_and_no_login_is_made() {
+    let Some(mut node) = node_in_guest() else { return };
+    let target = Target::start(&node, 3266);
+    let (disk, iqn) = (target.log_in(1), &target.iqn);
+    let spec = json!({"iscsi": {"targetPortal": "127.0.0.1:3266", "iqn": iqn, "lun": 0, "fsType": "ext4"}});
+    let (pod, bind) = with_plugin(&node, "db", "kubernetes.io~iscsi", spec);
+    let global = format!("plugins/kubernetes.io/iscsi/iface-default/127.0.0.1:3266-{iqn}-lun-0");
+    let global = node.root.join(global);
+    run(&format!(
+        "mkfs.ext4 -q {disk}; mkdir -p {0}; mount {disk} {0}; echo rows >{0}/table",
+        global.display()
+    ));
+    mount::bind(&global, &bind);
+    node.guard("repair", &[&PATIENT[..], &PROMPT].concat());
+    node.wait_ready(&pod);
+    for lost in [&[&*bind][..], &[&global], &[&global, &bind]] {
+        lose_and_regain(&node, lost);
+    }
+
+    target.log_out(1);
+    [&global, &bind].into_iter().for_each(|path| mount::umount(path));
+    node.wait_mention("missing-mount", "logs in to no target");
+}

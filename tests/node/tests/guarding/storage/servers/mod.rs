@@ -11,6 +11,10 @@ use mountwarden_test_rig::{guest::is_in_guest, lacks};
 use nix::mount::MsFlags;
 
 use super::*;
+use crate::{
+    republishing::{PROMPT, lose_and_regain},
+    support::with_plugin,
+};
 
 /// A probe takes longer under emulation, and a healthy server must not pass for a hung one.
 const PATIENT: [&str; 4] = ["--probe-timeout", "5s", "--probe-interval", "1s"];

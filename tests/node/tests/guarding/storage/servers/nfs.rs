@@ -106,3 +106,28 @@ fn a_server_that_stops_hangs_its_volumes_until_it_is_back_and_no_probe_holds_one
     assert_eq!(fs::read_to_string(node.target(&pod, &one).join("table")).unwrap(), "rows\n");
     release(&mut node);
 }
+
+#[test]
+#[ignore = "`cargo xtask vm` runs it in guests"]
+fn an_in_tree_volume_is_mounted_again_when_lost_and_healed_in_its_container_when_stale() {
+    let Some(mut node) = node_in_guest() else { return };
+    let server = Server::start(&node);
+    let spec = json!({"nfs": {"server": "127.0.0.1", "path": "/one"}, "mountOptions": [OPTIONS]});
+    let (pod, target) = with_plugin(&node, "db", "kubernetes.io~nfs", spec);
+    mount_share("127.0.0.1:/one", &target, "nfs4", OPTIONS);
+    fs::write(server.export.join("one/table"), "rows").unwrap();
+    let bind = format!("mount --bind {} /mnt/db; mount --make-private /mnt/db", target.display());
+    let container =
+        node.container(&pod, "slave", &format!("mount -t tmpfs none /mnt; mkdir /mnt/db; {bind}"));
+    node.guard("repair", &[&PATIENT[..], &PROMPT, &["--allow", "heal"]].concat());
+    node.wait_ready(&pod);
+    lose_and_regain(&node, &[&target]);
+
+    run(&format!("cd {}; rm -r one; mkdir one; echo new >one/fresh", server.export.display()));
+    mountwarden_test_node::until("the container has the new export", || {
+        container.path("/mnt/db/fresh").exists()
+    });
+    node.wait_kinds(&[]);
+    drop(container);
+    release(&mut node);
+}

@@ -1,0 +1,17 @@
+//! Mounts in-tree volumes, unmounts dead ones, and replaces mounts inside containers.
+//!
+//! All of that can hang on a volume, or means entering another namespace. So each job runs in a
+//! disposable process, which is this binary under another name. A [`Mounter`] plans the jobs.
+
+mod container;
+mod dead;
+mod error;
+mod helper;
+mod job;
+mod journal;
+mod mounter;
+mod plugin;
+
+pub use error::Error;
+pub use job::run_as_helper;
+pub use mounter::Mounter;
