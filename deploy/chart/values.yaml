@@ -41,6 +41,9 @@ repair:
   drivers: []
   namespaces: []
 
+# Write an Event for each finding above a notice. It takes the right to create Events.
+events: true
+
 # Keep a condition on each Node. It takes the right to patch every Node's status.
 nodeCondition: false
 

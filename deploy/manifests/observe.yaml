@@ -49,6 +49,9 @@ rules:
   - apiGroups: ["storage.k8s.io"]
     resources: [csinodes, volumeattachments]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
 ---
 # Source: mountwarden/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -122,6 +125,8 @@ spec:
               value: "auto"
             - name: MOUNTWARDEN_CGROUP_ROOT
               value: "/host/cgroup"
+            - name: MOUNTWARDEN_EVENTS
+              value: "true"
             - name: MOUNTWARDEN_GRACE
               value: "5m"
             - name: MOUNTWARDEN_HTTP_ADDR

@@ -127,6 +127,8 @@ spec:
               value: "auto"
             - name: MOUNTWARDEN_CGROUP_ROOT
               value: "/host/cgroup"
+            - name: MOUNTWARDEN_EVENTS
+              value: "true"
             - name: MOUNTWARDEN_GRACE
               value: "5m"
             - name: MOUNTWARDEN_HTTP_ADDR

@@ -33,3 +33,28 @@ tests:
             exp_annotations:
               summary: "1 volumes have missing-mount: see `kubectl mountwarden status`"
               runbook_url: docs/findings.md#missing-mount
+  - name: a pod's owner is paged with its names
+    interval: 1m
+    input_series:
+      - {series: 'mountwarden_finding_info{node="a", kind="dead-mount", severity="critical", namespace="shop", pod="db", persistentvolumeclaim="data"}', values: 1+0x5}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 2m
+        exp_samples:
+          - labels: 'ALERTS{alertname="MountwardenPodVolumeFault", alertstate="firing", kind="dead-mount", severity="critical", namespace="shop", pod="db", persistentvolumeclaim="data"}'
+            value: 1
+  - name: a node with no agent, no eBPF or no start gate is not left in silence
+    interval: 1m
+    input_series:
+      - {series: 'kube_node_info{node="a", os_image="Debian"}', values: 1+0x40}
+      - {series: 'kube_node_info{node="b", os_image="Debian"}', values: 1+0x40}
+      - {series: 'mountwarden_info{node="a", mount_events="mountinfo"}', values: 1+0x40}
+      - {series: 'mountwarden_start_gate_connected{node="a"}', values: 0+0x40}
+      - {series: 'mountwarden_start_gate_suspect{node="a"}', values: 0+0x40}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="MountwardenAgentMissing"}', value: 1}
+          - {labels: '{alertname="MountwardenWithoutEbpf"}', value: 1}
+          - {labels: '{alertname="MountwardenStartGateNotAsked"}', value: 1}

@@ -25,6 +25,7 @@ mod source;
 mod task;
 mod text;
 
+pub use api::events::Involved;
 pub use api::{LiveLease, NodeCondition, NodeStatus};
 pub use error::{ApiError, Error};
 #[doc(hidden)]

@@ -9,6 +9,7 @@ use mountwarden_core::{
 use tokio::sync::mpsc;
 
 use crate::{
+    Involved,
     api::{Api, Client, LiveLease, NodeCondition, NodeStatus, Registration},
     call_data,
     error::Error,
@@ -125,10 +126,10 @@ impl Source {
         self.note(Some(pod), true, reason, message);
     }
 
-    /// Puts a Normal or Warning Event on `pod`, or else on the Node, within the same limits.
-    pub fn note(&self, pod: Option<&PodInfo>, warning: bool, reason: &'static str, message: &str) {
+    /// Puts a Normal or Warning Event on an object, within the same limits.
+    pub fn note(&self, involved: impl Into<Involved>, warning: bool, reason: &str, message: &str) {
         if let Some(api) = self.api() {
-            api.events.record(pod, warning, reason, message);
+            api.events.record(involved.into(), warning, reason, message);
         }
     }
 

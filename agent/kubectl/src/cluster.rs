@@ -1,7 +1,7 @@
 //! The cluster, through kubectl itself, so that every way of logging in to it works.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     process::{Command, ExitCode},
     sync::OnceLock,
 };
@@ -21,7 +21,8 @@ pub(crate) struct Cluster {
     /// As for kubectl.
     #[arg(long, global = true)]
     context: Option<String>,
-    /// The namespace of a pod or claim that is named without one [default: kubectl's]
+    /// The namespace of a pod or claim that is named without one [default: kubectl's]. `status` lists
+    /// only the findings of this one [default: all]
     #[arg(short, long, global = true)]
     pub(crate) namespace: Option<String>,
     #[arg(skip)]
@@ -59,6 +60,19 @@ impl Cluster {
             .arg("--")
             .args(names);
         json_from(&mut kubectl)
+    }
+
+    /// The names of the Nodes that could run an agent. The server's table of them is far smaller than
+    /// the objects.
+    pub(crate) fn linux_nodes(&self, selector: Option<&str>) -> Result<BTreeSet<String>> {
+        let selector = Vec::from_iter(["kubernetes.io/os!=windows"].into_iter().chain(selector));
+        let mut kubectl = self.kubectl();
+        kubectl
+            .args(["get", "nodes", "--no-headers"])
+            .arg(format!("--selector={}", selector.join(",")));
+        let table =
+            String::from_utf8(output_of(&mut kubectl)?).context("kubectl printed no text")?;
+        Ok(table.lines().filter_map(|row| row.split(' ').next()).map(Into::into).collect())
     }
 
     /// Each node's agent. One that runs comes before one that is starting or ending.
@@ -125,10 +139,14 @@ impl Cluster {
     }
 }
 
-pub(crate) fn json_from(kubectl: &mut Command) -> Result<Value> {
+fn output_of(kubectl: &mut Command) -> Result<Vec<u8>> {
     let output = kubectl.output().context("can't start kubectl; is it on PATH?")?;
     ensure!(output.status.success(), "kubectl: {}", String::from_utf8_lossy(&output.stderr).trim());
-    match output.stdout.trim_ascii() {
+    Ok(output.stdout)
+}
+
+pub(crate) fn json_from(kubectl: &mut Command) -> Result<Value> {
+    match output_of(kubectl)?.trim_ascii() {
         [] => Ok(Value::Null),
         json => serde_json::from_slice(json).context("kubectl printed no JSON"),
     }

@@ -41,6 +41,9 @@ enum Command {
         /// The form of the output.
         #[arg(short, long, default_value = "text")]
         output: Output,
+        /// Ask only the Nodes with these labels, as in `pool=db`.
+        #[arg(short = 'l', long)]
+        selector: Option<String>,
     },
     /// Explain a pod, claim or volume on its node, and on any other that still holds its volume.
     Explain {
@@ -70,12 +73,12 @@ pub fn run_as_plugin() -> Option<Result<ExitCode>> {
 
 fn run(Plugin { cluster, node, command }: Plugin) -> Result<ExitCode> {
     match command {
-        Command::Status { output } => match node {
+        Command::Status { output, selector } => match node {
             Some(node) if matches!(output, Output::Json) => {
                 cluster.run(&node, ["status", "-o", "json"])
             }
             Some(node) => cluster.run(&node, ["status"]),
-            None => findings::list(&cluster, output),
+            None => findings::list(&cluster, selector.as_deref(), output),
         },
         Command::Explain { subject, mut flags } => {
             let node = take(&mut flags, "--node").or(node);

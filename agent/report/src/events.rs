@@ -50,7 +50,11 @@ fn report_repair(state: &NodeState, repair: &RepairEvent) {
         RepairState::Done => {
             let note = repair.note.iter().map(|note| format!("; {note}")).collect::<String>();
             let name = repair.remedy.name();
-            (false, "Repaired", format!("repaired {what}: {name} was used to {deed}{note}"))
+            (
+                false,
+                "Repaired",
+                format!("repaired {what}: {name} ran to {deed}, and the fault has gone{note}"),
+            )
         }
         RepairState::Failed(why) => (
             true,

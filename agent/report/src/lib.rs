@@ -22,7 +22,7 @@ mod tracer;
 pub use counters::Counters;
 pub use events::EventRecorder;
 pub use explain::{explain, who};
-pub use findings::{FindingLog, FindingTracker, Origins};
+pub use findings::{FindingEvents, FindingLog, FindingTracker, Origins};
 pub use log::{LogError, LogFormat, VolumeLog, start_log};
 pub use names::Names;
 pub use snapshot::Snapshot;

@@ -1,8 +1,8 @@
 //! Prometheus metrics, computed afresh at each scrape, so that no series outlives its subject.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet};
 
-use mountwarden_core::{FindingKind, Remedy, Severity};
+use mountwarden_core::{Finding, FindingKind, Remedy, Severity};
 use mountwarden_csi::{Amounts, Usage};
 use mountwarden_node::StartResult;
 use prometheus::{CounterVec, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
@@ -11,6 +11,8 @@ use crate::{snapshot::Snapshot, status};
 
 /// How many servers get a label of their own.
 const SERVERS: usize = 16;
+/// How many findings get a series with their pod and claim. The gravest come first.
+const NAMED_FINDINGS: usize = 100;
 
 struct Metrics(Registry);
 
@@ -79,7 +81,26 @@ impl Metrics {
         let help = "Dead and hung mounts, by what serves them.";
         let (unreachable, mut servers) =
             (self.gauge("unreachable_mounts", help, &["server"])?, BTreeSet::new());
-        for finding in snapshot.state.reconciler.findings(snapshot.state.clock.now()) {
+        let labels = ["kind", "severity", "namespace", "pod", "persistentvolumeclaim"];
+        let named =
+            self.gauge("finding_info", "Current findings, by whom they concern.", &labels)?;
+        let mut findings = snapshot.state.reconciler.findings(snapshot.state.clock.now());
+        findings.sort_by_key(|finding| {
+            (Reverse(finding.severity), finding.pod.is_none(), finding.since)
+        });
+        let unnamed = findings.len().saturating_sub(NAMED_FINDINGS);
+        self.set(
+            "findings_unnamed",
+            "Findings that are left out of finding_info.",
+            signed(unnamed as u64),
+        )?;
+        for Finding { kind, severity, pod, claim, .. } in findings.iter().take(NAMED_FINDINGS) {
+            let (pod, claim) = (pod.as_ref().map(|pod| &pod.name), claim.as_ref());
+            let namespace = pod.or(claim).map_or("", |it| &it.namespace);
+            let [pod, claim] = [pod, claim].map(|object| object.map_or("", |it| it.name.as_str()));
+            named.with_label_values(&[kind.name(), severity.name(), namespace, pod, claim]).inc();
+        }
+        for finding in findings {
             of(finding.kind, finding.severity).inc();
             if let Some(server) = finding.observation.and_then(|seen| seen.server) {
                 // Whoever mounts a FUSE filesystem chooses its type.

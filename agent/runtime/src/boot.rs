@@ -12,7 +12,7 @@ use mountwarden_monitor::Monitor;
 use mountwarden_mounter::Mounter;
 use mountwarden_mounts::Watcher;
 use mountwarden_node::{Clock, MountWatcher, NodeState};
-use mountwarden_report::{FindingLog, FindingTracker, Tracer};
+use mountwarden_report::{FindingEvents, FindingLog, FindingTracker, Tracer};
 use mountwarden_trace::Escaped;
 use tokio::{sync::mpsc::Receiver, time::Instant};
 use tracing::{info, warn};
@@ -115,6 +115,7 @@ impl Boot {
                 findings: daemon
                     .map(|it| FindingTracker::start(&state, state_dir, it.node_condition)),
                 finding_log: daemon.map(|it| FindingLog::new(it.log_format)),
+                finding_events: daemon.is_some_and(|it| it.events).then_some(FindingEvents),
                 tracer: daemon.map(|it| Tracer::start(&state, state_dir, it.trace_bytes)),
                 replay_log: daemon
                     .and_then(|it| ReplayRecorder::start(&state, it.replay_log_bytes)),

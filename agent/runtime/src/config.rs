@@ -42,6 +42,8 @@ pub struct DaemonConfig {
     pub resize_interval: Duration,
     /// Whether to keep the Node's condition `VolumeProblem`.
     pub node_condition: bool,
+    /// Whether each finding is a Kubernetes Event too.
+    pub events: bool,
     /// The start gate, unless it is off.
     pub start_gate: Option<GateConfig>,
     /// The form of the log's lines.

@@ -7,7 +7,9 @@ use mountwarden_executor::RepairHistoryFile;
 use mountwarden_monitor::Monitor;
 use mountwarden_node::{Event, NodeState, Subscriber};
 use mountwarden_replay::Recorder;
-use mountwarden_report::{Counters, EventRecorder, FindingLog, FindingTracker, Tracer, VolumeLog};
+use mountwarden_report::{
+    Counters, EventRecorder, FindingEvents, FindingLog, FindingTracker, Tracer, VolumeLog,
+};
 use tokio::{sync::oneshot, time::Instant};
 
 /// A single check has none of the optional ones, since it leaves nothing behind.
@@ -17,6 +19,7 @@ pub(crate) struct Subscribers {
     pub(crate) repair_waiters: RepairWaiters,
     pub(crate) findings: Option<FindingTracker>,
     pub(crate) finding_log: Option<FindingLog>,
+    pub(crate) finding_events: Option<FindingEvents>,
     pub(crate) tracer: Option<Tracer>,
     pub(crate) replay_log: Option<ReplayRecorder>,
     pub(crate) repair_history: Option<RepairHistoryFile>,
@@ -44,6 +47,7 @@ impl Subscribers {
             &mut self.repair_waiters,
             &mut self.findings,
             &mut self.finding_log,
+            &mut self.finding_events,
             &mut self.tracer,
             &mut self.replay_log,
             &mut self.repair_history,

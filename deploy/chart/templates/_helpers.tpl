@@ -57,6 +57,7 @@ starts has them too.
   "cgroup-root" (ternary "/host/cgroup" "/sys/fs/cgroup" (empty .kubelet.mountNamespace))
   "http-addr" (printf "%s:%d" .http.address (int .http.port))
   "grace" .grace
+  "events" .events
   "node-condition" .nodeCondition
   "start-gate" $gate
   "nri-socket" (and $gate (include "mountwarden.nriSocket" $))

@@ -20,6 +20,8 @@ spec:
       {{- include "mountwarden.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: http
+      # A finding's namespace and pod are those that it concerns, and not the agent's.
+      honorLabels: true
       relabelings:
         - sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: node

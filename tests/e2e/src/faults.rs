@@ -28,6 +28,12 @@ pub(crate) fn unmount(machine: &mut Machine) {
     println!("an unmount under a running pod was reported after {delay:.0?}");
     assert!(delay.as_secs() < 1);
 
+    until("the pod's Events name the process", || {
+        machine
+            .kubectl("describe pod db")
+            .lines()
+            .any(|it| it.contains("MissingMount") && it.contains("janitor"))
+    });
     let status = machine.kubectl("mountwarden status");
     assert!(status.contains("missing-mount"));
     assert!(

@@ -113,6 +113,9 @@ pub(crate) struct RunArgs {
     /// Keep the Node's condition VolumeProblem true while a finding is above `notice`.
     #[arg(long, env = "MOUNTWARDEN_NODE_CONDITION", value_parser = BoolishValueParser::new())]
     node_condition: bool,
+    /// Write an Event for each finding above `notice`, on its pod, else its claim, else the Node.
+    #[arg(long, env = "MOUNTWARDEN_EVENTS", value_parser = BoolishValueParser::new())]
+    events: bool,
     /// How much disk the flight recorder may take, in `<state-dir>/trace`.
     #[arg(long, env = "MOUNTWARDEN_TRACE_MIB", value_name = "MIB", default_value_t = 64)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1024))]
@@ -247,6 +250,7 @@ impl RunArgs {
             probe_interval: self.probe_interval,
             resize_interval: self.resize_interval,
             node_condition: self.node_condition,
+            events: self.events,
             start_gate: self.gate.config(),
             log_format: match self.log_format {
                 LogFormat::Text => report::LogFormat::Text,

@@ -1,10 +1,14 @@
-//! Events on pods and on the Node. A repeat is counted rather than sent, and a flood is dropped.
+//! Events on pods, on claims and on the Node. A repeat is counted rather than sent, and a flood is dropped.
 //!
 //! kube's own recorder is not used, since it has no rate limit.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::{Event, PersistentVolumeClaim},
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
+};
 use mountwarden_core::{ObjectRef, PodInfo, PodUid};
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::Instant};
@@ -30,11 +34,27 @@ const MAX_SERIES: usize = 8192;
 #[derive(Clone)]
 pub(crate) struct Events(mpsc::Sender<Report>);
 
+/// The object that an Event is put on.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Involved {
+    /// A pod, by its name and its UID.
+    Pod(ObjectRef, PodUid),
+    /// A PersistentVolumeClaim. If it can't be read, the Node stands in.
+    Claim(ObjectRef),
+    /// This Node.
+    Node,
+}
+
+impl From<Option<&PodInfo>> for Involved {
+    fn from(pod: Option<&PodInfo>) -> Self {
+        pod.map_or(Self::Node, |pod| Self::Pod(pod.name.clone(), pod.uid.clone()))
+    }
+}
+
 struct Report {
-    /// `None` for the Node.
-    pod: Option<PodInfo>,
+    involved: Involved,
     kind: &'static str,
-    reason: &'static str,
+    reason: String,
     message: String,
 }
 
@@ -47,17 +67,11 @@ impl Events {
         (Self(queue), Task::spawn(recorder.run(reports)))
     }
 
-    pub(crate) fn record(
-        &self,
-        pod: Option<&PodInfo>,
-        warning: bool,
-        reason: &'static str,
-        message: &str,
-    ) {
+    pub(crate) fn record(&self, involved: Involved, warning: bool, reason: &str, message: &str) {
         let (message, kind) =
             (one_line(message, MESSAGE_CHARS), if warning { "Warning" } else { "Normal" });
         // A failure that lasts is reported again, so a full queue loses nothing for good.
-        let _ = self.0.try_send(Report { pod: pod.cloned(), kind, reason, message });
+        let _ = self.0.try_send(Report { involved, kind, reason: reason.into(), message });
     }
 }
 
@@ -66,9 +80,9 @@ struct Recorder {
     node: String,
     /// How often a repeated Event's count is brought up to date.
     period: Duration,
-    series: BTreeMap<(Option<PodUid>, &'static str, String), Series>,
-    /// For each pod, when its token bucket will be full again.
-    full_at: BTreeMap<Option<PodUid>, Instant>,
+    series: BTreeMap<(Involved, String, String), Series>,
+    /// For each object, when its token bucket will be full again.
+    full_at: BTreeMap<Involved, Instant>,
 }
 
 /// All occurrences of one Event.
@@ -82,12 +96,11 @@ struct Series {
 impl Recorder {
     async fn run(mut self, mut reports: mpsc::Receiver<Report>) {
         while let Some(report) = reports.recv().await {
-            let uid = report.pod.as_ref().map(|pod| pod.uid.clone());
-            let key = (uid.clone(), report.reason, report.message.clone());
+            let key = (report.involved.clone(), report.reason.clone(), report.message.clone());
             let first = Series { name: None, count: 0, due: Instant::now() };
             let mut series = self.series.remove(&key).unwrap_or(first);
             series.count = series.count.saturating_add(1);
-            if series.due <= Instant::now() && self.take_token(&uid) {
+            if series.due <= Instant::now() && self.take_token(&report.involved) {
                 let outcome = self.write(&report, &mut series).await;
                 series.due = Instant::now() + if outcome.is_ok() { self.period } else { RETRY_GAP };
                 let error = outcome.inspect_err(|error| tracing::debug!("{error}")).err();
@@ -99,13 +112,13 @@ impl Recorder {
         }
     }
 
-    fn take_token(&mut self, pod: &Option<PodUid>) -> bool {
+    fn take_token(&mut self, involved: &Involved) -> bool {
         let now = Instant::now();
-        let full = self.full_at.get(pod).map_or(now, |full| now.max(*full)) + POD_REFILL;
+        let full = self.full_at.get(involved).map_or(now, |full| now.max(*full)) + POD_REFILL;
         let allowed = full - now <= POD_REFILL * POD_BURST;
         if allowed {
             self.full_at.retain(|_, full| *full > now);
-            self.full_at.insert(pod.clone(), full);
+            self.full_at.insert(involved.clone(), full);
         }
         allowed
     }
@@ -118,29 +131,44 @@ impl Recorder {
         }
     }
 
-    async fn write(&self, report: &Report, series: &mut Series) -> Result<(), ApiError> {
-        let node = ObjectRef { namespace: "default".into(), name: self.node.clone() };
-        let (now, pod) =
-            (Time(Timestamp::now()), report.pod.as_ref().map_or(&node, |pod| &pod.name));
-        let involved = match &report.pod {
-            Some(PodInfo { uid, name: ObjectRef { namespace, name }, .. }) => {
-                json!({"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid})
-            }
-            // kubectl finds a Node's Events by its name in place of its UID, as kubelet writes
-            // them.
-            None => {
-                json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.name})
-            }
+    /// The object's name, and the reference by which `kubectl describe` finds its Events.
+    async fn reference(&self, involved: &Involved) -> (ObjectRef, Value) {
+        let namespaced = |kind, object: &ObjectRef, uid: Value| {
+            let ObjectRef { namespace, name } = object;
+            let reference = json!({"apiVersion": "v1", "kind": kind, "namespace": namespace, "name": name, "uid": uid});
+            (object.clone(), reference)
         };
+        match involved {
+            Involved::Pod(name, uid) => return namespaced("Pod", name, json!(uid)),
+            Involved::Claim(name) => {
+                let path = Path::namespaced::<PersistentVolumeClaim>(name);
+                if let Ok(mut claim) = self.client.get::<Value>(&path).await {
+                    return namespaced(
+                        "PersistentVolumeClaim",
+                        name,
+                        claim["metadata"]["uid"].take(),
+                    );
+                }
+            }
+            Involved::Node => {}
+        }
+        // kubectl finds a Node's Events by its name in place of its UID, as kubelet writes them.
+        let node = json!({"apiVersion": "v1", "kind": "Node", "name": self.node, "uid": self.node});
+        (ObjectRef { namespace: "default".into(), name: self.node.clone() }, node)
+    }
+
+    async fn write(&self, report: &Report, series: &mut Series) -> Result<(), ApiError> {
+        let (now, (object, involved)) =
+            (Time(Timestamp::now()), self.reference(&report.involved).await);
         if let Some(name) = series.name.clone() {
-            let path = Path::namespaced::<Event>(&ObjectRef { name, ..pod.clone() });
+            let path = Path::namespaced::<Event>(&ObjectRef { name, ..object.clone() });
             let patch = json!({"count": series.count, "lastTimestamp": now});
             // The server drops an Event after an hour.
             if optional(self.client.patch(&path, &patch).await)?.is_some() {
                 return Ok(());
             }
         }
-        let stem: String = pod.name.chars().take(200).collect();
+        let stem: String = object.name.chars().take(200).collect();
         let name = format!("{}.{:x}", stem.trim_end_matches(['-', '.']), now.0.as_nanosecond());
         let event = json!({
             "metadata": {"name": name},
@@ -155,7 +183,7 @@ impl Recorder {
             "firstTimestamp": now,
             "lastTimestamp": now,
         });
-        let events = Path::collection::<Event>(Some(&pod.namespace));
+        let events = Path::collection::<Event>(Some(&object.namespace));
         self.client.create::<Value>(&events, &event).await?;
         series.name = Some(name);
         Ok(())

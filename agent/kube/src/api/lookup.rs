@@ -99,7 +99,7 @@ impl Lookups {
                 self.events.as_ref().filter(|_| lasting && pod.life == Life::Active)
             {
                 let message = format!("volume {}: {failure}", quoted(&request.name));
-                events.record(Some(&pod.info), true, "FailedMount", &message);
+                events.record(Some(&*pod.info).into(), true, "FailedMount", &message);
             }
             backoff.wait(error.as_ref()).await;
         }

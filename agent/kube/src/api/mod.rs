@@ -5,7 +5,7 @@ mod client;
 mod condition;
 mod config;
 mod drivers;
-mod events;
+pub(crate) mod events;
 mod expansion;
 mod in_use;
 mod lease;

@@ -1,6 +1,7 @@
 //! Follows findings as they come and go, and puts them in words.
 
 mod causes;
+mod events;
 mod file;
 mod log;
 mod origins;
@@ -12,4 +13,4 @@ pub(crate) use self::{
     origins::path_of,
     view::{message, view},
 };
-pub use self::{log::FindingLog, origins::Origins, tracker::FindingTracker};
+pub use self::{events::FindingEvents, log::FindingLog, origins::Origins, tracker::FindingTracker};

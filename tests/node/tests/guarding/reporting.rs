@@ -55,7 +55,11 @@ fn a_finding_is_a_line_of_json_a_metric_and_a_condition_beside_kubelets_own() {
 fn the_runbook_has_every_kind_and_the_docs_alerts_and_dashboard_every_name_right() {
     let Some(mut node) = Node::with_manifests() else { return };
     let address = free_address();
-    node.guard("observe", &["--http-addr", &address]);
+    let socket = node.path("nri.sock").display().to_string();
+    node.guard(
+        "observe",
+        &["--http-addr", &address, "--start-gate", "warn", "--nri-socket", &socket],
+    );
     let (served, runbook, manual) =
         (metrics(&address), file("docs/findings.md"), file("docs/cli.md"));
     let kinds = served.lines().filter_map(|line| line.strip_prefix("mountwarden_findings{kind=\""));
@@ -68,8 +72,8 @@ fn the_runbook_has_every_kind_and_the_docs_alerts_and_dashboard_every_name_right
     let words = queries.split(|c: char| !c.is_ascii_lowercase() && c != '_');
     for name in words.filter_map(|word| word.strip_prefix("mountwarden_")) {
         // A gauge of no series is not served.
-        let is_served =
-            served.contains(&format!("# TYPE mountwarden_{name} ")) || name == "unreachable_mounts";
+        let is_served = served.contains(&format!("# TYPE mountwarden_{name} "))
+            || ["unreachable_mounts", "finding_info"].contains(&name);
         assert!(is_served && manual.contains(&format!("`{name}`")), "{name}");
     }
     let help = Outcome::of(mountwarden().args(["run", "-h"])).stdout;
@@ -80,7 +84,7 @@ fn the_runbook_has_every_kind_and_the_docs_alerts_and_dashboard_every_name_right
 }
 
 #[test]
-fn the_api_server_takes_each_manifest_and_an_observer_may_write_nothing_and_read_no_secret() {
+fn the_api_server_takes_each_manifest_and_an_observer_may_write_only_events_and_read_no_secret() {
     let (Some(node), Some(kubectl)) = (Node::with_cluster(), tools::find("kubectl")) else {
         return;
     };
@@ -99,12 +103,61 @@ fn the_api_server_takes_each_manifest_and_an_observer_may_write_nothing_and_read
         run("get clusterrole mountwarden --output json").json()["rules"].to_string()
     };
     for profile in ["observe", "observe-confined"] {
-        let rules = verbs(profile);
+        let mut rules: Vec<serde_json::Value> = serde_json::from_str(&verbs(profile)).unwrap();
+        rules.retain(|rule| rule["resources"] != json!(["events"]));
+        let rules = json!(rules).to_string();
         assert!(
             ["create", "patch", "update", "delete", "secrets"].iter().all(|it| !rules.contains(it))
         );
     }
-    for profile in ["repair", "manage-rbac"] {
+    for profile in ["repair", "protect", "manage-rbac"] {
         assert!(["secrets", "token", "eviction"].iter().all(|it| !verbs(profile).contains(it)));
     }
+}
+
+#[test]
+fn a_finding_is_one_warning_on_its_pod_or_claim_and_a_series_with_their_names_until_it_clears() {
+    let Some(mut node) = Node::with_cluster() else { return };
+    let (data, address) = (node.claim("data"), free_address());
+    let db = node.lay_out_db(&data);
+    let (target, flags) =
+        (node.target(&db, &data), ["--events", "--http-addr", &address, "--mount-events", "ebpf"]);
+    let events = |node: &Node, reason: &str| {
+        Vec::from_iter(node.kube().list("Event").into_iter().filter(|it| it["reason"] == reason))
+    };
+    node.guard("observe", &flags);
+    node.wait_ready(&db);
+    crate::support::run(&format!("umount {}", target.display()));
+    until("the pod has a Warning", || !events(&node, "MissingMount").is_empty());
+    let series = format!(
+        r#"finding_info{{kind="missing-mount",namespace="{}",persistentvolumeclaim="data",pod="db",severity="critical"}} 1"#,
+        node.namespace()
+    );
+    assert!(metrics(&address).contains(&series));
+
+    until("the finding is saved", || {
+        std::fs::read_to_string(node.state_dir().join("findings.json"))
+            .is_ok_and(|it| it.contains("umount"))
+    });
+    node.guard("observe", &flags);
+    node.wait_finding("missing-mount");
+    node.outlast_grace();
+    mount::bind(&node.stage(&data), &target);
+    until("the pod has a Normal Event", || {
+        events(&node, "MissingMountCleared").iter().any(|it| it["type"] == "Normal")
+    });
+    let [warning] = &events(&node, "MissingMount")[..] else {
+        panic!("a restart repeated the Warning")
+    };
+    assert_eq!(
+        (&warning["type"], &warning["involvedObject"]["uid"]),
+        (&json!("Warning"), &json!(db.uid))
+    );
+    assert!(warning["message"].as_str().unwrap().contains(r#"unmounted by "umount""#), "{warning}");
+    assert!(!metrics(&address).contains(&series));
+
+    mount::umount(&node.stage(&data));
+    until("the claim has a Warning", || !events(&node, "MissingStage").is_empty());
+    let claim = node.kube().get("PersistentVolumeClaim", "data").unwrap();
+    assert_eq!(events(&node, "MissingStage")[0]["involvedObject"]["uid"], claim["metadata"]["uid"]);
 }

@@ -16,7 +16,7 @@ pub(crate) const PROMPT: [&str; 6] =
 pub(crate) fn lose_and_regain(node: &Node, paths: &[&Path]) {
     node.wait_kinds(&[]);
     paths.iter().for_each(|path| mount::umount(path));
-    until("the mounts are back", || paths.iter().all(|path| is_mounted(path)));
+    until("the mounts are back", || paths.iter().all(is_mounted));
     assert_eq!(fs::read_to_string(paths[paths.len() - 1].join("table")).unwrap().trim(), "rows");
 }
 
@@ -44,7 +44,7 @@ fn a_running_pods_volume_comes_back_without_the_grace_unless_kubelet_is_taking_i
         lost.iter().for_each(|path| mount::umount(path));
         until("the volume is back", || target.join("table").exists());
     }
-    assert!(!left.iter().any(|path| is_mounted(path)));
+    assert!(!left.iter().any(is_mounted));
 }
 
 #[test]

@@ -65,6 +65,16 @@ fn the_plugin_finds_each_nodes_agent_and_follows_a_claim_to_the_node_that_holds_
         all.code == 2 && listed && all.stdout.contains("node elsewhere gave no answer"),
         "{all:?}"
     );
+    let (bare, labels) = (node.kube().unique("bare"), json!({"pool": node.name()}));
+    for name in [&bare, node.name()] {
+        node.apply(json!({"kind": "Node", "metadata": {"name": name, "labels": labels}}));
+    }
+    let pool = plugin(&["status", "-l", &format!("pool={}", node.name()), "-n", "other"]).stdout;
+    assert!(
+        pool.starts_with(&format!("1 of 2 nodes answered.\nnode {bare} has no agent\n")),
+        "{pool}"
+    );
+    assert!(pool.ends_with("The rest is unknown.\n"), "{pool}");
     assert_eq!(plugin(&["status", "--node", node.name(), "-o", "json"]).json()["mode"], "observe");
     assert!(plugin(&["explain", &old.path()]).stdout.contains("is not mounted"));
     assert!(plugin(&["explain", "-n", node.namespace(), "data"]).stdout.contains("target of db"));
