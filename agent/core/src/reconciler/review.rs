@@ -115,6 +115,10 @@ impl Reconciler {
         if candidate.remedy == Remedy::Evict {
             self.repairs.check_evictions(&self.node, candidate)?;
         }
+        // These serve a pod that lives, and such a pod always has a process: its sandbox's.
+        if matches!(candidate.remedy, Remedy::Republish | Remedy::Heal | Remedy::Rescue) {
+            return Ok(());
+        }
         let task = self.tasks.get(&candidate.dir).filter(|_| candidate.remedy.terms().reads_record);
         match task.and_then(|task| task.failure()) {
             Some((Step::CheckCgroupEmpty, failure)) => Err(Hold::Blind(failure.message.clone())),

@@ -190,6 +190,9 @@ fn a_refusal_has_the_volume_back_at_once_also_from_a_bare_subpath_or_a_bare_stag
         (node.target(&db, &data), node.stage(&data), subpath(&node, &db, &data, 0));
     write_file(target.join("part/table"), "rows");
     node.set_running(&db, false);
+    // The pod's sandbox outlives its containers.
+    let events = node.cgroup_root().join(format!("kubepods/pod{}/cgroup.events", db.uid));
+    write_file(&events, "populated 1\n");
     let mut runtime = gated(
         &mut node,
         "repair",
@@ -210,6 +213,7 @@ fn a_refusal_has_the_volume_back_at_once_also_from_a_bare_subpath_or_a_bare_stag
     [&part, &target, &stage].into_iter().for_each(|path| mount::umount(path));
     assert_eq!(fs::read_dir(&target).unwrap().count(), 0, "a directory would block the teardown");
     mount::bind(&stage, &target);
+    node.wait_mention("wrong-device", "still run");
     refusal(&mut runtime, &db, &target);
     until("the volume is back", has_data);
     assert!(is_mounted(&stage) && mount::ids(&target).len() == 1);
