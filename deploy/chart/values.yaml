@@ -1,6 +1,6 @@
 # docs/install.md explains these. values.schema.json refuses any other key.
 
-# observe reports and changes nothing. repair also mends what can't fight kubelet.
+# observe reports and changes nothing on the node. repair also mends what can't fight kubelet.
 # manage is for hosts without kubelet, so it gets a service account and its rights, and no pods.
 mode: observe
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, process::ExitCode, sync::Mutex, thread};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use mountwarden_output::{FAILED, Output, status};
 use mountwarden_proto::control::{Finding, Status};
 use mountwarden_trace::Escaped;
@@ -20,6 +20,8 @@ const NAMED: usize = 5;
 struct Report<'a> {
     node: &'a str,
     findings: Vec<Finding>,
+    /// How many findings `-n` has left out.
+    other_findings: usize,
     /// What its agent can't read or look at.
     blind_spots: Vec<String>,
     /// Why its agent gave no answer.
@@ -41,7 +43,10 @@ struct Fleet<'a> {
 pub(crate) fn list(cluster: &Cluster, selector: Option<&str>, output: Output) -> Result<ExitCode> {
     let agents = cluster.agents()?;
     let (nodes, nodes_error) = match cluster.linux_nodes(selector) {
-        Ok(nodes) => (nodes, None),
+        Ok(nodes) => match selector.filter(|_| nodes.is_empty()) {
+            Some(selector) => bail!("no Linux Node has the labels {selector:?}"),
+            None => (nodes, None),
+        },
         Err(error) if selector.is_some() => return Err(error),
         Err(error) => (BTreeSet::new(), Some(format!("{error:#}"))),
     };
@@ -74,6 +79,7 @@ pub(crate) fn list(cluster: &Cluster, selector: Option<&str>, output: Output) ->
 
 fn report<'a>(node: &'a str, status: Status, namespace: Option<&str>) -> Report<'a> {
     let Status { mut findings, ready, problems, blind_spots, .. } = status;
+    let all = findings.len();
     findings.retain(|finding| {
         let of_pod = finding.pod.as_ref().and_then(|pod| pod.namespace.as_deref());
         let of_claim = finding.claim.as_deref().and_then(|claim| claim.split('/').next());
@@ -81,7 +87,7 @@ fn report<'a>(node: &'a str, status: Status, namespace: Option<&str>) -> Report<
     });
     let unready = (!ready).then(|| "its agent is not ready".to_owned());
     let blind_spots = problems.into_iter().chain(blind_spots).chain(unready).collect();
-    Report { node, findings, blind_spots, error: None }
+    Report { node, other_findings: all - findings.len(), findings, blind_spots, error: None }
 }
 
 /// The first few lines, and how many more there are.
@@ -115,11 +121,15 @@ fn text(Fleet { nodes, nodes_without_agent, nodes_error }: &Fleet<'_>) -> String
     let without = nodes_without_agent.iter().map(|node| format!("node {node} has no agent"));
     let unlisted =
         nodes_error.iter().map(|why| format!("nodes with no agent can't be counted: {why}"));
+    let others: usize = nodes.iter().map(|report| report.other_findings).sum();
     let unseen = [
         some_of(silent, "gave no answer"),
         some_of(without, "have no agent"),
         some_of(blind, "have a blind spot"),
         unlisted.collect(),
+        Vec::from_iter(
+            (others > 0).then(|| format!("{others} findings are outside this namespace")),
+        ),
     ];
     let unseen: String =
         unseen.iter().flatten().map(|line| format!("{}\n", Escaped(line))).collect();
@@ -151,6 +161,10 @@ mod tests {
         );
         assert!(!shown.contains("No findings") && shown.lines().count() < 10, "{shown}");
         fleet.nodes_without_agent.clear();
+        fleet.nodes[0].other_findings = 2;
+        let shown = text(&fleet);
+        assert!(shown.contains("2 findings are outside") && !shown.contains("No findings"));
+        fleet.nodes[0].other_findings = 0;
         fleet.nodes[0].blind_spots.push("probes can't run".into());
         assert!(!text(&fleet).contains("No findings"));
     }

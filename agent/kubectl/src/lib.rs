@@ -42,7 +42,7 @@ enum Command {
         #[arg(short, long, default_value = "text")]
         output: Output,
         /// Ask only the Nodes with these labels, as in `pool=db`.
-        #[arg(short = 'l', long)]
+        #[arg(short = 'l', long, conflicts_with = "node")]
         selector: Option<String>,
     },
     /// Explain a pod, claim or volume on its node, and on any other that still holds its volume.

@@ -93,9 +93,11 @@ impl Machine {
     }
 }
 
-/// Each pod loses its volume in another way, and its container is killed.
+/// Each pod loses its volume in another way, and its container is killed: first beside `heal`, and
+/// then beside the gate alone. The gate is open while the agent is replaced, so that happens only
+/// while no container is held back.
 pub(crate) fn start_gate(machine: &mut Machine) {
-    machine.install_chart("startGate.mode=refuse,flags.probe-interval=2s", "5m");
+    machine.install("protect", "5m");
     machine.await_gate();
     let claims = [
         ("plain", "loop"),
@@ -107,23 +109,37 @@ pub(crate) fn start_gate(machine: &mut Machine) {
     claims.iter().for_each(|(name, backing)| machine.create_claim(name, backing));
     let pods = claims.map(|(name, _)| (name, name, if name == "part" { "part" } else { "" }));
     let tenants = machine.run_tenants(pods, "echo start >>/mnt/data/starts");
-    let starts = |it: &Tenant| {
+    let starts = |machine: &Machine, it: &Tenant| {
         machine.try_sh(&format!("find {} -name starts | xargs cat", it.path)).unwrap_or_default()
     };
-    until("each has written", || tenants.iter().all(|it| starts(it) == "start\n"));
+    until("each has written", || tenants.iter().all(|it| starts(machine, it) == "start\n"));
 
     let digest = machine.sh("printf staged | sha256sum | cut -c-64");
     let stage =
         format!("/var/lib/kubelet/plugins/kubernetes.io/csi/*/{}/globalmount", digest.trim());
-    for Tenant { name, path } in &tenants {
-        let harm = match *name {
-            "fuse" => machine.kill_fuse_daemon(name),
-            // This is what a node is left with if a driver publishes after a reboot without staging.
-            "staged" => format!("umount {path}; umount {stage}; mount --bind {stage} {path}"),
-            _ => format!("umount {path}"),
-        };
-        machine.sh(&format!("{harm}; {}", machine.container_killer(name)));
-    }
+    let harm = |machine: &Machine| {
+        for Tenant { name, path } in &tenants {
+            let harm = match *name {
+                "fuse" => machine.kill_fuse_daemon(name),
+                // This is what a node is left with if a driver publishes after a reboot without staging.
+                "staged" => format!("umount {path}; umount {stage}; mount --bind {stage} {path}"),
+                _ => format!("umount {path}"),
+            };
+            machine.sh(&format!("{harm}; {}", machine.container_killer(name)));
+        }
+    };
+    harm(machine);
+    until("each starts on its own data", || {
+        tenants
+            .iter()
+            .all(|it| starts(machine, it) == "start\nstart\n" && machine.is_running(it.name))
+    });
+    until("no finding is left", || machine.findings("/").is_empty());
+    println!("each pod is back on its own data: {}", machine.status()["startGate"]);
+
+    machine.install_chart("startGate.mode=refuse,flags.probe-interval=2s", "5m");
+    machine.await_gate();
+    harm(machine);
     for Tenant { name, path } in &tenants {
         let waiting = || machine.container_status(name)["state"]["waiting"].take();
         until(&format!("{name} is held back"), || {
@@ -147,26 +163,12 @@ pub(crate) fn start_gate(machine: &mut Machine) {
             );
         }
     }
+    println!("no byte reached the node's disk: {}", machine.status()["startGate"]);
 
-    machine.install("protect", "5m");
-    machine.await_gate();
-    until("each starts on its own data", || {
-        tenants.iter().all(|it| starts(it) == "start\nstart\n")
-    });
-    until("no finding is left", || machine.findings("/").is_empty());
-
-    // Here the agent is already there when the volume goes.
-    let Tenant { name, path } = &tenants[0];
-    until("the pod runs", || machine.is_running(name));
-    machine.sh(&format!("umount {path}; {}", machine.container_killer(name)));
-    until("it starts on its own data again", || starts(&tenants[0]) == "start\n".repeat(3));
-    println!(
-        "no byte reached the node's disk, and each pod is back: {}",
-        machine.status()["startGate"]
-    );
-    machine
-        .kubectl(&format!("delete pod {} --timeout 10m", claims.map(|(name, _)| name).join(" ")));
+    machine.kubectl(&format!("delete pod --wait=false {}", claims.map(|(name, _)| name).join(" ")));
     until("nothing is left of them", || {
+        // kubelet has made the subPath's directory in the bare target, where it blocks the teardown.
+        machine.sh(&format!("rmdir {}/part || true", tenants[1].path));
         machine.holds("test -z \"$(ls -d /var/lib/kubelet/pods/*/volumes/*~csi/* /var/lib/kubelet/pods/*/volumes/*~nfs/* 2>/dev/null)\"")
     });
 }

@@ -115,8 +115,8 @@ impl Reconciler {
         if candidate.remedy == Remedy::Evict {
             self.repairs.check_evictions(&self.node, candidate)?;
         }
-        // These serve a pod that lives, and such a pod always has a process: its sandbox's.
-        if matches!(candidate.remedy, Remedy::Republish | Remedy::Heal | Remedy::Rescue) {
+        // It serves a pod that lives, and such a pod always has a process: its sandbox's.
+        if candidate.remedy == Remedy::Republish {
             return Ok(());
         }
         let task = self.tasks.get(&candidate.dir).filter(|_| candidate.remedy.terms().reads_record);

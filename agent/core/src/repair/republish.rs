@@ -106,15 +106,14 @@ pub(super) fn plugin_mount(node: &WorldState, key: &Key) -> Option<Box<PluginMou
     Some(Box::new(PluginMount { pod, spec, path, had, places }))
 }
 
-/// A bind of the bare staging directory is no volume, and may go if no container is left on it: the
-/// start gate has kept them out, or `heal` will give them the real one.
+/// A bind of the bare staging directory is no volume, and may go if the start gate has kept every
+/// container off it. One that ran there could write just before the stage covers its files.
 pub(super) fn may_take_bare_bind(node: &WorldState, key: &Key) -> bool {
-    let allow = &node.config.repairs.allow;
     let pod = node.subjects(key).0.and_then(|uid| node.desired.pod(uid));
     let is_kept_out = node.holds_up_a_start(&key.1) && pod.is_some_and(|pod| !pod.running);
-    allow.contains(&Remedy::Republish)
+    is_kept_out
+        && node.config.repairs.allow.contains(&Remedy::Republish)
         && node.can_mount_again(key)
-        && (is_kept_out || allow.contains(&Remedy::Heal) && heal::can_help(node, key))
 }
 
 fn bare_bind<'a>(node: &'a WorldState, key: &'a Key) -> Option<(u64, &'a std::path::Path)> {
