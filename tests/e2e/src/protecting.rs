@@ -74,10 +74,7 @@ impl Machine {
     fn container_killer(&self, name: &str) -> String {
         let id = self.container_status(name)["containerID"].take();
         let id = id.as_str().unwrap().trim_start_matches("containerd://");
-        format!(
-            "echo 1 >{}/cgroup.kill",
-            self.sh(&format!("find /sys/fs/cgroup -name '*{id}*'")).trim()
-        )
+        format!("echo 1 >$(echo /sys/fs/cgroup/kubepods.slice/*/*/*{id}*)/cgroup.kill")
     }
 
     fn kill_fuse_daemon(&self, claim: &str) -> String {
