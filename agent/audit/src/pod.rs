@@ -189,6 +189,11 @@ fn awaited(view: AuditView<'_>, pod: &Pod, points: &[VolumePath<'_>]) -> Vec<Obs
             Resolution::OtherPlugin(spec) if view.node.beside_kubelet && !is_mounted(&spec.dir) => {
                 format!("kubelet has not mounted this {} volume", spec.kind)
             }
+            Resolution::OtherPlugin(spec)
+                if view.node.reconciler.manages_plugin(spec) && !is_mounted(&spec.dir) =>
+            {
+                format!("this {} volume is not mounted", spec.kind)
+            }
             _ => return None,
         };
         let message = format!("the pod has long waited for volume {}: {why}", volume.name);

@@ -93,6 +93,13 @@ pub struct Found {
     pub is_symlink: bool,
 }
 
+impl Found {
+    /// A directory with no record and no note.
+    pub fn unrecorded() -> Self {
+        Self { record: Err(RecordFault::Missing), node: None, note: None, is_symlink: false }
+    }
+}
+
 /// Why a directory has no usable record.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
 pub enum RecordFault {

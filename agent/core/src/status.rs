@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use crate::{
     Certainty, FindingKind, Location, ObjectRef, Observation, OtherMount, PluginSpec, Pod, PodInfo,
-    PodUid, PodVolume, Position, Reconciler, Resolution, Severity, Target, VolumeDir, VolumeId,
-    VolumeMode, VolumeSpec,
+    PodUid, PodVolume, Position, Reconciler, Resolution, Severity, Step, Target, VolumeDir,
+    VolumeId, VolumeMode, VolumeSpec,
     plan::Wait,
     store::{Listing, Readiness},
 };
@@ -15,7 +15,7 @@ use crate::{
 pub struct PodReport {
     /// The pod.
     pub info: Arc<PodInfo>,
-    /// It needs its volumes, and each is set up and works. In `manage`, only CSI volumes count.
+    /// It needs its volumes, and each is set up and works. In `manage`, only those that it mounts count.
     pub ready: bool,
     /// Its volumes, in the order of its spec.
     pub volumes: Vec<VolumeReport>,
@@ -39,7 +39,7 @@ pub struct VolumeReport {
 /// The state of one of a pod's volumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum VolumeState {
-    /// It has no mount of its own, or the agent manages the node and it is not a CSI volume.
+    /// It has no mount of its own, or the agent manages the node and does not mount its kind.
     Unmanaged,
     /// Its claim gives no volume yet.
     Unresolved,
@@ -144,7 +144,8 @@ impl Reconciler {
         for pod in desired.named(name) {
             let needed = self.needs_volumes(pod);
             let managed = |v: &PodVolume| v.spec().is_some() || !v.is_resolved();
-            if needed && pod.volumes.iter().any(managed) {
+            let has_plugins = self.node.managed_plugins(pod).next().is_some();
+            if needed && (has_plugins || pod.volumes.iter().any(managed)) {
                 return Err("the pod still needs its volumes".into());
             }
             let left = |dir: &&VolumeDir| {
@@ -162,6 +163,11 @@ impl Reconciler {
             }
         }
         Ok(())
+    }
+
+    /// Whether the agent manages the node, and mounts this volume itself.
+    pub fn manages_plugin(&self, spec: &PluginSpec) -> bool {
+        self.node.manages_plugin(spec)
     }
 
     fn needs_volumes(&self, pod: &Pod) -> bool {
@@ -186,7 +192,7 @@ impl Reconciler {
         let mount =
             volume.plugin_spec().and_then(|it| node.mounted.volume_of(&pod.info.uid, &it.dir));
         let (state, reason) = match &volume.resolution {
-            Resolution::OtherPlugin(spec) => self.plugin_state(spec, mount, needed),
+            Resolution::OtherPlugin(spec) => self.plugin_state(pod, spec, mount, needed),
             Resolution::Unmanaged(_) => (VolumeState::Unmanaged, None),
             // The claims of a pod that was first seen finished are never read.
             Resolution::Unknown(_) if !needed && !self.has_targets(pod) => {
@@ -205,23 +211,44 @@ impl Reconciler {
 
     fn plugin_state(
         &self,
+        pod: &Pod,
         spec: &PluginSpec,
         mount: Option<&OtherMount>,
         needed: bool,
     ) -> (VolumeState, Option<String>) {
-        let may_not_mount = spec.kind == "flexVolume" && self.no_mount_drivers().next().is_some();
+        let manages = self.node.manages();
+        let may_not_mount =
+            !manages && spec.kind == "flexVolume" && self.no_mount_drivers().next().is_some();
+        let obstacle = || self.obstacle(&VolumeDir::Pod(pod.info.uid.clone())).filter(|_| manages);
         match mount {
-            _ if self.node.manages() => (VolumeState::Unmanaged, None),
+            _ if manages && !self.node.manages_plugin(spec) => (VolumeState::Unmanaged, None),
+            Some(_) if needed && manages && self.is_changing(pod, spec) => {
+                (VolumeState::Mounted, obstacle())
+            }
             Some(mount) if needed => {
                 let seen = self.observed_now().filter(|seen| seen.mount == Some(mount.id));
                 (VolumeState::Mounted, why_unusable(seen))
             }
-            Some(_) => (VolumeState::Mounted, Some("kubelet has not unmounted it".into())),
+            Some(_) => {
+                (VolumeState::Mounted, obstacle().or(Some("kubelet has not unmounted it".into())))
+            }
             None if may_not_mount => (VolumeState::Unmanaged, None),
             None if needed => {
-                (VolumeState::Pending, Some(format!("this {} volume is not mounted", spec.kind)))
+                let why = obstacle().map(|it| format!(": {it}")).unwrap_or_default();
+                (
+                    VolumeState::Pending,
+                    Some(format!("this {} volume is not mounted{why}", spec.kind)),
+                )
             }
             None => (VolumeState::Released, None),
+        }
+    }
+
+    /// A mount may be yet to get its options, or be about to go.
+    fn is_changing(&self, pod: &Pod, spec: &PluginSpec) -> bool {
+        match self.tasks.get(&VolumeDir::Pod(pod.info.uid.clone())).and_then(|task| task.step()) {
+            Some(Step::MountPlugin(mount)) => mount.spec.dir == spec.dir,
+            step => matches!(step, Some(Step::UnmountPlugins(_))),
         }
     }
 

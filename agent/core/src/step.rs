@@ -109,6 +109,9 @@ pub enum Step {
     Evict(Arc<PodInfo>, Vec<Target>),
     /// Mount a volume of a plugin that is not CSI.
     MountPlugin(Box<PluginMount>),
+    /// Unmount all such volumes of the directory's pod, and their global mounts, except those of
+    /// these volumes, which other pods want.
+    UnmountPlugins(Vec<PluginSpec>),
     /// Unmount, in this order, each mount at these paths that `statfs` proves to be dead. It fails
     /// if there is none.
     UnmountDead(Vec<PathBuf>),
@@ -127,12 +130,29 @@ pub struct PluginMount {
     pub pod: Arc<PodInfo>,
     /// The volume.
     pub spec: PluginSpec,
-    /// The pod's mount point, or else the global one.
-    pub path: PathBuf,
+    /// The pod's mount point or the global one, whichever kubelet made and has lost. With none, the
+    /// agent makes the directories itself.
+    pub path: Option<PathBuf>,
     /// What the pod had mounted, if that was seen.
     pub had: Option<Content>,
     /// The paths at which the pod's containers have the whole volume.
     pub places: Vec<String>,
+    /// Another pod has a different volume of this name, which a global mount of that name may be.
+    #[serde(default)]
+    pub has_namesake: bool,
+}
+
+impl PluginMount {
+    pub(crate) fn new(
+        pod: &Pod,
+        spec: &PluginSpec,
+        path: Option<PathBuf>,
+        had: Option<Content>,
+    ) -> Self {
+        let whole = pod.uses_of(&spec.dir).filter(|(_, mount)| !mount.sub_path);
+        let places = whole.map(|(_, mount)| mount.path.clone()).collect();
+        Self { pod: pod.info.clone(), spec: spec.clone(), path, had, places, has_namesake: false }
+    }
 }
 
 impl Step {
@@ -148,7 +168,7 @@ impl Step {
             Self::Map => "mapping the device",
             Self::Unmap => "unmapping the device",
             Self::Own { .. } => "setting ownership",
-            Self::Unmount(_) => "unmounting",
+            Self::Unmount(_) | Self::UnmountPlugins(_) => "unmounting",
             Self::Remove(_) => "removing the directory",
             Self::Verify(_) => "asking the API server again",
             Self::CheckKubeletDone(_) => "looking whether kubelet has finished",

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Capabilities, Config, DriverName, FindingKind, Life, Lifecycle, Location, Mode, ObjectRef,
-    PluginSpec, Pod, PodUid, PodVolume, Position, PublishContext, Record, Severity, Stage, Target,
-    Time, VolumeDir, VolumeId, VolumeMode, VolumeSpec,
+    Capabilities, Config, Content, DriverName, FindingKind, Life, Lifecycle, Location, Mode,
+    ObjectRef, PluginSource, PluginSpec, Pod, PodUid, PodVolume, Position, PublishContext, Record,
+    Severity, Stage, Target, Time, VolumeDir, VolumeId, VolumeMode, VolumeSpec,
     store::{
         Desired, DesiredVolume, Entry, Key, Listing, Mounted, Observed, OptOuts, Phase, Readiness,
         Recorded,
@@ -36,6 +36,9 @@ pub(crate) struct WorldState {
     /// The faults that `heal` or `republish` has failed at for a whole grace.
     #[serde(default)]
     pub(crate) unhealed: BTreeSet<Key>,
+    /// What each volume that a manager mounts itself last showed, by its pod and directory.
+    #[serde(default)]
+    pub(crate) lost_mounts: BTreeMap<PodUid, BTreeMap<String, Content>>,
 }
 
 /// A driver that has registered in this run.
@@ -95,6 +98,7 @@ impl WorldState {
             opt_outs: OptOuts::default(),
             in_use: BTreeSet::new(),
             unhealed: BTreeSet::new(),
+            lost_mounts: BTreeMap::new(),
         }
     }
 
@@ -169,6 +173,22 @@ impl WorldState {
         let pod = self.desired.pod(uid).filter(|pod| pod.life == Life::Active)?;
         let mut specs = pod.volumes.iter().filter_map(PodVolume::plugin_spec);
         Some((pod, specs.find(|spec| spec.dir == dir && spec.source.is_some())?))
+    }
+
+    /// Whether a manager mounts this volume. A FlexVolume driver that mounts nothing is left alone.
+    pub(crate) fn manages_plugin(&self, spec: &PluginSpec) -> bool {
+        let mounts = |source: &PluginSource| match source {
+            PluginSource::Flex { driver, .. } => {
+                let name = driver.rsplit('/').next();
+                self.config.no_mount_drivers.iter().all(|it| Some(it.as_str()) != name)
+            }
+            _ => true,
+        };
+        self.manages() && spec.source.as_ref().is_some_and(mounts)
+    }
+
+    pub(crate) fn managed_plugins<'a>(&self, pod: &'a Pod) -> impl Iterator<Item = &'a PluginSpec> {
+        pod.volumes.iter().filter_map(PodVolume::plugin_spec).filter(|it| self.manages_plugin(it))
     }
 
     /// Whether `republish` knows how to mount the volume that a finding is about.

@@ -20,6 +20,7 @@ mod loopdev;
 mod mount_points;
 mod notes;
 mod ownership;
+mod plugin_dirs;
 mod record;
 mod remove;
 mod rescue;

@@ -52,10 +52,19 @@ impl Disk {
     /// The paths in `mounted`, relative to the root, are taken to have mounts and are not touched.
     /// Any other mount is held for an instant, in which its unmount fails.
     pub fn mount_points_given(&self, mounted: &HashSet<PathBuf>) -> Vec<MountPoint> {
+        self.list_mount_points(mounted, "")
+    }
+
+    /// The same, for the global mount points alone.
+    pub fn global_mount_points_given(&self, mounted: &HashSet<PathBuf>) -> Vec<MountPoint> {
+        self.list_mount_points(mounted, layout::PLUGINS)
+    }
+
+    fn list_mount_points(&self, mounted: &HashSet<PathBuf>, top: &str) -> Vec<MountPoint> {
         let Ok(Some(root)) = self.root() else { return Vec::new() };
         let bare_pods = root.child(PODS).ok().flatten().and_then(|pods| pods.beneath_mounts().ok());
         let mut listing = Listing { mounted, bare_pods, found: Vec::new() };
-        for pattern in layout::volume_patterns() {
+        for pattern in layout::volume_patterns().filter(|it| it[0].starts_with(top)) {
             listing.visit(&root, Path::new(""), &pattern);
         }
         listing.found

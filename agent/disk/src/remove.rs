@@ -8,7 +8,7 @@ use std::{
 use mountwarden_core::{DirName, PodUid, Removal, Target, VolumeDir, VolumeMode};
 
 use crate::{
-    Disk, Error, RECORD_LIMIT, Result,
+    Disk, Error, KubeletPath, RECORD_LIMIT, Result,
     dir::{Dir, Kind, SmallFile, draft},
     layout::{
         self, CSI, DATA, MAPS, POD_DEVICES, POD_VOLUMES, PODS, RECORD, SUBPATHS, VolumeEntry,
@@ -66,6 +66,23 @@ impl Disk {
     }
 }
 
+/// Removes the mount point at `path` of a volume that is not CSI's, and the directories of `binds`.
+pub(crate) fn plugin_volume(root: &Dir, path: &Path, binds: KubeletPath) -> Result<()> {
+    let (Some(volume_dir), Some(parent), Some(name)) =
+        (binds.volume_dir(), path.parent(), path.file_name())
+    else {
+        return Ok(());
+    };
+    let rescue = Some(Rescue::new(root, &volume_dir));
+    let mut remover = Remover { root, volume_dir: &volume_dir, known: true, rescue };
+    if let VolumeDir::Target(target) = &volume_dir {
+        remover.subpaths_of(target)?;
+    }
+    let Some(parent) = root.descend(parent)? else { return Ok(()) };
+    refuse_mounts(&parent, name)?;
+    remover.stray(&parent, name)
+}
+
 struct Remover<'a> {
     root: &'a Dir,
     volume_dir: &'a VolumeDir,
@@ -86,9 +103,7 @@ impl Remover<'_> {
             }
             VolumeDir::Target(target) => {
                 self.refuse_mounts(&entry)?;
-                let binds = VolumeEntry::subpaths(target);
-                self.subpaths(&binds)?;
-                self.root.prune(&binds.dir, layout::pod_dir(&target.pod).join(SUBPATHS))?;
+                self.subpaths_of(target)?;
                 self.record_dir(&entry.dir, Some(entry.name))?;
             }
             VolumeDir::Stage(_) if layout::block_volume(self.volume_dir).is_some() => {
@@ -138,6 +153,12 @@ impl Remover<'_> {
             Some(rescue) => rescue.take(dir, name),
             None => remove_empty_tree(dir, name),
         }
+    }
+
+    fn subpaths_of(&mut self, target: &Target) -> Result<()> {
+        let binds = VolumeEntry::subpaths(target);
+        self.subpaths(&binds)?;
+        self.root.prune(&binds.dir, layout::pod_dir(&target.pod).join(SUBPATHS))
     }
 
     /// Removes `<volume>/<container>/<index>`, where each index was a mount point.

@@ -17,6 +17,7 @@ use crate::{
     layout::{
         self, CSI, DEVICES, MAPS, POD_DEVICES, POD_VOLUMES, PODS, PUBLISH, STAGING, VolumeEntry,
     },
+    plugin_dirs::mount_points_of,
     record::{self, RecordResult},
 };
 
@@ -37,6 +38,9 @@ impl Disk {
         let root = search.note(self.root()).flatten();
         if let Some(root) = &root {
             search.root(root);
+            if self.manages() {
+                search.own_mount_points(root);
+            }
         }
         match self.notes.read() {
             Ok(pending) => search.volume_dirs.extend(pending),
@@ -183,6 +187,12 @@ impl Search {
         self.add(root, &dir.join(POD_VOLUMES), Expect::Directories, target(VolumeMode::Filesystem));
         self.add(root, &dir.join(POD_DEVICES), Expect::Anything, target(VolumeMode::Block));
         self.pods.push(pod);
+    }
+
+    /// A pod's own directory stands for the volumes that a manager mounts itself.
+    fn own_mount_points(&mut self, root: &Dir) {
+        let has_any = |pod: &&PodUid| mount_points_of(root, pod).is_ok_and(|it| !it.is_empty());
+        self.volume_dirs.extend(self.pods.iter().filter(has_any).cloned().map(VolumeDir::Pod));
     }
 
     fn devices(&mut self, root: &Dir) {

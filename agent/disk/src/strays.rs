@@ -51,7 +51,7 @@ impl Disk {
             Ok(None) | Err(Error::Mounted(_) | Error::NotADirectory(_)) => return Ok(()),
             Err(error) => return Err(error),
         };
-        refuse_files(&bare)?;
+        self.refuse_files_of_pods(&bare, path)?;
         walk(&bare, |entry| entry.parent.remove_dir(entry.name).map(drop))
     }
 
@@ -100,7 +100,26 @@ impl Disk {
     pub fn refuse_files_in_bind(&self, path: &Path) -> Result<()> {
         let inside = self.inside("look into", path)?;
         let dir = self.root()?.map_or(Ok(None), |root| root.enter(inside))?;
-        dir.map_or(Ok(()), |dir| refuse_files(&dir))
+        dir.map_or(Ok(()), |dir| self.refuse_files_of_pods(&dir, path))
+    }
+
+    /// kubelet keeps a file of its own beneath an iSCSI volume's global mount, to log out by.
+    fn refuse_files_of_pods(&self, dir: &Dir, path: &Path) -> Result<()> {
+        let role = self.layout.volume_of(path);
+        if role
+            .as_ref()
+            .and_then(|it| it.plugin())
+            .is_none_or(|it| it.name() != "kubernetes.io/iscsi")
+        {
+            return refuse_files(dir);
+        }
+        dir.names()?.iter().filter(|name| *name != "iscsi.json").try_for_each(|name| {
+            match dir.kind(name)? {
+                Some(Kind::Directory) => in_child(dir, name, refuse_files),
+                Some(Kind::Other) | None => Ok(()),
+                Some(_) => Err(remains(dir, name)),
+            }
+        })
     }
 
     /// A path relative to the root.

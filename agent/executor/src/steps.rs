@@ -89,6 +89,12 @@ impl Job {
             }
             Step::Evict(ref pod, _) => self.evict(pod, step.clone()).await,
             Step::MountPlugin(mount) => self.mount_plugin(&mount).await.map(|()| Outcome::Done),
+            Step::UnmountPlugins(wanted) if let Some(pod) = self.dir.pod() => {
+                let Tools { mounter, no_mount_drivers, csi_timeout, .. } = &*self.tools;
+                let unmounted =
+                    mounter.unmount_plugins(pod.clone(), wanted, no_mount_drivers, *csi_timeout);
+                unmounted.await.map(|()| Outcome::Done).map_err(Into::into)
+            }
             Step::UnmountDead(paths) => {
                 let unmounted = self.tools.mounter.unmount_dead(paths).await;
                 unmounted.map(|()| Outcome::Done).map_err(Into::into)

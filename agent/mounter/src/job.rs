@@ -8,7 +8,7 @@ use crate::{
     container::{Replacement, replace},
     dead,
     error::{Doing, Result},
-    plugin::PluginJob,
+    plugin::{PluginJob, Unmount},
 };
 
 pub(crate) const NAME: &str = "mountwarden-mount";
@@ -19,6 +19,7 @@ pub(crate) enum Job {
     UnmountDead(Vec<PathBuf>),
     Replace(Box<Replacement>),
     MountPlugin(Box<PluginJob>),
+    Unmount(Unmount),
 }
 
 /// Whether the job has changed anything, or why it has failed.
@@ -28,6 +29,8 @@ pub(crate) type Answer = Result<bool, String>;
 /// [`Mounter`](crate::Mounter) must call this first, before it starts any thread.
 pub fn run_as_helper() -> Option<ExitCode> {
     std::env::args_os().next().filter(|name| name == NAME)?;
+    // A trace would name the caller of each mount "exe", after `/proc/self/exe`.
+    _ = std::fs::write("/proc/self/comm", "mountwarden");
     let job = serde_json::from_reader(io::stdin().lock()).doing("read the job");
     let answer: Answer = job.and_then(run).map_err(|error| error.to_string());
     // The job is finished even if the agent has been killed meanwhile, and nobody reads this.
@@ -42,5 +45,6 @@ fn run(job: Job) -> Result<bool> {
         Job::UnmountDead(paths) => dead::unmount_all(&paths),
         Job::Replace(replacement) => replace(&replacement),
         Job::MountPlugin(job) => job.run().map(|()| true),
+        Job::Unmount(job) => job.run().map(|()| true),
     }
 }

@@ -6,11 +6,10 @@ use std::{
     time::Duration,
 };
 
-use mountwarden_core::{PluginMount, Pod, SecretMap};
+use mountwarden_core::Pod;
 use mountwarden_disk::{Cgroups, Disk};
 use mountwarden_host::Owner;
 use mountwarden_pacing::on_own_thread;
-use tokio::sync::Mutex;
 use tracing::warn;
 
 use crate::{
@@ -19,7 +18,7 @@ use crate::{
     helper,
     job::Job,
     journal::Journal,
-    plugin::PluginJob,
+    plugin::GlobalLocks,
 };
 
 /// How long a job waits for a volume that was answering, or was dead, a moment ago.
@@ -29,45 +28,28 @@ const NAMED: usize = 5;
 
 /// Changes mounts on behalf of the repairs.
 #[derive(Clone)]
-pub struct Mounter(Arc<Shared>);
+pub struct Mounter(pub(crate) Arc<Shared>);
 
-struct Shared {
-    disk: Arc<Disk>,
+pub(crate) struct Shared {
+    pub(crate) disk: Arc<Disk>,
     cgroups: Cgroups,
     journal: Journal,
-    plugin_dir: PathBuf,
-    is_in_pod: bool,
-    /// Two pods may need one global mount, and only one of them must make it.
-    globals: Mutex<()>,
+    pub(crate) plugin_dir: PathBuf,
+    pub(crate) is_in_pod: bool,
+    pub(crate) globals: GlobalLocks,
 }
 
 impl Mounter {
     /// `plugin_dir` is the node's directory of FlexVolume drivers.
     pub fn new(disk: Arc<Disk>, cgroups: Cgroups, state_dir: &Path, plugin_dir: PathBuf) -> Self {
         let is_in_pod = Owner::of_pid(std::process::id()).is_some_and(|owner| owner.pod.is_some());
-        let (journal, globals) = (Journal::new(state_dir), Mutex::default());
+        let (journal, globals) = (Journal::new(state_dir), GlobalLocks::default());
         Self(Arc::new(Shared { disk, cgroups, journal, plugin_dir, is_in_pod, globals }))
     }
 
     /// Unmounts each mount at these paths that is proved to be dead, and fails if none is.
     pub async fn unmount_dead(&self, paths: Vec<PathBuf>) -> Result<()> {
         self.run(Job::UnmountDead(paths), DEADLINE).await.map(drop)
-    }
-
-    /// Mounts an in-tree or FlexVolume volume as kubelet would, but never formats, checks or logs in.
-    pub async fn mount_plugin(
-        &self,
-        mount: &PluginMount,
-        secrets: &SecretMap,
-        deadline: Duration,
-    ) -> Result<()> {
-        let (mount, secrets) = (mount.clone(), secrets.clone());
-        let plan = move |it: &Shared| {
-            PluginJob::plan(&it.disk, &mount, &secrets, &it.plugin_dir, it.is_in_pod)
-        };
-        let job = self.blocking(plan).await??;
-        let _turn = if job.has_global() { Some(self.0.globals.lock().await) } else { None };
-        self.run(Job::MountPlugin(Box::new(job)), deadline).await.map(drop)
     }
 
     /// Gives a pod's containers the host's mount of the volume in the directory `volume`. Returns a
@@ -154,14 +136,14 @@ impl Mounter {
         }
     }
 
-    async fn run(&self, job: Job, deadline: Duration) -> Result<bool> {
+    pub(crate) async fn run(&self, job: Job, deadline: Duration) -> Result<bool> {
         // kubelet and systemd each kill all that is left in a cgroup of theirs.
         let is_supervised = self.0.is_in_pod || std::env::var_os("INVOCATION_ID").is_some();
         let hierarchies = self.0.cgroups.hierarchies().ok().filter(|_| is_supervised);
         helper::run(&job, &hierarchies.unwrap_or_default(), deadline).await
     }
 
-    async fn blocking<T: Send + 'static>(
+    pub(crate) async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Shared) -> T + Send + 'static,
     ) -> Result<T> {

@@ -1,6 +1,7 @@
 //! The planner: from what is known of one directory, the one thing to do there next. It changes
 //! nothing.
 
+mod plugins;
 mod proof;
 mod setup;
 mod teardown;
@@ -36,7 +37,7 @@ pub(crate) enum Verified {
     /// The pod has no processes.
     #[serde(rename = "Vacant")]
     CgroupEmpty,
-    /// The pod has no processes, and its block device is unmapped.
+    /// The pod has no processes, and what the agent itself has mapped or mounted for it is gone.
     Unmapped,
     /// The pod has no processes or mapped device, the record is durable, and the driver can find no
     /// file to remove.
@@ -61,6 +62,11 @@ pub(crate) fn plan(
     let entry = node.recorded.get(dir);
     if entry.is_none() && node.mounted.occupies(dir) {
         return Ok(Plan::Do(Step::Inspect, Verified::Inspected));
+    }
+    if let VolumeDir::Pod(uid) = dir
+        && let Some(plan) = planner.mount_plugin(uid)
+    {
+        return Ok(plan);
     }
     match (node.want_at(dir), entry, dir) {
         (Some(want), _, VolumeDir::Stage(_)) => planner.stage(want),

@@ -24,6 +24,9 @@ impl Planner<'_> {
         let Some(released) = unwanted.release(self.verified) else {
             return Ok(Plan::Do(Step::CheckCgroupEmpty, Verified::CgroupEmpty));
         };
+        if let Some(plan) = self.unmount_plugins() {
+            return Ok(plan);
+        }
         let Some(record) = entry.identity() else { return self.remove_empty_dirs() };
         if let Some(plan) = self.unbind_subpath(&released) {
             return Ok(plan);

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, mem, time::Duration};
 
 use super::{Reconciler, identity::TRIDENT_RESIZE};
 use crate::{
-    AccessMode, Capabilities, DriverName, Mount, PodUid, Position, Stage, Time, Update, VolumeDir,
-    VolumeId,
+    AccessMode, Capabilities, DriverName, Mount, OtherMount, Owner, PodUid, Position, Stage, Step,
+    Time, Update, VolumeDir, VolumeId,
     plan::Wait,
     store::{Desired, DesiredVolume, Entry, Listing, Phase, Readiness},
     world::{Attachment, Driver, Volume},
@@ -32,7 +32,11 @@ impl Reconciler {
             Update::Node { in_use, attached } => self.read_node(&in_use, &attached),
             Update::DependencyChanged => self.skip_backoff_where(|reconciler, dir| {
                 let failed = reconciler.tasks.get(dir).and_then(|task| task.retry.as_ref());
-                failed.is_some() && reconciler.node.want_at(dir).is_some()
+                failed.is_some_and(|retry| {
+                    matches!(retry.failure, Some((Step::MountPlugin(_), _)))
+                        && reconciler.node.manages()
+                        || reconciler.node.want_at(dir).is_some()
+                })
             }),
         }
     }
@@ -69,6 +73,7 @@ impl Reconciler {
         }
         let mut dirs: BTreeSet<VolumeDir> = self.node.recorded.of_pod(uid).cloned().collect();
         for pod in before.iter().chain(&after) {
+            dirs.extend(self.node.managed_plugins(pod).next().map(|_| VolumeDir::Pod(uid.clone())));
             for (volume, spec) in pod.volumes.iter().filter_map(|v| Some((v, v.spec()?))) {
                 let known = self.volume_mut(&spec.id);
                 known.claim = pod.claim_of(volume);
@@ -107,6 +112,7 @@ impl Reconciler {
     pub(super) fn forget_pod_if_gone(&mut self, uid: &PodUid) {
         if self.node.recorded.of_pod(uid).next().is_none() {
             self.node.desired.forget(uid);
+            self.node.lost_mounts.remove(uid);
         }
     }
 
@@ -182,6 +188,7 @@ impl Reconciler {
     pub(super) fn unmounted(&mut self, id: u64) {
         if let Some(other) = self.node.mounted.remove_other(id) {
             self.dirty.dirs.extend(self.node.mounted.showing(&other.content).cloned());
+            self.plugin_unmounted(other);
         }
         let Some(dir) = self.node.mounted.get(id).map(|mount| mount.dir.clone()) else { return };
         self.mark_dirty(&dir);
@@ -205,6 +212,15 @@ impl Reconciler {
         };
         if lost {
             self.mark_lost(&dir);
+        }
+    }
+
+    fn plugin_unmounted(&mut self, OtherMount { owner, volume, content, .. }: OtherMount) {
+        let (Owner::Pod(uid), Some(name)) = (owner, volume) else { return };
+        let dir = VolumeDir::Pod(uid.clone());
+        if self.node.manages() && self.node.recorded.get(&dir).is_some() {
+            self.node.lost_mounts.entry(uid).or_default().insert(name, content);
+            self.dirty.dirs.insert(dir);
         }
     }
 

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::{Reconciler, task::Running};
 use crate::{
-    Call, Effect, Failure, Found, Outcome, Position, RecordFault, Step, Time, VolumeDir,
-    VolumeMode,
+    Call, Effect, Failure, Found, Outcome, Position, Step, Time, VolumeDir, VolumeMode,
     repair::Hold,
     store::{Entry, Phase, Progress, Readiness},
     world::Attachment,
@@ -123,6 +122,10 @@ impl Reconciler {
             Step::Call(Call::Unpublish(_) | Call::Unstage(_)) => {
                 mounted.occupies(dir).then_some(still)
             }
+            Step::MountPlugin(mount) if node.manages() => {
+                let shown = mounted.volume_of(&mount.pod.uid, &mount.spec.dir);
+                shown.is_none().then_some("the kernel does not show the volume")
+            }
             Step::Map => (!mounted.has(dir, Position::DeviceMap))
                 .then_some("the kernel does not show the device bound"),
             Step::Unmap => mounted
@@ -184,13 +187,8 @@ impl Reconciler {
     }
 
     fn inspected(&mut self, dir: &VolumeDir, found: Option<Found>) {
-        let unrecorded = || Found {
-            record: Err(RecordFault::Missing),
-            node: None,
-            note: None,
-            is_symlink: false,
-        };
-        let Some(found) = found.or_else(|| self.node.mounted.occupies(dir).then(unrecorded)) else {
+        let Some(found) = found.or_else(|| self.node.mounted.occupies(dir).then(Found::unrecorded))
+        else {
             return self.erase(dir);
         };
         let mut entry = Entry::from(found);

@@ -167,7 +167,10 @@ impl RepairQueue {
         why: &str,
         acted: bool,
     ) {
-        let (key, is_prompt) = (&candidate.key, candidate.remedy.is_prompt());
+        let key = &candidate.key;
+        // Files keep a bare bind in place until a person moves them, so haste would only fill the log.
+        let is_prompt =
+            candidate.remedy.is_prompt() && (acted || key.0 != crate::FindingKind::WrongDevice);
         let (count, before) = self.failures.get(key).map_or((0, false), |it| (it.count, it.acted));
         let (count, last, acted) = (count.saturating_add(1), Moment::at(now), acted || before);
         self.failures

@@ -115,11 +115,10 @@ impl Reconciler {
         if candidate.remedy == Remedy::Evict {
             self.repairs.check_evictions(&self.node, candidate)?;
         }
-        // It serves a pod that lives, and such a pod always has a process: its sandbox's.
-        if candidate.remedy == Remedy::Republish {
-            return Ok(());
-        }
-        let task = self.tasks.get(&candidate.dir).filter(|_| candidate.remedy.terms().reads_record);
+        // A prompt repair serves a pod that lives, and that always has a process: its sandbox's.
+        let terms = candidate.remedy.terms();
+        let task =
+            self.tasks.get(&candidate.dir).filter(|_| terms.reads_record && !terms.is_prompt);
         match task.and_then(|task| task.failure()) {
             Some((Step::CheckCgroupEmpty, failure)) => Err(Hold::Blind(failure.message.clone())),
             _ => Ok(()),

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Reconciler, operation::Operation};
 use crate::{
-    Action, Call, Failure, FindingKind, OperationFailed, Step, Time, VolumeDir, VolumeId,
+    Action, Call, Failure, FindingKind, Found, OperationFailed, Pod, Step, Time, VolumeDir,
+    VolumeId,
     plan::{Plan, Verified, Wait, plan},
     store::{Entry, Phase, Readiness},
     symptom::symptoms,
@@ -183,7 +184,7 @@ impl Reconciler {
         self.actions.push(Action::OperationFailed(OperationFailed {
             dir: dir.clone(),
             volume: node.volume_at(dir).cloned(),
-            wanted: node.want_at(dir).is_some(),
+            wanted: node.want_at(dir).is_some() || matches!(dir, VolumeDir::Pod(uid) if node.desired.pod(uid).is_some_and(Pod::needs_volumes)),
             pods,
             message,
             new,
@@ -204,8 +205,14 @@ impl Reconciler {
             operation.started(&step);
         }
         task.suspect &= step != Step::Inspect;
-        if let (Step::Prepare { record, .. }, None) = (&step, self.node.recorded.get(dir)) {
-            self.node.recorded.insert(dir, Entry::new(record.clone()));
+        match (&step, self.node.recorded.get(dir)) {
+            (Step::Prepare { record, .. }, None) => {
+                self.node.recorded.insert(dir, Entry::new(record.clone()));
+            }
+            (Step::MountPlugin(_), None) if self.node.manages() => {
+                self.node.recorded.insert(dir, Found::unrecorded().into());
+            }
+            _ => {}
         }
         let entry = self.node.recorded.get_mut(dir);
         let first = entry.as_ref().is_some_and(|entry| entry.phase == Phase::Unasked);

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Hold, Precondition, Remedy, heal, republish, restore};
 use crate::{
-    FindingKind, Life, Location, ObjectRef, PodUid, Position, Time, VolumeDir, VolumeId,
+    FindingKind, Life, Location, ObjectRef, PluginSource, PodUid, PodVolume, Position, Time,
+    VolumeDir, VolumeId,
     plan::Wait,
     store::{Key, Listing},
     world::WorldState,
@@ -170,7 +171,33 @@ impl Candidate {
                 .chain(node.opt_outs.of_volume(id))
                 .chain(node.opt_outs.pods.keys().filter(|uid| has_unknown_volume(node, uid)))
         });
-        self.uid.iter().chain(sharing)
+        self.uid.iter().chain(sharing).chain(self.sharers_of_global_mount(node))
+    }
+
+    /// The pods of a volume that is not CSI's, if this repair makes or takes its global mount.
+    fn sharers_of_global_mount<'a>(
+        &self,
+        node: &'a WorldState,
+    ) -> impl Iterator<Item = &'a PodUid> + use<'a> {
+        let own = || {
+            let dir = match (self.remedy, self.key.0) {
+                (Remedy::Republish, FindingKind::MissingStage) => {
+                    &node.observed.get(&self.key)?.0.lost.as_ref()?.dir
+                }
+                (Remedy::Heal, FindingKind::DeadMount) => node.pod_and_volume_name(&self.key)?.1,
+                _ => return None,
+            };
+            let (_, spec) = node.mountable_plugin(self.uid.as_ref()?, dir)?;
+            (!matches!(spec.source, Some(PluginSource::Nfs { .. }))).then_some(spec)
+        };
+        own().into_iter().flat_map(|own| {
+            let is_same =
+                |it: &PodVolume| it.plugin_spec().is_some_and(|it| it.source == own.source);
+            node.desired
+                .all()
+                .filter(move |pod| pod.volumes.iter().any(is_same))
+                .map(|pod| &pod.info.uid)
+        })
     }
 }
 

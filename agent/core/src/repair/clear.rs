@@ -18,6 +18,7 @@ impl Repair for Clear {
             pacing: Pacing::Batched,
             tears_down: true,
             reads_record: true,
+            is_prompt: false,
         }
     }
 

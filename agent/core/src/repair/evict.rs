@@ -21,6 +21,7 @@ impl Repair for Evict {
             pacing: Pacing::OneAtATime,
             tears_down: false,
             reads_record: false,
+            is_prompt: false,
         }
     }
 

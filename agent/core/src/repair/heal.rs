@@ -9,8 +9,8 @@ use std::{path::PathBuf, time::Duration};
 
 use super::*;
 use crate::{
-    FindingKind::{DeadMount, HungMount, MissingMount, StaleContainer},
-    Life, Location, PluginSource, Pod, PodDetails, Position, VolumeDir,
+    FindingKind::{DeadMount, HungMount, MissingMount, StaleContainer, WrongDevice},
+    Life, Location, PluginSource, PodDetails, Position, VolumeDir,
 };
 
 /// How long the new mount must stay free of faults. A probe and a scan follow it at once.
@@ -29,6 +29,7 @@ impl Repair for Heal {
             pacing: Pacing::Batched,
             tears_down: false,
             reads_record: false,
+            is_prompt: true,
         }
     }
 
@@ -41,11 +42,18 @@ impl Repair for Heal {
         check_healable(node, key)?;
         checks::no_stray_data(node, &key.1)?;
         if key.0 == StaleContainer {
-            let is_dead = node.has_fault(&(DeadMount, key.1.clone()));
-            return if is_dead { Err(Hold::Changing) } else { Ok(()) };
+            let has = |kind| node.has_fault(&(kind, key.1.clone()));
+            return match (has(DeadMount), has(WrongDevice)) {
+                (true, _) => Err(Hold::Changing),
+                (_, true) => Err(Hold::BareBind),
+                _ => Ok(()),
+            };
         }
         // A dead mount keeps a container from starting, which a bare directory does not. So nothing
         // may be known to hold up the republish of any of the volume's pods.
+        if key.1.dir().is_some_and(|dir| node.want_at(dir).is_none()) {
+            return Err(Hold::UnknownVolume);
+        }
         candidate.volume.iter().try_for_each(|id| checks::driver_registered(node, id))?;
         Candidate { key: (MissingMount, key.1.clone()), ..candidate.clone() }.check_scope(node)?;
         for dir in targets(node, candidate) {
@@ -128,17 +136,11 @@ fn check_healable(node: &WorldState, key: &Key) -> Result<(), Hold> {
         _ if pod.details.runtime_class.as_deref().is_some_and(PodDetails::names_a_sandbox) => {
             Err(Hold::Sandboxed)
         }
-        _ => bidirectional_user(pod, name).map_or(Ok(()), |it| Err(Hold::Bidirectional(it.into()))),
+        _ => match pod.uses_of(name).find(|(_, mount)| mount.is_bidirectional) {
+            Some((container, _)) => Err(Hold::Bidirectional(container.name.clone())),
+            None => Ok(()),
+        },
     }
-}
-
-fn bidirectional_user<'a>(pod: &'a Pod, dir: &str) -> Option<&'a str> {
-    let is_it =
-        |name: &String| pod.volumes.iter().any(|it| it.name == *name && it.dir() == Some(dir));
-    let mut containers = pod.details.containers.iter();
-    let user =
-        containers.find(|it| it.mounts.iter().any(|m| m.is_bidirectional && is_it(&m.volume)));
-    user.map(|container| container.name.as_str())
 }
 
 /// The CSI targets that are healed together. Those of pods that are ending are kubelet's to unmount.

@@ -71,6 +71,10 @@ pub(crate) enum Hold {
     Bidirectional(String),
     #[error("the pod's runtime is a sandbox, whose mounts are out of the host's reach")]
     Sandboxed,
+    #[error("its claim or its record can't be read, so it could not be mounted again")]
+    UnknownVolume,
+    #[error("the host's mount is a bind of the bare staging directory, and no volume")]
+    BareBind,
     #[error("the agent can't mount a volume of this plugin")]
     OtherPlugin,
     #[error("a mount hides the files, and a directory can't be moved from beneath one")]

@@ -78,6 +78,9 @@ pub(crate) struct Terms {
     pub(crate) tears_down: bool,
     /// It goes by its directory's record, which is therefore read again first.
     pub(crate) reads_record: bool,
+    /// It gives a pod its volume back, which kubelet never does, so it need not wait for kubelet's
+    /// turn.
+    pub(crate) is_prompt: bool,
 }
 
 /// How many of a repair may start at once.

@@ -69,10 +69,8 @@ impl Remedy {
         self.terms().opt_in
     }
 
-    /// Whether it gives a pod its volume back, which kubelet never does, and so need not wait for
-    /// kubelet's turn.
     pub(crate) fn is_prompt(self) -> bool {
-        matches!(self, Self::Republish | Self::Heal | Self::Rescue)
+        self.terms().is_prompt
     }
 
     pub(crate) fn is_paced(self) -> bool {

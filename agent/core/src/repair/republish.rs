@@ -17,6 +17,7 @@ impl Repair for Republish {
             pacing: Pacing::Batched,
             tears_down: false,
             reads_record: true,
+            is_prompt: true,
         }
     }
 
@@ -96,14 +97,7 @@ pub(super) fn plugin_mount(node: &WorldState, key: &Key) -> Option<Box<PluginMou
         return None;
     };
     let (pod, spec) = node.mountable_plugin(&lost.pod, &lost.dir)?;
-    let uses = pod.details.containers.iter().flat_map(|container| &container.mounts);
-    let is_it = |name: &String| {
-        pod.volumes.iter().any(|it| it.name == *name && it.dir() == Some(&lost.dir))
-    };
-    let places =
-        uses.filter(|it| !it.sub_path && is_it(&it.volume)).map(|it| it.path.clone()).collect();
-    let (pod, spec, path, had) = (pod.info.clone(), spec.clone(), path.clone(), lost.had.clone());
-    Some(Box::new(PluginMount { pod, spec, path, had, places }))
+    Some(Box::new(PluginMount::new(pod, spec, Some(path.clone()), lost.had.clone())))
 }
 
 /// A bind of the bare staging directory is no volume, and may go if the start gate has kept every

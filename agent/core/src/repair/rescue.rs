@@ -16,6 +16,7 @@ impl Repair for Rescue {
             pacing: Pacing::Batched,
             tears_down: false,
             reads_record: false,
+            is_prompt: true,
         }
     }
 

@@ -14,6 +14,7 @@ impl Repair for Restore {
             pacing: Pacing::Batched,
             tears_down: false,
             reads_record: true,
+            is_prompt: false,
         }
     }
 

@@ -14,6 +14,7 @@ impl Repair for Unmount {
             pacing: Pacing::OneAtATime,
             tears_down: true,
             reads_record: false,
+            is_prompt: false,
         }
     }
 

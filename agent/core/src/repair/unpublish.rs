@@ -17,6 +17,7 @@ impl Repair for Unpublish {
             pacing: Pacing::OneAtATime,
             tears_down: true,
             reads_record: true,
+            is_prompt: false,
         }
     }
 

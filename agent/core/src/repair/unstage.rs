@@ -14,6 +14,7 @@ impl Repair for Unstage {
             pacing: Pacing::OneAtATime,
             tears_down: true,
             reads_record: true,
+            is_prompt: false,
         }
     }
 

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{index::Index, indexed_pod::IndexedPod};
 use crate::{
-    Life, Lifecycle, ObjectRef, PluginSpec, Pod, PodUid, PodVolume, Resolution, Stage, Target,
-    VolumeId, VolumeSpec,
+    Container, ContainerMount, Life, Lifecycle, ObjectRef, PluginSpec, Pod, PodUid, PodVolume,
+    Resolution, Stage, Target, VolumeId, VolumeSpec,
 };
 
 /// Whether every pod of the node is known.
@@ -194,6 +194,18 @@ impl Pod {
     /// What it asks of CSI drivers.
     pub fn specs(&self) -> impl Iterator<Item = &Arc<VolumeSpec>> {
         self.volumes.iter().filter_map(PodVolume::spec)
+    }
+
+    /// Where its containers have the volume whose directory has this name.
+    pub(crate) fn uses_of<'a>(
+        &'a self,
+        dir: &str,
+    ) -> impl Iterator<Item = (&'a Container, &'a ContainerMount)> {
+        let containers = self.details.containers.iter();
+        let mounts = containers.flat_map(|it| it.mounts.iter().map(move |mount| (it, mount)));
+        mounts.filter(move |(_, mount)| {
+            self.volumes.iter().any(|it| it.name == mount.volume && it.dir() == Some(dir))
+        })
     }
 
     /// The claim that one of its volumes names.

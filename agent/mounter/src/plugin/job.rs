@@ -8,14 +8,18 @@ use std::{
 
 use mountwarden_core::{Content, mask};
 use mountwarden_host::{content_at, mount_for};
-use mountwarden_mounts::mountinfo;
+
 use rustix::{
     fs::{CWD, Mode, OFlags, ResolveFlags, major, minor},
     io::Errno,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{devices::Lun, flex::Driver, program};
+use super::{
+    devices::Lun,
+    flex::{Driver, GlobalMount},
+    program,
+};
 use crate::{
     dead::{is_mount_point, open, probe},
     error::{Doing, Result, refuse},
@@ -34,6 +38,9 @@ pub(crate) struct PluginJob {
     pub(super) read_only: bool,
     /// What the pod had mounted, if that was seen or its containers still have it.
     pub(super) had: Option<Content>,
+    /// The pod has never had the volume, so whatever its spec names is the right one.
+    pub(super) is_first: bool,
+    pub(super) has_namesake: bool,
 
     /// The texts that no message may show.
     pub(super) secrets: Vec<String>,
@@ -50,10 +57,6 @@ pub(super) enum Storage {
 }
 
 impl PluginJob {
-    pub(crate) fn has_global(&self) -> bool {
-        self.global.is_some()
-    }
-
     pub(crate) fn run(&self) -> Result<()> {
         self.mount_all().or_else(|error| {
             let hide = |text: String, secret: &String| text.replace(secret, mask::MASK);
@@ -65,16 +68,20 @@ impl PluginJob {
         if self.is_in_pod {
             program::enter_node()?;
         }
-        if let Some(global) = self.global.as_deref() {
-            if !is_mount_point(global) {
-                self.mount_global(global)?;
+        let global = match self.global.as_deref() {
+            Some(at) if self.has_namesake && is_mount_point(at) => {
+                return refuse(
+                    "another pod's volume of this name has the global mount; rename one",
+                );
             }
-            demand_live_mount(global)?;
-        }
+            Some(at) if is_mount_point(at) || self.mount_global(at)? => Some(at),
+            _ => None,
+        };
+        global.map(demand_live_mount).transpose()?;
         let Some(target) = self.target.as_deref().filter(|it| !is_mount_point(it)) else {
             return Ok(());
         };
-        match (&self.storage, &self.global) {
+        match (&self.storage, global) {
             (Storage::Nfs(export), _) => {
                 program::mount(export.as_ref(), target, "nfs", &self.options())?
             }
@@ -108,12 +115,14 @@ impl PluginJob {
             .inspect_err(|_| _ = rustix::mount::unmount(at, rustix::mount::UnmountFlags::NOFOLLOW))
     }
 
-    fn mount_global(&self, at: &Path) -> Result<()> {
+    /// Returns false if the volume turns out to have no global mount.
+    fn mount_global(&self, at: &Path) -> Result<bool> {
         let device = match &self.storage {
             Storage::Nfs(_) => return refuse("an NFS volume has no global mount"),
             Storage::Flex(driver) => match driver.mount_device(at)? {
-                Some(device) => self.prove(&device, false).map(|()| device)?,
-                None => return Ok(()),
+                GlobalMount::Left(device) => self.prove(&device, false).map(|()| device)?,
+                GlobalMount::Made => return Ok(true),
+                GlobalMount::Unneeded => return Ok(false),
             },
             Storage::Local(path) => {
                 let stable =
@@ -134,7 +143,7 @@ impl PluginJob {
                 self.prove(&device, true).map(|()| device)?
             }
         };
-        program::mount(device.as_ref(), at, &self.fs_type, &self.options())
+        program::mount(device.as_ref(), at, &self.fs_type, &self.options()).map(|()| true)
     }
 
     /// A device that the pod still holds or was seen to have is the volume's. Any other must have a
@@ -147,7 +156,7 @@ impl PluginJob {
             Some((major, minor)) => {
                 refuse(format!("{device:?} is not the device {major}:{minor} that the pod had"))
             }
-            None if has_own_name => Ok(()),
+            None if has_own_name || self.is_first => Ok(()),
             None => refuse(format!(
                 "nothing proves that {device:?} is still the disk that the pod had: a path under \
                  /dev/disk/by-id would"
@@ -158,11 +167,11 @@ impl PluginJob {
     /// A local volume's directory is often a mount point, and that may be what was lost.
     fn check_directory(&self, path: &Path) -> Result<()> {
         let path = path.canonicalize().doing(format_args!("find {path:?}"))?;
-        let table = fs::read("/proc/self/mountinfo").doing("read mountinfo")?;
-        let table = mountinfo::parse(&table).doing("read mountinfo")?;
+        let table = program::mount_table()?;
         let now = mount_for(&table, &path).and_then(|under| content_at(under, &path));
         let is_same = match (&self.had, &now) {
             (Some(had), now) => Some(had) == now.as_ref(),
+            (None, _) if self.is_first => true,
             // A mount point whose disk has gone is an empty directory.
             (None, _) => {
                 is_mount_point(&path) || fs::read_dir(&path).is_ok_and(|mut it| it.next().is_some())

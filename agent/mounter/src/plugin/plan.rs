@@ -1,20 +1,17 @@
 //! Turns a volume's spec into a job, and checks that no file lies where it will mount.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::Path};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use mountwarden_core::{Content, PluginMount, PluginSource, PluginSpec, PodUid, SecretMap};
-use mountwarden_disk::{Disk, KubeletPath, layout::PLUGINS};
+use mountwarden_core::{Content, PluginMount, PluginSource, PodUid, SecretMap};
+use mountwarden_disk::{Disk, Error, KubeletPath};
 use mountwarden_host::{Namespace, ProcSnapshot, content};
 
 use super::{
     devices::Lun,
-    flex::Driver,
+    flex::{self, Driver},
     job::{PluginJob, Storage},
+    paths::{GlobalNames, mount_point},
 };
 use crate::{
     container::is_bare,
@@ -29,30 +26,48 @@ impl PluginJob {
         plugin_dir: &Path,
         is_in_pod: bool,
     ) -> Result<Self> {
-        let (PluginMount { pod, spec, path, had, places }, layout) = (mount, disk.layout());
+        let (PluginMount { pod, spec, path, had, places, has_namesake }, layout) =
+            (mount, disk.layout());
         let Some(source) = &spec.source else { return refuse("the agent can't mount this plugin") };
-        let path = layout.resolve(path);
-        let global = global_mount(&layout.in_table(PLUGINS).join("kubernetes.io"), spec, source);
-        let is_global = matches!(layout.volume_of(&path), Some(KubeletPath::Global(_)));
-        if is_global && global.as_ref() != Some(&path) {
-            return refuse("no running pod's spec leads to this global mount");
-        }
-        let target = (!is_global).then_some(path);
+        let storage = storage(mount, source, secrets, plugin_dir)?;
+        let globals = GlobalNames::of(layout, spec);
+        let mut global = globals.as_ref().and_then(GlobalNames::existing);
+        let (target, is_first) = match path.as_ref().map(|path| layout.resolve(path)) {
+            Some(path) if !matches!(layout.volume_of(&path), Some(KubeletPath::Global(_))) => {
+                (Some(path), false)
+            }
+            Some(path) if global.as_ref() == Some(&path) => (None, false),
+            Some(_) => return refuse("no running pod's spec leads to this global mount"),
+            None => {
+                if let (None, Some(globals)) = (&global, globals) {
+                    global = globals.new_one(source)?;
+                }
+                let target = mount_point(layout, mount)?;
+                let is_first = disk.make_mount_point(&target)?;
+                global.iter().try_for_each(|path| disk.make_mount_point(path).map(drop))?;
+                if let Err(Error::Remains { .. }) = disk.clear_for_mount(&target) {
+                    disk.rescue_whole(&target)?;
+                }
+                (Some(target), is_first)
+            }
+        };
         global.iter().chain(&target).try_for_each(|path| disk.clear_for_mount(path))?;
 
+        let had = had.clone().or_else(|| held_by(&pod.uid, places));
         let options = Vec::from_iter(spec.mount_options.iter().map(|it| it.expose().to_owned()));
         let plain = secrets.values().map(|secret| secret.expose().to_owned());
         let hidden = plain.flat_map(|secret| [STANDARD.encode(&secret), secret]);
 
         Ok(Self {
-            storage: storage(mount, source, secrets, plugin_dir)?,
+            storage,
             global,
             target,
             fs_type: spec.fs_type.clone(),
             options,
             read_only: spec.read_only,
-            had: had.clone().or_else(|| held_by(&pod.uid, places)),
-
+            is_first: is_first && had.is_none(),
+            had,
+            has_namesake: *has_namesake,
             secrets: hidden.filter(|secret| !secret.is_empty()).collect(),
             is_in_pod,
         })
@@ -90,11 +105,6 @@ fn flex_driver(
     secrets: &SecretMap,
     plugin_dir: &Path,
 ) -> Result<Driver> {
-    // The name comes from a pod's spec, and must lead to no other program than a driver.
-    let (dir, name) = (driver.replace('/', "~"), driver.rsplit('/').next().unwrap_or_default());
-    if name.is_empty() || [dir.as_str(), name].iter().any(|it| it.starts_with('.')) {
-        return refuse(format!("{driver:?} is no name of a FlexVolume driver"));
-    }
     let keyed = |(key, value): (&str, &str)| (format!("kubernetes.io/{key}"), value.to_owned());
     let mode = if spec.read_only { "ro" } else { "rw" };
     let common = [("fsType", &*spec.fs_type), ("readwrite", mode), ("pvOrVolumeName", &spec.dir)];
@@ -114,46 +124,12 @@ fn flex_driver(
         serde_json::to_string(&all).doing("write the driver's options")
     };
     Ok(Driver {
-        program: plugin_dir.join(dir).join(name),
+        program: flex::program_of(driver, plugin_dir)?,
         options: json(Vec::new())?,
         pod_options: json(
             of_pod.map(keyed).into_iter().chain(secrets.iter().map(secret)).collect(),
         )?,
     })
-}
-
-/// The global mount point that kubelet has made for a volume, if it has made one. Only the
-/// directories above it are read.
-fn global_mount(plugins: &Path, spec: &PluginSpec, source: &PluginSource) -> Option<PathBuf> {
-    let entries = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten();
-    let (dirs, names) = match source {
-        PluginSource::Nfs { .. } => return None,
-        PluginSource::Local { .. } => {
-            (vec![plugins.join("local-volume/mounts")], vec![spec.dir.clone()])
-        }
-        PluginSource::Flex { driver, .. } => {
-            (vec![plugins.join(format!("flexvolume/{driver}/mounts"))], vec![spec.dir.clone()])
-        }
-        // Older kubelets name it after the first target or id alone.
-        PluginSource::Fc { targets, lun, wwids } => {
-            let (ids, end) = if targets.is_empty() {
-                (wwids, String::new())
-            } else {
-                (targets, format!("-lun-{lun}"))
-            };
-            (vec![plugins.join("fc")], vec![ids.join("-") + &end, ids.first()?.clone() + &end])
-        }
-        PluginSource::Iscsi { portal, iqn, lun } => {
-            let port = if portal.contains(':') { "" } else { ":3260" };
-            let interfaces = entries(plugins.join("iscsi")).map(|entry| entry.path());
-            let interfaces = interfaces.filter(|it| {
-                it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"iface-"))
-            });
-            (interfaces.collect(), vec![format!("{portal}{port}-{iqn}-lun-{lun}")])
-        }
-    };
-    let is_named = |entry: &fs::DirEntry| names.iter().any(|name| entry.file_name() == **name);
-    dirs.into_iter().flat_map(entries).filter(is_named).map(|entry| entry.path()).min()
 }
 
 /// What the pod's containers still have of the volume. A bare directory is none of it.

@@ -2,12 +2,13 @@
 
 use std::{
     ffi::OsStr,
-    fs::File,
+    fs::{self, File},
     io::{Read, Seek},
     path::Path,
     process::{Command, Stdio},
 };
 
+use mountwarden_mounts::{Mount, mountinfo};
 use nix::sched::{CloneFlags, setns};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -57,4 +58,9 @@ pub(super) fn mount(source: &OsStr, at: &Path, fs_type: &str, options: &[String]
         (true, _) => Ok(()),
         (false, output) => refuse(format!("mount failed: {output}")),
     }
+}
+
+pub(super) fn mount_table() -> Result<Vec<Mount>> {
+    let table = fs::read("/proc/self/mountinfo").doing("read mountinfo")?;
+    mountinfo::parse(&table).doing("read mountinfo")
 }

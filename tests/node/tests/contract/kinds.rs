@@ -199,12 +199,12 @@ fn a_volume_staged_at_the_legacy_path_serves_its_twin_and_is_unstaged_there() {
 }
 
 #[test]
-fn volumes_that_are_not_csi_are_listed_left_alone_and_block_nothing() {
+fn volumes_of_other_plugins_are_listed_left_alone_and_block_nothing() {
     let Some(mut node) = Node::with_cluster() else { return };
     node.start(&[]);
     let data = node.claim("data");
-    let nfs = json!({"csi": null, "nfs": {"server": "files.example", "path": "/"}});
-    let share = node.claim_with("share", json!({}), nfs);
+    let ceph = json!({"csi": null, "cephfs": {"monitors": ["files.example"]}});
+    let share = node.claim_with("share", json!({}), ceph);
     let entry = json!({"name": "cache", "emptyDir": {}});
     let cache = Volume { name: "cache".into(), dir: "cache".into(), handle: String::new(), entry };
     let db = node.run_pod("db", &[&cache, &share, &data]);
@@ -215,7 +215,7 @@ fn volumes_that_are_not_csi_are_listed_left_alone_and_block_nothing() {
     assert_eq!(states, [("cache", "unmanaged"), ("data", "mounted"), ("share", "unmanaged")]);
 
     let cached = node.pod_dir(&db).join("volumes/kubernetes.io~empty-dir/cache/file");
-    let shared = node.pod_dir(&db).join("volumes/kubernetes.io~nfs").join(&share.dir);
+    let shared = node.pod_dir(&db).join("volumes/kubernetes.io~cephfs").join(&share.dir);
     let bind = node.pod_dir(&db).join("volume-subpaths").join(&share.dir).join("main/1");
     write_file(&cached, "kept");
     mount::tmpfs(&shared);

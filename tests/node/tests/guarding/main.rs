@@ -13,6 +13,7 @@ mod evicting;
 mod healing;
 mod kubelets_turn;
 mod limits;
+mod managed_plugins;
 mod mounts;
 mod orphans;
 mod plugins;

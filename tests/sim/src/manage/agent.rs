@@ -222,7 +222,7 @@ impl World {
                 let position = if subpath { Position::SubPath } else { Position::At };
                 must(self.kernel.unmount_top(dir, position), "busy")?;
             }
-            Step::Call(_) | Step::Measure(_) => {}
+            Step::Call(_) | Step::Measure(_) | Step::UnmountPlugins(_) => {}
             Step::Verify(_)
             | Step::CheckKubeletDone(_)
             | Step::CheckFiles(_)

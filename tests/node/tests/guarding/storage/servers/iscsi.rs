@@ -149,7 +149,7 @@ fn an_in_tree_volumes_global_mount_and_bind_come_back_and_no_login_is_made() {
     let global = format!("plugins/kubernetes.io/iscsi/iface-default/127.0.0.1:3266-{iqn}-lun-0");
     let global = node.root.join(global);
     run(&format!(
-        "mkfs.ext4 -q {disk}; mkdir -p {0}; mount {disk} {0}; echo rows >{0}/table",
+        "mkfs.ext4 -q {disk}; mkdir -p {0}; echo {{}} >{0}/iscsi.json; mount {disk} {0}; echo rows >{0}/table",
         global.display()
     ));
     mount::bind(&global, &bind);
@@ -162,4 +162,12 @@ fn an_in_tree_volumes_global_mount_and_bind_come_back_and_no_login_is_made() {
     target.log_out(1);
     [&global, &bind].into_iter().for_each(|path| mount::umount(path));
     node.wait_mention("missing-mount", "logs in to no target");
+
+    node.start(&["--adopt"]);
+    node.wait_reason(&pod, "logs in to no target");
+    target.log_in(1);
+    node.wait_ready(&pod);
+    assert!(bind.join("table").exists());
+    node.delete_pod(&pod);
+    node.wait_clean();
 }

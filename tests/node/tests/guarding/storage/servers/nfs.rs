@@ -130,4 +130,11 @@ fn an_in_tree_volume_is_mounted_again_when_lost_and_healed_in_its_container_when
     node.wait_kinds(&[]);
     drop(container);
     release(&mut node);
+
+    node.start(&["--adopt"]);
+    node.wait_ready(&pod);
+    assert!(target.join("fresh").exists());
+    node.delete_pod(&pod);
+    node.wait_clean();
+    assert!(server.export.join("one/fresh").exists());
 }

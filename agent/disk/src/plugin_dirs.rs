@@ -1,0 +1,87 @@
+//! The mount points that a manager makes for the volumes that it mounts itself.
+
+use std::path::{Path, PathBuf};
+
+use mountwarden_core::PodUid;
+
+use crate::{
+    Disk, Error, GlobalPath, KubeletPath, Result,
+    dir::{DIR_MODE, Dir, retry_on_removal},
+    layout::{self, PLUGINS, PODS},
+};
+
+impl Disk {
+    /// Makes a pod's mount point or a global one. Returns true for a pod's that the agent has made,
+    /// until [`Self::note_mounted`] is called for it.
+    pub fn make_mount_point(&self, path: &Path) -> Result<bool> {
+        let (root, inside) = (self.managed_root()?, self.inside("create", path)?);
+        let (Some(parent), Some(name), true) =
+            (inside.parent(), inside.file_name(), is_mountable(&inside))
+        else {
+            return Err(Error::refused("create", path, "it is no volume's mount point"));
+        };
+        retry_on_removal(|| {
+            let (parent, marker) = (root.create(parent, DIR_MODE)?, marker_of(&inside));
+            if let Some(marker) = marker
+                .as_ref()
+                .filter(|_| matches!(parent.has(name.to_str().unwrap_or_default()), Ok(false)))
+            {
+                root.create(marker, DIR_MODE)?;
+            }
+            parent.make_dir(name, DIR_MODE)?;
+            marker.map_or(Ok(false), |marker| Ok(root.descend(marker)?.is_some()))
+        })
+    }
+
+    /// Notes that a pod has had the volume at this mount point.
+    pub fn note_mounted(&self, path: &Path) -> Result<()> {
+        let (root, inside) = (self.managed_root()?, self.inside("create", path)?);
+        marker_of(&inside).map_or(Ok(()), |marker| root.prune(&marker, PODS))
+    }
+
+    /// A pod's NFS, local, FC, iSCSI and FlexVolume mount points, relative to the root.
+    pub fn mount_points_of(&self, pod: &PodUid) -> Result<Vec<PathBuf>> {
+        self.root()?.map_or(Ok(Vec::new()), |root| mount_points_of(&root, pod))
+    }
+
+    /// Removes such a mount point once nothing is mounted there, with the directories of its subPath
+    /// binds, and then each parent that this leaves empty. Files that lie in a pod's are rescued.
+    pub fn remove_mount_point(&self, path: &Path) -> Result<()> {
+        let (root, inside) = (self.managed_root()?, self.inside("remove", path)?);
+        match KubeletPath::of(&inside).filter(|_| is_mountable(&inside)) {
+            Some(KubeletPath::Volume(pod, _, name)) => {
+                self.note_mounted(path)?;
+                crate::remove::plugin_volume(&root, &inside, KubeletPath::SubPath(pod, name))?;
+                root.prune(&inside, PODS)
+            }
+            Some(_) => root.prune(&inside, PLUGINS),
+            None => Err(Error::refused("remove", path, "it is no volume's mount point")),
+        }
+    }
+}
+
+pub(crate) fn mount_points_of(root: &Dir, pod: &PodUid) -> Result<Vec<PathBuf>> {
+    let (volumes, mut found) = (layout::pod_volumes_dir(pod), Vec::new());
+    let names = |path: &Path| root.descend(path)?.map_or(Ok(Vec::new()), |dir| dir.names());
+    for plugin in names(&volumes)?.into_iter().map(|name| volumes.join(name)) {
+        if is_mountable(&plugin.join("any")) {
+            found.extend(names(&plugin)?.into_iter().map(|name| plugin.join(name)));
+        }
+    }
+    Ok(found)
+}
+
+/// The empty directory that says that a pod has yet to have a volume for the first time.
+fn marker_of(inside: &Path) -> Option<PathBuf> {
+    let KubeletPath::Volume(pod, _, name) = KubeletPath::of(inside)? else { return None };
+    Some(layout::pod_dir(&pod).join("first-mounts").join(name))
+}
+
+fn is_mountable(inside: &Path) -> bool {
+    match KubeletPath::of(inside) {
+        Some(KubeletPath::Volume(_, it, _) | KubeletPath::Global(GlobalPath::Mount(it, _))) => {
+            it.only_mounts() || it.flex_driver().is_some()
+        }
+        _ => false,
+    }
+}
