@@ -43,7 +43,7 @@ pub(super) struct Watched {
     running: bool,
     pub(super) opts_out: bool,
     /// One bit for each volume whose claim could not be read.
-    unread: u8,
+    pub(super) unread: u8,
 }
 
 impl Agent {
@@ -203,7 +203,7 @@ impl World {
             let resolution = match &volume.spec {
                 _ if watched.unread >> n & 1 == 1 => Resolution::Unknown("500".into()),
                 Some(spec) => Resolution::Csi(spec.clone()),
-                None => Resolution::Unmanaged(format!("{:?}", volume.plugin)),
+                None => Resolution::OtherPlugin(volume.plugin_spec().into()),
             };
             PodVolume {
                 name: volume.name.to_string(),
@@ -265,11 +265,7 @@ impl World {
         let Mount { id, parent, at, shows, group } = *mount;
         let volume = &self.cast.volumes[at.volume()];
         let propagation = Propagation { shared: Some(group), master: None };
-        let content = match shows {
-            Shows::Bare(dir) => Content { device: (8, 0), root: path(dir) },
-            Shows::Filesystem(device) => Content { device: (0, device), root: "/".into() },
-            Shows::Part(device) => Content { device: (0, device), root: "/part".into() },
-        };
+        let content = content(shows);
         let Some(volume_dir) = self.volume_dir(at) else {
             let owner = match at.pod() {
                 Some(pod) => Owner::Pod(self.pods[pod].uid.clone()),
@@ -278,7 +274,7 @@ impl World {
             };
             let path = path(at);
             return Input::MountedElsewhere(OtherMount {
-                volume: None,
+                volume: at.pod().map(|_| volume.name.to_string()),
                 id,
                 path,
                 content,
@@ -312,10 +308,19 @@ impl World {
 
 pub(super) fn path(dir: Dir) -> PathBuf {
     match dir {
-        Dir::Target { pod, volume } => format!("/pods/{pod}/volumes/{volume}"),
+        Dir::Target { pod, volume } => format!("/pods/{pod}/volumes/pv-{volume}"),
         Dir::SubPath { pod, volume } => format!("/pods/{pod}/volume-subpaths/{volume}"),
         Dir::Stage(volume) => format!("/plugins/{volume}"),
         Dir::Host(volume) => format!("/mnt/{volume}"),
     }
     .into()
+}
+
+pub(super) fn content(shows: Shows) -> Content {
+    match shows {
+        Shows::Bare(dir) => Content { device: (8, 0), root: path(dir) },
+        Shows::Filesystem(device) => Content { device: (0, device), root: "/".into() },
+        Shows::Part(device) => Content { device: (0, device), root: "/part".into() },
+        Shows::Rescued => Content { device: (8, 0), root: "/rescued".into() },
+    }
 }

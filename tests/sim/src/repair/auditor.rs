@@ -3,11 +3,11 @@
 use mountwarden_core::{
     AuditReport, Certainty,
     FindingKind::{self, *},
-    Input, Life, Location, Observation, VolumeDir,
+    Input, Life, Location, LostMount, Observation, VolumeDir,
 };
 
 use super::{
-    agent::path,
+    agent::{content, path},
     cast::Plugin,
     kernel::{Dir, Shows},
     world::World,
@@ -61,10 +61,17 @@ impl World {
     }
 
     fn observe(&self, dir: Dir) -> Vec<Observation> {
+        let volume = &self.cast.volumes[dir.volume()];
         let seen = |kind: FindingKind, certainty| Observation {
             pod: dir.pod().map(|pod| self.pods[pod].uid.clone()),
             mount: self.kernel.top(dir).map(|top| top.id),
             unmountable: kind == OrphanMount,
+            server: volume.is_remote.then(|| volume.share.to_string()),
+            plugin: volume.spec.is_none().then(|| format!("{:?}", volume.plugin)),
+            lost: self
+                .lost(dir)
+                .filter(|_| matches!(kind, MissingMount | MissingStage))
+                .map(Box::new),
             holds_mount: certainty == Certainty::Remark && kind != DeadMount,
             ..Observation::new(kind, self.location(dir), certainty, String::new())
         };
@@ -79,6 +86,15 @@ impl World {
             .collect()
     }
 
+    /// The running pod whose spec describes a volume, and what its container still has of it.
+    fn lost(&self, dir: Dir) -> Option<LostMount> {
+        let volume = dir.volume();
+        let pod = dir.pod().or_else(|| self.users_of(volume).find(|&it| self.pods[it].runs()))?;
+        let had = self.in_container(Dir::Target { pod, volume }).map(content);
+        let (pod, dir) = (self.pods[pod].uid.clone(), self.cast.volumes[volume].name.to_string());
+        Some(LostMount { pod, dir, had })
+    }
+
     fn observe_target(&self, dir: Dir, pod: usize) -> Vec<(bool, FindingKind, Certainty)> {
         use Certainty::*;
         let (volume, shown) = (dir.volume(), self.kernel.shown(dir));
@@ -86,8 +102,7 @@ impl World {
         let runs = self.pods[pod].runs() && listed.is_some();
         let (active, mounted) = (listed == Some(Life::Active), self.kernel.top(dir).is_some());
         let other = self.cast.driver_of(volume).is_none();
-        let mut views = self.targets(pod).zip(self.pods[pod].container.iter().flatten());
-        let stale = mounted && views.any(|(target, has)| target == dir && *has != shown);
+        let stale = mounted && self.in_container(dir).is_some_and(|has| has != shown);
         let held = mounted && self.held.contains(&dir);
         vec![
             (self.has_files(dir), StrayData, Certain),
@@ -109,6 +124,11 @@ impl World {
         vec![
             (self.is_dead(dir), DeadMount, Certainty::Remark),
             (is_fc && self.kernel.top(dir).is_some() && unused, OrphanStage, Certainty::Passing),
+            (
+                is_fc && self.kernel.top(dir).is_none() && self.lost(dir).is_some(),
+                MissingStage,
+                Certainty::Certain,
+            ),
         ]
     }
 }

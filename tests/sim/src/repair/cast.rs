@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use mountwarden_core::{
-    Config, DirName, DriverName, Lifecycle, Mode, Record, Remedy, VolumeHandle, VolumeId,
-    VolumeSpec,
+    Config, DirName, DriverName, Lifecycle, Mode, PluginSource, PluginSpec, Record, Remedy,
+    VolumeHandle, VolumeId, VolumeSpec,
 };
 
 /// `--grace` in milliseconds. It is a little more than kubelet's longest backoff.
@@ -51,6 +51,8 @@ pub(super) struct Volume {
     pub(super) share: usize,
     /// kubelet's feature gates give it an SELinux label, of which the agent's spec knows nothing.
     pub(super) labelled: bool,
+    /// A daemon or a server is behind it, and no block device.
+    pub(super) is_remote: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,9 +85,15 @@ impl Cast {
     pub(super) fn random(seed: u64, rng: &mut Rng) -> Self {
         let mode = if seed % 9 == 8 { Mode::Observe } else { Mode::Repair };
         let mut config = Config { grace: Duration::from_millis(GRACE), ..Config::new(mode) };
-        let opt_in = [Remedy::Republish, Remedy::Unstage, Remedy::Evict].iter().enumerate();
+        let opt_in =
+            [Remedy::Republish, Remedy::Unstage, Remedy::Evict, Remedy::Heal, Remedy::Rescue]
+                .iter()
+                .enumerate();
         let allowed = opt_in.filter(|(bit, _)| seed >> bit & 1 == 1);
         config.repairs.allow = allowed.map(|(_, remedy)| *remedy).collect();
+        if config.repairs.allow.contains(&Remedy::Heal) {
+            config.repairs.allow.insert(Remedy::Republish);
+        }
         config.repairs.heal_after = Some(Duration::from_secs(2));
         config.repairs.pace = config.grace / 10;
         config.repairs.burst = [2, 10, 10][rng.usize(..3)];
@@ -117,7 +125,14 @@ impl Cast {
         let plugin = [Csi(0), Csi(0), Csi(0), Csi(1), Csi(1), Nfs, Fc, Local][rng.usize(..8)];
         let name = DirName::new(&format!("pv-{n}")).unwrap();
         let Csi(driver) = plugin else {
-            return Volume { plugin, name, spec: None, share: n, labelled: false };
+            return Volume {
+                plugin,
+                name,
+                spec: None,
+                share: n,
+                labelled: false,
+                is_remote: plugin == Nfs,
+            };
         };
         let driver = &self.drivers[driver];
         let handle = VolumeHandle::new(&format!("handle-{n}")).unwrap();
@@ -126,7 +141,14 @@ impl Cast {
         spec.policy.attach_required = driver.attaches;
         let twin = self.volumes.first().is_some_and(|it| it.plugin == plugin) && rng.u8(..3) == 0;
         let (share, labelled) = (if twin { 0 } else { n }, rng.u8(..5) == 0);
-        Volume { plugin, name, spec: Some(Arc::new(spec)), share, labelled }
+        Volume {
+            plugin,
+            name,
+            spec: Some(Arc::new(spec)),
+            share,
+            labelled,
+            is_remote: self.volumes.get(share).map_or(rng.u8(..4) > 0, |it| it.is_remote),
+        }
     }
 
     fn random_workload(&self, rng: &mut Rng) -> Workload {
@@ -167,6 +189,18 @@ impl Cast {
 impl Volume {
     pub(super) fn id(&self) -> Option<&VolumeId> {
         self.spec.as_ref().map(|spec| &spec.id)
+    }
+
+    /// What the agent makes of a volume that is not CSI's.
+    pub(super) fn plugin_spec(&self) -> PluginSpec {
+        let source = match self.plugin {
+            Plugin::Fc => {
+                PluginSource::Fc { targets: Vec::new(), lun: 0, wwids: vec![self.name.to_string()] }
+            }
+            Plugin::Local => PluginSource::Local { path: self.name.to_string() },
+            _ => PluginSource::Nfs { server: String::new() },
+        };
+        PluginSpec { dir: self.name.to_string(), source: Some(source), ..PluginSpec::default() }
     }
 
     /// The `vol_data.json` that kubelet writes for it.

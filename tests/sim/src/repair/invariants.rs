@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mountwarden_core::{
-    Action, Call, Finding, Life, Mode, PodUid, Remedy, RepairEvent, RepairState, Step, VolumeDir,
+    Action, Call, Finding, FindingKind, Life, Mode, PodUid, Remedy, RepairEvent, RepairState, Step,
+    VolumeDir,
 };
 
 use super::{
@@ -146,10 +147,7 @@ impl World {
     /// Whether the truth bears out a repair, unless something has just happened that the agent
     /// can't have seen.
     fn is_cured(&self, repair_event: &RepairEvent) -> bool {
-        let Some(dir) = repair_event.location.dir().and_then(|volume_dir| self.dir(volume_dir))
-        else {
-            return true;
-        };
+        let Some(dir) = self.dir_at(&repair_event.location) else { return true };
         let (directory, mounted) = (self.disk.get(&dir), self.kernel.top(dir).is_some());
         let needed = dir.pod().map_or(self.is_wanted(dir.volume()), |pod| self.pods[pod].runs());
         self.now < self.ledger.disturbed + 10_000
@@ -160,9 +158,15 @@ impl World {
                 Remedy::Clear => directory.is_none(),
                 Remedy::Unstage => !mounted || needed,
                 Remedy::Unpublish | Remedy::Unmount => !mounted,
-                Remedy::Evict => !mounted && !needed,
+                // The model lists no directory of another plugin's, for which the real agent would wait.
+                Remedy::Evict => !mounted && (!needed || self.volume_dir(dir).is_none()),
                 Remedy::Republish => mounted || !needed,
-                Remedy::Heal | Remedy::Rescue => unreachable!("no seed allows them"),
+                Remedy::Heal if repair_event.kind == FindingKind::DeadMount => !self.is_dead(dir),
+                Remedy::Heal => {
+                    let held = self.in_container(dir);
+                    held.is_none_or(|it| !self.has_died(it) && it == self.kernel.shown(dir))
+                }
+                Remedy::Rescue => !self.has_files(dir),
             }
     }
 
@@ -198,6 +202,25 @@ impl World {
             | Step::CheckFiles(_) => return None,
             Step::Evict(..) => return self.harm_of_eviction(self.pod_of(volume_dir)?),
             Step::Unmount(path) => self.mounted_at(path)?,
+            Step::UnmountDead(paths) => {
+                return self
+                    .dead_among(paths)
+                    .into_iter()
+                    .find_map(|it| self.harm_of_taking_dead(it));
+            }
+            // Nothing ties such a global mount to a pod that has gone.
+            Step::MountPlugin(mount) if let Dir::Stage(volume) = self.lost_dir(mount)? => {
+                let watched = &self.agent.as_ref()?.pods;
+                let objects =
+                    |pod| watched.get(&pod).is_some_and(|it| it.opts_out && it.unread == 0);
+                return first([(
+                    self.users_of(volume).any(objects),
+                    "an opted-out pod's things were touched",
+                )]);
+            }
+            Step::MountPlugin(mount) => self.lost_dir(mount)?,
+            Step::HealContainers(_, name) => self.target_named(self.pod_of(volume_dir)?, name)?,
+            Step::Rescue(location) => self.dir_at(location)?,
             _ => self.dir(volume_dir)?,
         };
         let harm = match step {
@@ -221,6 +244,17 @@ impl World {
                 let covers = self.has_files(dir) && self.kernel.top(dir).is_none();
                 first([(covers, "a user's files were covered")])
             }
+            Step::MountPlugin(_) => {
+                let is_ending =
+                    dir.pod().is_some_and(|it| self.pods[it].life != Some(Life::Active));
+                first([(is_ending, "a volume was mounted for a pod that kubelet is taking down")])
+            }
+            Step::HealContainers(..) => {
+                let is_bare = matches!(self.kernel.shown(dir), Shows::Bare(Dir::Stage(_)));
+                let changes = self.in_container(dir).is_some_and(|it| it != self.kernel.shown(dir));
+                first([(is_bare && changes, "a container was given the bare staging directory")])
+            }
+            Step::Rescue(_) => None,
             Step::Remove(_) => self.harm_of_removal(dir),
             _ => self.harm_of_unmount(dir).or_else(|| {
                 let erases = matches!(step, Step::Call(_)) && self.has_files(dir);
@@ -283,6 +317,18 @@ impl World {
                 dir == stage && self.in_use.contains(&volume),
                 "a volume in volumesInUse was unstaged",
             ),
+        ])
+    }
+
+    /// A dead mount keeps a container from starting, so it goes only if a live one can follow.
+    fn harm_of_taking_dead(&self, dir: Dir) -> Harm {
+        let driver = self.cast.driver_of(dir.volume()).map(|driver| self.drivers[driver]);
+        let taken = self.kernel.taken_by_unmount(dir);
+        first([
+            (taken.iter().any(|it| !self.has_died(it.shows)), "a mount that works was unmounted"),
+            (!self.cast.volumes[dir.volume()].is_remote, "a block filesystem was unmounted"),
+            (driver == Some(Condition::Away), "a mount was taken whose driver is away"),
+            (self.belongs_to_opted_out_pod(dir), "an opted-out pod's things were touched"),
         ])
     }
 
@@ -485,5 +531,7 @@ impl World {
 const UNSEEN_NEED: &str = "a record was removed while kubelet was kept from its turn";
 
 fn is_a_matter_of_time(hold: &str) -> bool {
-    hold.contains("kubelet has its turn first") || hold.contains("waits its turn")
+    hold.contains("kubelet has its turn first")
+        || hold.contains("waits its turn")
+        || hold.contains("--heal-after")
 }

@@ -47,6 +47,8 @@ pub(super) enum Shows {
     Filesystem(u32),
     /// A subdirectory of that filesystem.
     Part(u32),
+    /// A bare directory that has been moved away, with the files in it.
+    Rescued,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -12,6 +12,7 @@ mod faults;
 mod invariants;
 mod kernel;
 mod kubelet;
+mod mounter;
 mod steps;
 mod world;
 

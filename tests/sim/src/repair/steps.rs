@@ -9,6 +9,7 @@ use super::{
     agent::path,
     drivers::Answer,
     kernel::Dir,
+    mounter::refuse,
     world::{RecordFile, World},
 };
 use crate::Violation;
@@ -53,8 +54,7 @@ impl World {
         let is_listed = self.ledger.opt_outs.contains(&pod)
             && dirs.peek().is_some()
             && dirs.all(|&dir| self.volume_dir(dir).is_none());
-        let record = Err(RecordFault::Missing);
-        is_listed.then_some(Found { record, node: None, note: None, is_symlink: false })
+        is_listed.then(Found::unrecorded)
     }
 
     /// The directory of the mount that an unmount's path names.
@@ -63,7 +63,6 @@ impl World {
     }
 
     fn take(&mut self, volume_dir: &VolumeDir, step: &Step) -> Result<Outcome, &'static str> {
-        let refuse = |is_so: bool, why| if is_so { Err(why) } else { Ok(()) };
         match (step, self.dir(volume_dir), self.pod_of(volume_dir)) {
             (Step::Inspect, None, Some(pod)) if matches!(volume_dir, VolumeDir::Pod(_)) => {
                 return Ok(Outcome::Inspected(self.inspect_pod(pod)));
@@ -107,6 +106,10 @@ impl World {
                 Ok(())
             }
             (Step::Unmount(at), ..) => self.mounted_at(at).map_or(Ok(()), |dir| self.unmount(dir)),
+            (Step::MountPlugin(mount), ..) => self.mount_plugin(mount),
+            (Step::UnmountDead(paths), ..) => self.unmount_dead(paths),
+            (Step::HealContainers(_, name), _, Some(pod)) => self.heal_container(pod, name),
+            (Step::Rescue(location), ..) => self.rescue(location),
             (Step::Restore(record), Some(dir), _) => {
                 refuse(!self.disk.contains_key(&dir), "the directory has gone")?;
                 self.restore(dir, record)

@@ -164,7 +164,18 @@ impl World {
     }
 
     pub(super) fn is_dead(&self, dir: Dir) -> bool {
-        matches!(self.kernel.shown(dir), Shows::Filesystem(device) if self.dead.contains(&device))
+        self.has_died(self.kernel.shown(dir))
+    }
+
+    pub(super) fn has_died(&self, shows: Shows) -> bool {
+        matches!(shows, Shows::Filesystem(device) | Shows::Part(device) if self.dead.contains(&device))
+    }
+
+    /// What a pod's container has in place of this target, while it runs.
+    pub(super) fn in_container(&self, target: Dir) -> Option<Shows> {
+        let pod = target.pod()?;
+        let mut views = self.targets(pod).zip(self.pods[pod].container.as_ref()?);
+        views.find_map(|(dir, shows)| (dir == target).then_some(*shows))
     }
 
     #[allow(clippy::unwrap_used, reason = "the name is made here, and is valid")]

@@ -21,8 +21,7 @@ fn ten_thousand_histories_beside_kubelet_keep_every_invariant_and_make_every_rep
     for seed in 0..10_000 {
         total += repair::simulate(seed).unwrap_or_else(|failure| panic!("{failure}"));
     }
-    // The model has no containers, which these two are about.
-    for remedy in Remedy::ALL.iter().filter(|it| !matches!(it, Remedy::Heal | Remedy::Rescue)) {
+    for remedy in Remedy::ALL {
         assert!(total.repaired.get(remedy) > Some(&20), "too few of {remedy:?}: {total}");
     }
     assert!(total.races < 100, "the exceptions are no longer rare: {total}");
