@@ -84,7 +84,8 @@ fn flags_propagation_subpaths_and_nested_mounts_are_kept_and_dead_descriptors_ar
 fn root_in_a_user_namespace_cannot_make_a_healed_read_only_mount_writable() {
     let Some((mut node, data)) = node_with_fuse() else { return };
     let (pod, script) = lay_out(&mut node, &data);
-    let enter = "exec unshare --user --map-root-user --mount --propagation unchanged";
+    // A guest's shell prefers busybox's own programs, which lack these options.
+    let enter = "exec $(which unshare) --user --map-root-user --mount --propagation unchanged";
     let container = node.container(
         &pod,
         "slave",
@@ -92,8 +93,10 @@ fn root_in_a_user_namespace_cannot_make_a_healed_read_only_mount_writable() {
     );
     node.guard("repair", &HEAL);
     assert_healed(&node, &pod, &data, &container);
-    let inside =
-        format!("nsenter --user --mount --preserve-credentials --target {}", container.pid());
+    let inside = format!(
+        "$(which nsenter) --user --mount --preserve-credentials --target {}",
+        container.pid()
+    );
     run(&format!("{inside} mount -o remount,bind,ro,nosuid,nodev /mnt/data"));
     run(&format!("if {inside} mount -o remount,bind,rw,nosuid,nodev /mnt/data; then false; fi"));
 }
