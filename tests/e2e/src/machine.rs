@@ -23,6 +23,7 @@ use crate::Options;
 
 /// The API server finds kubelet by the Node's name, and the guest's port is forwarded from there.
 pub(crate) const NODE: &str = "localhost";
+pub(crate) const DRIVER: &str = "mountwarden-dev-driver --data-dir /var/lib/driver";
 /// Everything is slow under emulation.
 const PATIENCE: Duration = Duration::from_secs(600);
 const END: &str = "the script ended with ";
@@ -161,10 +162,7 @@ impl Machine {
     }
 
     pub(crate) fn start_driver(&self) {
-        self.daemon(
-            "driver",
-            "mountwarden-dev-driver --root-dir /var/lib/kubelet --data-dir /var/lib/driver",
-        );
+        self.daemon("driver", &format!("{DRIVER} --root-dir /var/lib/kubelet"));
     }
 
     pub(crate) fn start_kubelet(&self) {

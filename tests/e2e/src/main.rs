@@ -53,7 +53,7 @@ struct Options {
     #[arg(long)]
     hold: bool,
     /// Run only these parts
-    #[arg(value_parser = ["install", "unmount", "failures", "orphan", "held", "shared", "gate", "heal", "churn", "upgrade"])]
+    #[arg(value_parser = ["install", "unmount", "failures", "orphan", "held", "shared", "gate", "reboot", "heal", "churn", "upgrade"])]
     parts: Vec<String>,
 }
 
@@ -66,7 +66,7 @@ type Part<'a> = &'a dyn Fn(&mut Machine);
 fn main() {
     let (options, began) = (Options::parse(), Instant::now());
     let mut machine = Machine::start(&options);
-    let parts: [(&str, Part<'_>); 10] = [
+    let parts: [(&str, Part<'_>); 11] = [
         ("install", &install::as_documented),
         ("unmount", &faults::unmount),
         ("failures", &failures::report),
@@ -74,6 +74,7 @@ fn main() {
         ("held", &repairs::held_orphan),
         ("shared", &repairs::shared_dead_stage),
         ("gate", &protecting::start_gate),
+        ("reboot", &protecting::reboot),
         ("heal", &protecting::heal),
         ("churn", &|machine| churn::run(machine, options.pods)),
         ("upgrade", &faults::upgrade_while_hung),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::{
-    machine::{Machine, until, within},
+    machine::{DRIVER, Machine, until, within},
     objects::{claim, claimed, pod},
 };
 
@@ -168,6 +168,34 @@ pub(crate) fn start_gate(machine: &mut Machine) {
         machine.sh(&format!("rmdir {}/part || true", tenants[1].path));
         machine.holds("test -z \"$(ls -d /var/lib/kubelet/pods/*/volumes/*~csi/* /var/lib/kubelet/pods/*/volumes/*~nfs/* 2>/dev/null)\"")
     });
+}
+
+/// After a power cut the driver says that the volume is still staged, and binds the bare directory.
+pub(crate) fn reboot(machine: &mut Machine) {
+    machine.install("protect", "5m");
+    machine.create_claim("kept", "loop");
+    let [tenant] = machine.run_tenants([("kept", "kept", "")], "echo start >>/mnt/data/starts");
+    let starts = |machine: &Machine| machine.try_sh(&format!("cat {}/starts", tenant.path));
+    until("it has written", || starts(machine).is_ok());
+    machine.sh(&format!(
+        r#"{DRIVER} --inject '{{"method": "stage", "do": "pretend", "times": 1}}'; sync"#
+    ));
+    machine.boot();
+    machine.start_kubelet();
+    // The gate is open until the agent is back. A driver's own pod takes about as long.
+    machine.await_gate();
+    machine.daemon("driver", &format!("{DRIVER} --root-dir /var/lib/kubelet --trust-stage"));
+    until("it starts on its own data", || starts(machine).is_ok_and(|it| it == "start\nstart\n"));
+    let gate = machine.status()["startGate"].take();
+    assert!(gate["refused"].as_u64() > Some(0), "the reboot left no bare stage: {gate}");
+    println!("{}", machine.sh("mountwarden trace --since 10m --kind finding,repair"));
+    until("no finding is left", || machine.findings("/").is_empty());
+    machine.delete_pod("kept");
+    // A file in the bare staging directory would keep kubelet from removing it.
+    until("nothing is left of its stage", || {
+        machine.holds("! ls -d /var/lib/kubelet/plugins/kubernetes.io/csi/*/*/globalmount")
+    });
+    println!("the pod was held back from the bare stage, and is back on its own data: {gate}");
 }
 
 /// Two replicas share a volume, and read and write in a loop while it dies.

@@ -31,6 +31,9 @@ pub(crate) struct Config {
     /// Publish by making the target, with no mount.
     #[arg(long)]
     pub(crate) no_host_mount: bool,
+    /// Publish whatever the staging path holds, even its bare directory, as most drivers do.
+    #[arg(long)]
+    pub(crate) trust_stage: bool,
     /// What it offers besides staging.
     #[arg(long, value_delimiter = ',', default_value = "stats,expand,condition,multi-writer")]
     capabilities: Vec<Capability>,

@@ -72,7 +72,7 @@ pub(crate) fn publish(config: &Config, request: &Request) -> Result<()> {
     let (workbench, options) = (config.workbench(), Options::parse(&request.mount_flags));
     let draft;
     let source = match staged_at(config, request).filter(|_| !inline && !request.block) {
-        Some(place) if is_mounted(&place) => place,
+        Some(place) if config.trust_stage || is_mounted(&place) => place,
         Some(place) => bail!(Status::failed_precondition(format!("it is not staged at {place:?}"))),
         None => {
             draft = Draft::new(&workbench, !request.block)?;
