@@ -123,13 +123,16 @@ impl Source {
 
     /// Puts a Warning Event on `pod`, unless it repeats one or there are too many. It never blocks.
     pub fn event(&self, pod: &PodInfo, reason: &'static str, message: &str) {
-        self.note(Some(pod), true, reason, message);
+        if let Some(api) = self.api() {
+            api.events.record(Some(pod).into(), true, reason, message);
+        }
     }
 
-    /// Puts a Normal or Warning Event on an object, within the same limits.
+    /// Puts a Normal or Warning Event on an object. It tells of something that happens once, so it
+    /// waits its turn where another would be dropped.
     pub fn note(&self, involved: impl Into<Involved>, warning: bool, reason: &str, message: &str) {
         if let Some(api) = self.api() {
-            api.events.record(involved.into(), warning, reason, message);
+            api.events.record_once(involved.into(), warning, reason, message);
         }
     }
 

@@ -71,7 +71,7 @@ impl Subscriber for Monitor {
                 self.health.probe_remote();
                 self.scan_namespaces(now);
             }
-            Event::Polled(..) | Event::Cleared(_) | Event::Start(_) => {}
+            Event::Polled(..) | Event::Worsened(_) | Event::Cleared(_) | Event::Start(_) => {}
         }
     }
 

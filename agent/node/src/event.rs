@@ -22,6 +22,8 @@ pub enum Event<'a> {
     Polled(Time, &'a [Action]),
     /// A finding is new.
     Raised(&'a TrackedFinding),
+    /// A finding has become more severe.
+    Worsened(&'a TrackedFinding),
     /// A finding has gone.
     Cleared(&'a TrackedFinding),
     /// The start gate has met a volume that is not sound.

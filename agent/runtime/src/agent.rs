@@ -74,11 +74,7 @@ impl Agent {
             }
         }
         if let Some(tracker) = &mut subscribers.findings {
-            let (cleared, raised) = tracker.poll(state);
-            for event in cleared.iter().map(Event::Cleared).chain(raised.iter().map(Event::Raised))
-            {
-                subscribers.dispatch(state, event);
-            }
+            tracker.poll(state).events().for_each(|event| subscribers.dispatch(state, event));
         }
     }
 

@@ -115,7 +115,7 @@ impl Boot {
                 findings: daemon
                     .map(|it| FindingTracker::start(&state, state_dir, it.node_condition)),
                 finding_log: daemon.map(|it| FindingLog::new(it.log_format)),
-                finding_events: daemon.is_some_and(|it| it.events).then_some(FindingEvents),
+                finding_events: daemon.is_some_and(|it| it.events).then(FindingEvents::default),
                 tracer: daemon.map(|it| Tracer::start(&state, state_dir, it.trace_bytes)),
                 replay_log: daemon
                     .and_then(|it| ReplayRecorder::start(&state, it.replay_log_bytes)),

@@ -2,7 +2,10 @@
 //!
 //! kube's own recorder is not used, since it has no rate limit.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use k8s_openapi::{
     api::core::v1::{Event, PersistentVolumeClaim},
@@ -11,7 +14,10 @@ use k8s_openapi::{
 };
 use mountwarden_core::{ObjectRef, PodInfo, PodUid};
 use serde_json::{Value, json};
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, MissedTickBehavior},
+};
 
 use super::{
     client::{Client, optional},
@@ -30,6 +36,8 @@ const POD_REFILL: Duration = Duration::from_secs(30);
 const WRITE_GAP: Duration = Duration::from_millis(100);
 /// How many Events are remembered. Past that, the half that was written longest ago is forgotten.
 const MAX_SERIES: usize = 8192;
+/// For how long an Event that nobody repeats is tried again.
+const KEPT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone)]
 pub(crate) struct Events(mpsc::Sender<Report>);
@@ -56,22 +64,52 @@ struct Report {
     kind: &'static str,
     reason: String,
     message: String,
+    /// Nobody will report it again, so it is tried again until then.
+    kept_until: Option<Instant>,
 }
 
 impl Events {
     pub(super) fn start(client: &Client, node: &str, period: Duration) -> (Self, Task) {
         let (queue, reports) = mpsc::channel(QUEUE);
         let (client, node) = (client.clone(), node.to_owned());
-        let recorder =
-            Recorder { client, node, period, series: BTreeMap::new(), full_at: BTreeMap::new() };
+        let recorder = Recorder {
+            client,
+            node,
+            period,
+            series: BTreeMap::new(),
+            full_at: BTreeMap::new(),
+            unsent: VecDeque::new(),
+        };
         (Self(queue), Task::spawn(recorder.run(reports)))
     }
 
+    /// A failure that lasts is reported again, so one that is dropped is not lost for good.
     pub(crate) fn record(&self, involved: Involved, warning: bool, reason: &str, message: &str) {
+        self.send(involved, warning, reason, message, None);
+    }
+
+    pub(crate) fn record_once(
+        &self,
+        involved: Involved,
+        warning: bool,
+        reason: &str,
+        message: &str,
+    ) {
+        self.send(involved, warning, reason, message, Some(Instant::now() + KEPT));
+    }
+
+    fn send(
+        &self,
+        involved: Involved,
+        warning: bool,
+        reason: &str,
+        message: &str,
+        kept_until: Option<Instant>,
+    ) {
         let (message, kind) =
             (one_line(message, MESSAGE_CHARS), if warning { "Warning" } else { "Normal" });
-        // A failure that lasts is reported again, so a full queue loses nothing for good.
-        let _ = self.0.try_send(Report { involved, kind, reason: reason.into(), message });
+        let _ =
+            self.0.try_send(Report { involved, kind, reason: reason.into(), message, kept_until });
     }
 }
 
@@ -83,6 +121,8 @@ struct Recorder {
     series: BTreeMap<(Involved, String, String), Series>,
     /// For each object, when its token bucket will be full again.
     full_at: BTreeMap<Involved, Instant>,
+    /// The reports that are to be tried again, oldest first.
+    unsent: VecDeque<Report>,
 }
 
 /// All occurrences of one Event.
@@ -95,21 +135,49 @@ struct Series {
 
 impl Recorder {
     async fn run(mut self, mut reports: mpsc::Receiver<Report>) {
-        while let Some(report) = reports.recv().await {
-            let key = (report.involved.clone(), report.reason.clone(), report.message.clone());
-            let first = Series { name: None, count: 0, due: Instant::now() };
-            let mut series = self.series.remove(&key).unwrap_or(first);
-            series.count = series.count.saturating_add(1);
-            if series.due <= Instant::now() && self.take_token(&report.involved) {
-                let outcome = self.write(&report, &mut series).await;
-                series.due = Instant::now() + if outcome.is_ok() { self.period } else { RETRY_GAP };
-                let error = outcome.inspect_err(|error| tracing::debug!("{error}")).err();
-                tokio::time::sleep(error.and_then(|error| error.retry_after).unwrap_or(WRITE_GAP))
-                    .await;
+        let mut retries = tokio::time::interval(RETRY_GAP);
+        retries.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                report = reports.recv() => match report {
+                    Some(report) => _ = self.deliver(report, 1).await,
+                    None => return,
+                },
+                _ = retries.tick(), if !self.unsent.is_empty() => {
+                    // A server that refuses one write would refuse the rest, so a round ends there.
+                    for _ in 0..self.unsent.len() {
+                        let Some(report) = self.unsent.pop_front() else { break };
+                        if self.deliver(report, 0).await.is_err() {
+                            retries.reset_after(POD_REFILL / 3);
+                            break;
+                        }
+                    }
+                }
             }
-            self.series.insert(key, series);
-            self.forget_the_oldest();
         }
+    }
+
+    /// Counts `occurrences` more of an Event, and writes it if that is due.
+    async fn deliver(&mut self, report: Report, occurrences: i32) -> Result<(), ApiError> {
+        let key = (report.involved.clone(), report.reason.clone(), report.message.clone());
+        let first = Series { name: None, count: 0, due: Instant::now() };
+        let mut series = self.series.remove(&key).unwrap_or(first);
+        series.count = series.count.saturating_add(occurrences).max(1);
+        let mut outcome = Ok(());
+        if series.due <= Instant::now() && self.take_token(&report.involved) {
+            outcome = self.write(&report, &mut series).await;
+            series.due = Instant::now() + if outcome.is_ok() { self.period } else { RETRY_GAP };
+            let error = outcome.as_ref().inspect_err(|error| tracing::debug!("{error}")).err();
+            tokio::time::sleep(error.and_then(|error| error.retry_after).unwrap_or(WRITE_GAP))
+                .await;
+        }
+        let is_owed = series.name.is_none() && report.kept_until > Some(Instant::now());
+        if is_owed && self.unsent.len() < QUEUE {
+            self.unsent.push_back(report);
+        }
+        self.series.insert(key, series);
+        self.forget_the_oldest();
+        outcome
     }
 
     fn take_token(&mut self, involved: &Involved) -> bool {

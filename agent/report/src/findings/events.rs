@@ -1,36 +1,80 @@
 //! Puts findings where people look first: in `kubectl describe`.
 
+use std::{collections::BTreeMap, time::Duration};
+
 use mountwarden_core::Severity;
 use mountwarden_kube::Involved;
 use mountwarden_node::{Event, NodeState, Subscriber, TrackedFinding};
+use tokio::time::Instant;
 
 use super::message;
 
+/// The API server drops an Event an hour after its last write.
+const RENEWAL: Duration = Duration::from_secs(20 * 60);
+
 /// Writes one Warning Event for each finding above a notice, and one Normal Event when it clears.
-pub struct FindingEvents;
+#[derive(Default)]
+pub struct FindingEvents {
+    /// The Warning of each such finding that stands, by its id.
+    standing: BTreeMap<String, Warning>,
+    next_renewal: Option<Instant>,
+}
+
+struct Warning {
+    involved: Involved,
+    reason: String,
+    text: String,
+}
+
+impl Warning {
+    fn send(&self, state: &NodeState) {
+        state.source.note(self.involved.clone(), true, &self.reason, &self.text);
+    }
+}
 
 impl Subscriber for FindingEvents {
     fn on_event(&mut self, state: &NodeState, event: Event<'_>) {
-        let (tracked, is_raised) = match event {
+        match event {
             // The last run has written the Event of a finding that began then.
-            Event::Raised(tracked) if tracked.began.is_some() => (tracked, true),
-            Event::Cleared(tracked) => (tracked, false),
-            _ => return,
-        };
-        if tracked.finding.severity == Severity::Notice {
+            Event::Raised(tracked) => self.add(state, tracked, tracked.began.is_some()),
+            Event::Worsened(tracked) => self.add(state, tracked, true),
+            Event::Cleared(tracked) if self.standing.remove(&tracked.id).is_some() => {
+                let (kind, id, path) = (tracked.finding.kind, &tracked.id, tracked.path.display());
+                let text = format!("{} {id} at {path} has cleared", kind.name());
+                state.source.note(
+                    involved(state, tracked),
+                    false,
+                    &format!("{kind:?}Cleared"),
+                    &text,
+                );
+            }
+            Event::Polled(..) if self.next_renewal.is_some_and(|due| due <= Instant::now()) => {
+                self.standing.values().for_each(|warning| warning.send(state));
+                self.next_renewal = (!self.standing.is_empty()).then(|| Instant::now() + RENEWAL);
+            }
+            _ => {}
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.next_renewal
+    }
+}
+
+impl FindingEvents {
+    fn add(&mut self, state: &NodeState, tracked: &TrackedFinding, sends_now: bool) {
+        let kind = tracked.finding.kind;
+        if tracked.finding.severity == Severity::Notice || self.standing.contains_key(&tracked.id) {
             return;
         }
-        let (kind, id) = (tracked.finding.kind, &tracked.id);
-        let (reason, text) = match is_raised {
-            true => {
-                (format!("{kind:?}"), format!("{}. {}", message(state, tracked), kind.advice()))
-            }
-            false => {
-                let path = tracked.path.display();
-                (format!("{kind:?}Cleared"), format!("{} {id} at {path} has cleared", kind.name()))
-            }
-        };
-        state.source.note(involved(state, tracked), is_raised, &reason, &text);
+        let text = format!("{}. {}", message(state, tracked), kind.advice());
+        let warning =
+            Warning { involved: involved(state, tracked), reason: format!("{kind:?}"), text };
+        if sends_now {
+            warning.send(state);
+        }
+        self.standing.insert(tracked.id.clone(), warning);
+        self.next_renewal.get_or_insert_with(|| Instant::now() + RENEWAL);
     }
 }
 

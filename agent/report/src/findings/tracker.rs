@@ -30,7 +30,7 @@ const URGENT: Pace = Pace::new(5, Duration::ZERO, Duration::from_millis(200));
 /// How long the audits at boot may take, once the pods are known.
 const FIRST_AUDIT: Duration = Duration::from_secs(5);
 
-/// The source of [`Event::Raised`] and [`Event::Cleared`].
+/// The source of the events about findings.
 pub struct FindingTracker {
     origins: Arc<Origins>,
     callers: Callers,
@@ -38,6 +38,23 @@ pub struct FindingTracker {
     urgent: Throttle,
     condition: Option<NodeCondition>,
     file: watch::Sender<stored::Origins>,
+}
+
+/// How the findings differ from those of the last comparison.
+#[derive(Default)]
+pub struct FindingChanges {
+    cleared: Vec<TrackedFinding>,
+    raised: Vec<TrackedFinding>,
+    worsened: Vec<TrackedFinding>,
+}
+
+impl FindingChanges {
+    /// One event for each change.
+    pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
+        (self.cleared.iter().map(Event::Cleared))
+            .chain(self.raised.iter().map(Event::Raised))
+            .chain(self.worsened.iter().map(Event::Worsened))
+    }
 }
 
 impl Subscriber for FindingTracker {
@@ -96,8 +113,8 @@ impl FindingTracker {
         }
     }
 
-    /// Returns the findings that have gone and those that are new, if a comparison is due.
-    pub fn poll(&mut self, state: &NodeState) -> (Vec<TrackedFinding>, Vec<TrackedFinding>) {
+    /// Returns what has changed, if a comparison is due.
+    pub fn poll(&mut self, state: &NodeState) -> FindingChanges {
         let (began, now) = (Instant::now(), state.clock.now());
         if self.deadline().is_none_or(|due| due > began) {
             return Default::default();
@@ -107,9 +124,14 @@ impl FindingTracker {
 
         let origins = Arc::make_mut(&mut self.origins);
         let mut found = BTreeMap::from_iter(found.into_iter().map(|it| (key(&it), it)));
+        let mut worsened = Vec::new();
         let gone = origins.raised.extract_if(.., |key, raised| match found.remove(key) {
             Some(finding) => {
-                raised.finding = finding;
+                if std::mem::replace(&mut raised.finding, finding).severity
+                    < raised.finding.severity
+                {
+                    worsened.push(raised.clone());
+                }
                 false
             }
             None => true,
@@ -138,7 +160,7 @@ impl FindingTracker {
         if let Some(next) = next.into_iter().chain(expiry).min() {
             self.routine.request(state.clock.instant(next));
         }
-        (cleared, raised)
+        FindingChanges { cleared, raised, worsened }
     }
 
     /// The last run's findings count until they have had time to show again, so that a restart

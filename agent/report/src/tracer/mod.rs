@@ -44,6 +44,7 @@ impl Subscriber for Tracer {
             LoopEvent::Cleared(it) => self.recorder.record(finding(node, State::Cleared, it)),
             LoopEvent::Start(decision) => self.recorder.record(start(node, decision)),
             LoopEvent::Round => self.note_in_flight(node),
+            LoopEvent::Worsened(_) => {}
         }
     }
 

@@ -3,7 +3,8 @@
 use std::{fs, path::Path, process::Command};
 
 use mountwarden_test_node::{
-    Node, Outcome, Value, eventually, free_address, json, metrics, mount, mountwarden, until,
+    ApiFault, Node, Outcome, Rule, Value, eventually, free_address, json, metrics, mount,
+    mountwarden, until,
 };
 use mountwarden_test_rig::tools;
 
@@ -156,6 +157,8 @@ fn a_finding_is_one_warning_on_its_pod_or_claim_and_a_series_with_their_names_un
     assert!(warning["message"].as_str().unwrap().contains(r#"unmounted by "umount""#), "{warning}");
     assert!(!metrics(&address).contains(&series));
 
+    let refusal = Rule::new(ApiFault::Status(500)).method("POST").path("/events").times(1);
+    node.kube().proxy().add(refusal);
     mount::umount(&node.stage(&data));
     until("the claim has a Warning", || !events(&node, "MissingStage").is_empty());
     let claim = node.kube().get("PersistentVolumeClaim", "data").unwrap();
