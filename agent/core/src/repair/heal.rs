@@ -43,7 +43,8 @@ impl Repair for Heal {
         checks::no_stray_data(node, &key.1)?;
         if key.0 == StaleContainer {
             let has = |kind| node.has_fault(&(kind, key.1.clone()));
-            return match (has(DeadMount), has(WrongDevice)) {
+            let mut mounts = key.1.dir().into_iter().flat_map(|it| node.mounted.at(it, Position::At));
+            return match (has(DeadMount), has(WrongDevice) || mounts.any(|it| it.bare_stage.is_some())) {
                 (true, _) => Err(Hold::Changing),
                 (_, true) => Err(Hold::BareBind),
                 _ => Ok(()),
