@@ -107,10 +107,10 @@ impl MountedVolume {
         let state = match device_of(mount) {
             // A raw volume is a bind of its device's node, which goes with the device.
             _ if mount.fstype == "devtmpfs" && is_unlinked => "its device has been removed".into(),
-            // With a mirror left, btrfs goes on writing.
-            _ if has_missing_disk(mount) => {
-                read_only_option(mount).map(|_| "its device has been removed".into())?
-            }
+            // With a mirror left, btrfs goes on writing. Without, it shuts down and still shows `rw`.
+            _ if has_missing_disk(mount) => (read_only_option(mount).is_some()
+                || mountwarden_host::btrfs_has_lost_data())
+            .then(|| "its device has been removed".into())?,
             _ if !is_on_block_device(mount) || !BlockDevice::are_listed() => return None,
             None if major == 0 => format!("its device {} has been removed", mount.source.display()),
             None => format!("its device {major}:{minor} has been removed"),

@@ -140,6 +140,9 @@ pub struct PluginMount {
     /// Another pod has a different volume of this name, which a global mount of that name may be.
     #[serde(default)]
     pub has_namesake: bool,
+    /// Another pod has this very volume mounted.
+    #[serde(default)]
+    pub has_sharer: bool,
 }
 
 impl PluginMount {
@@ -151,7 +154,15 @@ impl PluginMount {
     ) -> Self {
         let whole = pod.uses_of(&spec.dir).filter(|(_, mount)| !mount.sub_path);
         let places = whole.map(|(_, mount)| mount.path.clone()).collect();
-        Self { pod: pod.info.clone(), spec: spec.clone(), path, had, places, has_namesake: false }
+        Self {
+            pod: pod.info.clone(),
+            spec: spec.clone(),
+            path,
+            had,
+            places,
+            has_namesake: false,
+            has_sharer: false,
+        }
     }
 }
 

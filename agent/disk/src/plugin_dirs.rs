@@ -10,9 +10,11 @@ use crate::{
     layout::{self, PLUGINS, PODS},
 };
 
+const MARKERS: &str = "first-mounts";
+
 impl Disk {
     /// Makes a pod's mount point or a global one. Returns true for a pod's that the agent has made,
-    /// until [`Self::note_mounted`] is called for it.
+    /// until [`Self::note_mounted`] has seen it mounted.
     pub fn make_mount_point(&self, path: &Path) -> Result<bool> {
         let (root, inside) = (self.managed_root()?, self.inside("create", path)?);
         let (Some(parent), Some(name), true) =
@@ -33,10 +35,15 @@ impl Disk {
         })
     }
 
-    /// Notes that a pod has had the volume at this mount point.
-    pub fn note_mounted(&self, path: &Path) -> Result<()> {
-        let (root, inside) = (self.managed_root()?, self.inside("create", path)?);
-        marker_of(&inside).map_or(Ok(()), |marker| root.prune(&marker, PODS))
+    /// Notes that a pod has had those of its volumes that are mounted now.
+    pub fn note_mounted(&self, pod: &PodUid) -> Result<()> {
+        let root = self.managed_root()?;
+        if root.descend(layout::pod_dir(pod).join(MARKERS))?.is_none() {
+            return Ok(());
+        }
+        let mounted =
+            mount_points_of(&root, pod)?.into_iter().filter(|it| self.is_mounted(it) == Some(true));
+        mounted.filter_map(|it| marker_of(&it)).try_for_each(|marker| root.prune(&marker, PODS))
     }
 
     /// A pod's NFS, local, FC, iSCSI and FlexVolume mount points, relative to the root.
@@ -50,7 +57,7 @@ impl Disk {
         let (root, inside) = (self.managed_root()?, self.inside("remove", path)?);
         match KubeletPath::of(&inside).filter(|_| is_mountable(&inside)) {
             Some(KubeletPath::Volume(pod, _, name)) => {
-                self.note_mounted(path)?;
+                marker_of(&inside).map_or(Ok(()), |marker| root.prune(&marker, PODS))?;
                 crate::remove::plugin_volume(&root, &inside, KubeletPath::SubPath(pod, name))?;
                 root.prune(&inside, PODS)
             }
@@ -74,7 +81,7 @@ pub(crate) fn mount_points_of(root: &Dir, pod: &PodUid) -> Result<Vec<PathBuf>> 
 /// The empty directory that says that a pod has yet to have a volume for the first time.
 fn marker_of(inside: &Path) -> Option<PathBuf> {
     let KubeletPath::Volume(pod, _, name) = KubeletPath::of(inside)? else { return None };
-    Some(layout::pod_dir(&pod).join("first-mounts").join(name))
+    Some(layout::pod_dir(&pod).join(MARKERS).join(name))
 }
 
 fn is_mountable(inside: &Path) -> bool {

@@ -52,11 +52,18 @@ impl Disk {
     }
 
     /// Clears what a crash can leave and no directory owns: empty directories of drivers, and old
-    /// notes. Call it at boot. A failure is a warning.
+    /// notes and markers. Call it at boot. A failure is a warning.
     pub fn tidy(&self) {
         let tidied = self.managed_root().and_then(|root| {
             self.notes.prune();
             prune_devices(&root)?;
+            for name in root.descend(PODS)?.map_or(Ok(Vec::new()), |pods| pods.names())? {
+                // A pod's directory that can't be read is a problem of the scan's.
+                _ = name
+                    .to_str()
+                    .and_then(|it| PodUid::new(it).ok())
+                    .map(|pod| self.note_mounted(&pod));
+            }
             let Some(csi) = root.descend(CSI)? else { return Ok(()) };
             csi.names()?.iter().try_for_each(|driver| csi.remove_dir(driver).map(drop))
         });

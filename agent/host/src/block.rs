@@ -177,6 +177,21 @@ pub(crate) fn loops() -> impl Iterator<Item = (String, PathBuf)> {
     })
 }
 
+/// Whether some btrfs has lost a disk, and none of those that have keeps a second copy of its data.
+/// sysfs does not tell which of them a mount shows.
+pub fn btrfs_has_lost_data() -> bool {
+    let top = Path::new("/sys/fs/btrfs");
+    let lacks_a_disk = |filesystem: &PathBuf| {
+        let disks = filesystem.join("devinfo");
+        names(&disks).any(|id| read(&disks.join(id), "missing").is_some_and(|it| it == "1"))
+    };
+    let is_redundant = |filesystem: &PathBuf| {
+        names(&filesystem.join("allocation/data")).any(|it| it.starts_with("raid") && it != "raid0")
+    };
+    let degraded = Vec::from_iter(names(top).map(|id| top.join(id)).filter(lacks_a_disk));
+    !degraded.is_empty() && !degraded.iter().any(is_redundant)
+}
+
 fn names(dir: &Path) -> impl Iterator<Item = String> + use<> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().into_string().ok())

@@ -11,7 +11,7 @@ mod owner;
 mod process;
 mod snapshot;
 
-pub use block::{BlockDevice, Ext4Errors};
+pub use block::{BlockDevice, Ext4Errors, btrfs_has_lost_data};
 pub use container::{container_namespaces, is_sandboxed};
 pub use holders::{Hold, Holder};
 pub use nfs::is_same_nfs_root;

@@ -2,7 +2,7 @@
 //! and no driver to wait for, so their steps run one after another at the pod's own directory.
 
 use super::{Plan, Planner, Verified};
-use crate::{PluginMount, PodUid, Step};
+use crate::{PluginMount, PluginSpec, Pod, PodUid, Step};
 
 impl Planner<'_> {
     /// Mounts the first volume that the pod needs and lacks, if there is one.
@@ -15,8 +15,21 @@ impl Planner<'_> {
         let mut others = node.desired.all_known().flat_map(|pod| node.managed_plugins(pod));
         let has_namesake =
             others.any(|it| it.dir == spec.dir && it.kind == spec.kind && it.source != spec.source);
-        let mount = PluginMount { has_namesake, ..PluginMount::new(pod, spec, None, had) };
+        let has_sharer = node.desired.all_known().any(|other| {
+            node.managed_plugins(other).any(|it| {
+                (&it.dir, &it.source) == (&spec.dir, &spec.source) && self.has_had(other, it)
+            })
+        });
+        let mount =
+            PluginMount { has_namesake, has_sharer, ..PluginMount::new(pod, spec, None, had) };
         Some(Plan::Do(Step::MountPlugin(Box::new(mount)), Verified::None))
+    }
+
+    /// Whether a pod has a volume, or has only lost its own mount of it.
+    fn has_had(&self, pod: &Pod, spec: &PluginSpec) -> bool {
+        let (node, uid) = (self.node, &pod.info.uid);
+        node.mounted.volume_of(uid, &spec.dir).is_some()
+            || node.lost_mounts.get(uid).is_some_and(|lost| lost.contains_key(&spec.dir))
     }
 
     /// The step that comes before a pod's directory is removed.
@@ -25,7 +38,9 @@ impl Planner<'_> {
             && self.dir.mode().is_none()
             && self.verified == Verified::CgroupEmpty;
         let pods = self.node.desired.all().filter(|pod| pod.needs_volumes());
-        let wanted = pods.flat_map(|pod| self.node.managed_plugins(pod)).cloned();
+        let wanted = pods
+            .flat_map(|pod| self.node.managed_plugins(pod).filter(|it| self.has_had(pod, it)))
+            .cloned();
         is_due.then(|| Plan::Do(Step::UnmountPlugins(wanted.collect()), Verified::Unmapped))
     }
 }

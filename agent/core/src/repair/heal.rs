@@ -43,8 +43,12 @@ impl Repair for Heal {
         checks::no_stray_data(node, &key.1)?;
         if key.0 == StaleContainer {
             let has = |kind| node.has_fault(&(kind, key.1.clone()));
-            let mut mounts = key.1.dir().into_iter().flat_map(|it| node.mounted.at(it, Position::At));
-            return match (has(DeadMount), has(WrongDevice) || mounts.any(|it| it.bare_stage.is_some())) {
+            let mut mounts =
+                key.1.dir().into_iter().flat_map(|it| node.mounted.at(it, Position::At));
+            return match (
+                has(DeadMount),
+                has(WrongDevice) || mounts.any(|it| it.bare_stage.is_some()),
+            ) {
                 (true, _) => Err(Hold::Changing),
                 (_, true) => Err(Hold::BareBind),
                 _ => Ok(()),

@@ -7,6 +7,7 @@ use std::{
 };
 
 use mountwarden_core::{Content, mask};
+use mountwarden_disk::GlobalPath;
 use mountwarden_host::{content_at, mount_for};
 
 use rustix::{
@@ -40,7 +41,8 @@ pub(crate) struct PluginJob {
     pub(super) had: Option<Content>,
     /// The pod has never had the volume, so whatever its spec names is the right one.
     pub(super) is_first: bool,
-    pub(super) has_namesake: bool,
+    /// Nothing shows that a mount at `global` is this volume's.
+    pub(super) distrusts_global: bool,
 
     /// The texts that no message may show.
     pub(super) secrets: Vec<String>,
@@ -69,7 +71,7 @@ impl PluginJob {
             program::enter_node()?;
         }
         let global = match self.global.as_deref() {
-            Some(at) if self.has_namesake && is_mount_point(at) => {
+            Some(at) if self.distrusts_global && is_mount_point(at) => {
                 return refuse(
                     "another pod's volume of this name has the global mount; rename one",
                 );
@@ -117,6 +119,7 @@ impl PluginJob {
 
     /// Returns false if the volume turns out to have no global mount.
     fn mount_global(&self, at: &Path) -> Result<bool> {
+        refuse_bare_binds(at)?;
         let device = match &self.storage {
             Storage::Nfs(_) => return refuse("an NFS volume has no global mount"),
             Storage::Flex(driver) => match driver.mount_device(at)? {
@@ -183,6 +186,22 @@ impl PluginJob {
         refuse(format!(
             "{path:?} is not the directory that the pod had; mount its disk there again"
         ))
+    }
+}
+
+/// A mount would propagate to each bind of the bare directory. It would cover what a pod writes there,
+/// and kubelet could never unmount that pod's volume.
+fn refuse_bare_binds(global: &Path) -> Result<()> {
+    let Some(own) = GlobalPath::shown_by(global) else { return Ok(()) };
+    match program::mount_table()?
+        .iter()
+        .find(|it| GlobalPath::shown_by(&it.root).as_ref() == Some(&own))
+    {
+        Some(bind) => refuse(format!(
+            "{:?} is a bind of the bare global directory, which a mount would cover",
+            bind.target
+        )),
+        None => Ok(()),
     }
 }
 

@@ -26,7 +26,7 @@ impl PluginJob {
         plugin_dir: &Path,
         is_in_pod: bool,
     ) -> Result<Self> {
-        let (PluginMount { pod, spec, path, had, places, has_namesake }, layout) =
+        let (PluginMount { pod, spec, path, had, places, has_namesake, has_sharer }, layout) =
             (mount, disk.layout());
         let Some(source) = &spec.source else { return refuse("the agent can't mount this plugin") };
         let storage = storage(mount, source, secrets, plugin_dir)?;
@@ -53,6 +53,8 @@ impl PluginJob {
         };
         global.iter().chain(&target).try_for_each(|path| disk.clear_for_mount(path))?;
 
+        let is_named_by_pod =
+            matches!(source, PluginSource::Local { .. } | PluginSource::Flex { .. });
         let had = had.clone().or_else(|| held_by(&pod.uid, places));
         let options = Vec::from_iter(spec.mount_options.iter().map(|it| it.expose().to_owned()));
         let plain = secrets.values().map(|secret| secret.expose().to_owned());
@@ -67,7 +69,7 @@ impl PluginJob {
             read_only: spec.read_only,
             is_first: is_first && had.is_none(),
             had,
-            has_namesake: *has_namesake,
+            distrusts_global: *has_namesake || is_first && !has_sharer && is_named_by_pod,
             secrets: hidden.filter(|secret| !secret.is_empty()).collect(),
             is_in_pod,
         })

@@ -11,10 +11,7 @@ use std::{
 use mountwarden_core::{DriverName, PluginMount, PluginSpec, PodUid, SecretMap};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{
-    PluginJob, Unmount,
-    paths::{GlobalNames, mount_point},
-};
+use super::{PluginJob, Unmount, paths::GlobalNames};
 use crate::{
     error::Result,
     job::Job,
@@ -52,12 +49,25 @@ impl Mounter {
         let plan = move |it: &Shared| {
             PluginJob::plan(&it.disk, &planned, &secrets, &it.plugin_dir, it.is_in_pod)
         };
-        self.run(Job::MountPlugin(Box::new(self.blocking(plan).await??)), deadline).await?;
-        if mount.path.is_none() {
-            let path = mount_point(self.0.disk.layout(), mount)?;
-            self.blocking(move |it| it.disk.note_mounted(&path)).await??;
+        let job = self.blocking(plan).await??;
+        // One that an earlier attempt or a pod that has gone left behind is made anew.
+        if let (Some(global), Some(target)) = (&job.global, &job.target)
+            && job.distrusts_global
+            && !mount.has_namesake
+            && self
+                .unused_globals(&Arc::from([target.clone()]), &Arc::default())
+                .await?
+                .contains(global)
+        {
+            self.unmount(Unmount::at(&self.0.disk, global.clone(), &self.0.plugin_dir)?, deadline)
+                .await?;
         }
-        Ok(())
+        let result = self.run(Job::MountPlugin(Box::new(job)), deadline).await;
+        if mount.path.is_none() {
+            let uid = mount.pod.uid.clone();
+            self.blocking(move |it| it.disk.note_mounted(&uid)).await??;
+        }
+        result.map(drop)
     }
 
     /// Takes down all that [`Self::mount_plugin`] has made for a pod, but for the global mounts of

@@ -127,6 +127,24 @@ fn a_flexvolume_driver_is_called_from_set_up_to_teardown_whether_or_not_it_attac
         assert_eq!(fs::read_to_string(&calls).unwrap().trim().replace('\n', " "), expected);
     }
     assert!(store.join("table").exists());
+
+    let pod_with = |name: &str| {
+        let source = json!({"driver": "acme/disk", "options": {"id": name}});
+        let entry = json!({"name": "data", "flexVolume": source});
+        node.run_pod(name, &[&Volume { entry, ..node.inline("data", "dir") }])
+    };
+    let first = pod_with("first");
+    node.wait_ready(&first);
+    let second = pod_with("second");
+    node.wait_reason(&second, "another pod's volume of this name");
+    write_file(&calls, "");
+    node.delete_pod(&first);
+    node.wait_ready(&second);
+    assert!(
+        fs::read_to_string(&calls)
+            .unwrap()
+            .contains("unmountdevice\ninit\nwaitforattach\nmountdevice")
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use mountwarden_test_node::{
-    Code, Fault, Method, Node, is_mounted, json, mount, record_of, until, write_file,
+    Code, Fault, Method, Node, Pod, is_mounted, json, mount, record_of, until, write_file,
 };
 
 use crate::support::{is_evicted, owned, run, with_plugin};
@@ -88,6 +88,15 @@ fn a_local_device_is_mounted_again_only_if_it_is_proved_to_be_the_pods() {
     for lost in [&[&*target][..], &[&global], &[&global, &target]] {
         lose_and_regain(&node, lost);
     }
+
+    node.stop();
+    let bare = node.pod_dir(&Pod::gone(1)).join("volumes/kubernetes.io~local-volume/pv-db");
+    mount::umount(&global);
+    mount::bind(&global, &bare);
+    node.guard("repair", &PROMPT);
+    wait_failure(&node, "which a mount would cover");
+    mount::umount(&bare);
+    until("the global mount is back", || is_mounted(&global));
 
     run(&format!("ln -sf {other} {}", link.display()));
     [&global, &target].into_iter().for_each(|path| mount::umount(path));

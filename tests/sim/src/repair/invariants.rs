@@ -162,10 +162,7 @@ impl World {
                 Remedy::Evict => !mounted && (!needed || self.volume_dir(dir).is_none()),
                 Remedy::Republish => mounted || !needed,
                 Remedy::Heal if repair_event.kind == FindingKind::DeadMount => !self.is_dead(dir),
-                Remedy::Heal => {
-                    let held = self.in_container(dir);
-                    held.is_none_or(|it| !self.has_died(it) && it == self.kernel.shown(dir))
-                }
+                Remedy::Heal => self.in_container(dir).is_none_or(|it| !self.has_died(it)),
                 Remedy::Rescue => !self.has_files(dir),
             }
     }
@@ -388,7 +385,12 @@ impl World {
                 && (is_bare && self.kernel.top(stage).is_none() || is_dead)
                 && self.users_of(volume).any(shares)
         };
-        let wrote_to_stage = |target: Dir| matches!(self.kernel.shown(target), Shows::Bare(stage @ Dir::Stage(_)) if self.has_files(stage));
+        // Only an audit shows another plugin's bare bind. The real one follows each mount at once.
+        let wrote_to_stage = |target: Dir| {
+            let shown = self.kernel.shown(target);
+            matches!(shown, Shows::Bare(stage @ Dir::Stage(_)) if self.has_files(stage))
+                && (self.volume_dir(target).is_some() || agent.next_audit.is_none())
+        };
         let is_spent = |volume: &usize| {
             self.ledger
                 .evicted

@@ -26,7 +26,7 @@ use crate::Violation;
 
 /// For how long the agent must have made no repair before the node counts as at rest, and how
 /// often that is waited for. A repair that keeps failing is tried ever more rarely.
-const REST: (u64, usize) = (4 * GRACE, 40);
+const REST: (u64, usize) = (4 * GRACE, 400);
 
 /// A history that broke an invariant.
 #[derive(Debug)]

@@ -46,6 +46,12 @@ impl World {
         refuse(would_cover(at) || would_cover(global), "files lie there")?;
         match self.cast.volumes[volume].plugin {
             Plugin::Fc => {
+                let is_bound =
+                    self.kernel.mounts.values().any(|it| it.shows == Shows::Bare(global));
+                refuse(
+                    is_bound && self.kernel.top(global).is_none(),
+                    "a mount would cover a bare bind",
+                )?;
                 self.stage(volume)?;
                 refuse(self.is_dead(global), "the global mount is dead")?;
             }
