@@ -1,12 +1,14 @@
-//! The checks of what is not Rust: the dependencies' licences, shell scripts and workflows.
+//! The checks of what is not Rust: the dependencies' licences, scripts and workflows.
 
-use std::process::Command;
+use std::{env, path::Path, process::Command};
 
 use anyhow::{Context, Result};
 
 use crate::{shell, tools};
 
-const TOOLS: [(&str, &str); 3] = [
+const TOOLS: [(&str, &str); 5] = [
+    ("biome", "biome=2.4.10"),
+    ("tsc", "typescript=5.9.3"),
     ("cargo-deny", "cargo-deny=0.19.0"),
     ("shellcheck", "shellcheck=0.11.0"),
     ("actionlint", "actionlint=1.7.12"),
@@ -18,6 +20,9 @@ const SCRIPTS: [&str; 5] = [
     "tests/bench/src/node/kubelet-enter.sh",
     "tests/e2e/src/guest.sh",
 ];
+
+const JAVASCRIPT: [&str; 2] =
+    ["agent/trace/src/timeline/page.js", "tests/node/tests/tracing/timeline.js"];
 
 pub(crate) fn install() -> Result<()> {
     tools::need_conda(&TOOLS)
@@ -33,7 +38,20 @@ pub(crate) fn run() -> Result<()> {
         "sources",
     ]))?;
     shell::run(tool("shellcheck")?.args(["--shell", "sh"]).args(SCRIPTS))?;
-    shell::run(tool("actionlint")?.arg(".github/workflows/ci.yml"))
+    shell::run(tool("biome")?.args(["lint", "--error-on-warnings"]).args(JAVASCRIPT))?;
+    for script in JAVASCRIPT {
+        // conda's tsc looks for conda's node on PATH.
+        let mut tsc = tool("tsc")?;
+        let beside = Path::new(tsc.get_program()).parent().map(Path::to_owned);
+        let path = env::join_paths(
+            beside.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())),
+        )?;
+        let flags = "--noEmit --allowJs --checkJs --strict --target es2022 --skipLibCheck";
+        shell::run(tsc.env("PATH", path).args(flags.split(' ')).arg(script))?;
+    }
+    shell::run(
+        tool("actionlint")?.args(["ci", "release"].map(|it| format!(".github/workflows/{it}.yml"))),
+    )
 }
 
 fn tool(name: &str) -> Result<Command> {

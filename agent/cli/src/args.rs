@@ -153,6 +153,19 @@ pub(crate) struct ControlArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct NamespaceArg {
+    /// The namespace of the pods and claims, as for kubectl.
+    #[arg(short, long)]
+    namespace: Option<String>,
+}
+
+impl NamespaceArg {
+    pub(crate) fn get(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+}
+
+#[derive(Args)]
 pub(crate) struct ShowArgs {
     /// The form of the output.
     #[arg(short, long, default_value = "text")]

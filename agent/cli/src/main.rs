@@ -15,7 +15,10 @@ use mountwarden_output::{complain, replay};
 
 use crate::{
     args::ShowArgs,
-    commands::{bundle, check, doctor, explain, manual, mounts, repair, run, status, trace, wait},
+    commands::{
+        bundle, check, conditions, doctor, explain, manual, mounts, repair, run, status, trace,
+        wait,
+    },
 };
 
 /// Keeps a Kubernetes node's volumes true to the kernel.
@@ -31,7 +34,7 @@ enum Command {
     /// Run the agent until SIGTERM or SIGINT. It leaves every mount in place.
     Run(Box<run::RunArgs>),
     /// Show pods, volumes and findings.
-    Status(ShowArgs),
+    Status(status::StatusArgs),
     /// Wait until volumes are ready or released. Exits 1 on time-out, with the reason.
     Wait(wait::WaitArgs),
     /// Show the agent's mount table.
@@ -49,8 +52,10 @@ enum Command {
     Trace(Box<trace::TraceArgs>),
     /// Save the node's state and history in one file, for a bug report.
     Bundle(bundle::BundleArgs),
-    /// Read a bundle, and run its inputs through the reconciler. It needs no root.
+    /// Read a bundle, and run its inputs through the reconciler; or read a trace. It needs no root.
     Replay(replay::ReplayArgs),
+    /// Take the condition VolumeProblem off every Node, once no agent keeps it.
+    RemoveConditions(conditions::ConditionsArgs),
     /// Print the script that completes commands and flags in a shell.
     Completions(manual::CompletionsArgs),
     /// Write a manual page for each command.
@@ -93,6 +98,7 @@ fn run(command: Command) -> Result<ExitCode> {
             Command::Trace(args) => trace::trace(*args).await,
             Command::Bundle(args) => bundle::bundle(args).await,
             Command::Replay(args) => replay::replay(args),
+            Command::RemoveConditions(args) => conditions::remove(args).await,
         }
     });
     // A step may be stuck in the kernel. Each is safe to abandon, so none delays the exit.

@@ -11,7 +11,6 @@
 use std::{
     ffi::{OsStr, OsString},
     ops::Range,
-    os::unix::ffi::OsStringExt,
 };
 
 /// What stands in a secret's place.
@@ -53,7 +52,7 @@ pub fn option(option: &str) -> String {
 
 /// Masks a mount's source, keeping every other byte.
 pub fn source(source: &OsStr) -> OsString {
-    OsString::from_vec(masked(source.as_encoded_bytes(), Syntax::Options))
+    crate::path_bytes::os_string(masked(source.as_encoded_bytes(), Syntax::Options))
 }
 
 /// Masks a message that may quote options, sources or a command line. A very long one is cut short

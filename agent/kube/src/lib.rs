@@ -26,7 +26,7 @@ mod task;
 mod text;
 
 pub use api::events::Involved;
-pub use api::{LiveLease, NodeCondition, NodeStatus};
+pub use api::{LiveLease, NodeCondition, NodeStatus, remove_conditions};
 pub use error::{ApiError, Error};
 #[doc(hidden)]
 pub use manifests::check_manifest;

@@ -132,7 +132,34 @@ impl Source {
     /// waits its turn where another would be dropped.
     pub fn note(&self, involved: impl Into<Involved>, warning: bool, reason: &str, message: &str) {
         if let Some(api) = self.api() {
-            api.events.record_once(involved.into(), warning, reason, message);
+            api.events.record_once(
+                involved.into(),
+                warning,
+                reason,
+                message,
+                serde_json::json!({}),
+            );
+        }
+    }
+
+    /// The same for a finding. The label `mountwarden/finding` has its id, and the annotations
+    /// `mountwarden/<name>` have `facts`, so that the kubectl plugin can do without the agent.
+    pub fn note_finding(
+        &self,
+        involved: Involved,
+        warning: bool,
+        reason: &str,
+        message: &str,
+        id: &str,
+        facts: &[(&str, String)],
+    ) {
+        let time = [("time", format!("{:.6}", k8s_openapi::jiff::Timestamp::now()))];
+        let facts = facts.iter().chain(&time).map(|(name, it)| (format!("mountwarden/{name}"), it));
+        let facts = BTreeMap::from_iter(facts);
+        let metadata =
+            serde_json::json!({"labels": {"mountwarden/finding": id}, "annotations": facts});
+        if let Some(api) = self.api() {
+            api.events.record_once(involved, warning, reason, message, metadata);
         }
     }
 

@@ -2,8 +2,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    process::{Command, ExitCode},
-    sync::OnceLock,
+    io::{self, Read},
+    process::{Command, ExitCode, Output, Stdio},
+    sync::{OnceLock, mpsc},
+    thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -33,6 +36,7 @@ pub(crate) struct Cluster {
 pub(crate) struct AgentPod {
     namespace: String,
     name: String,
+    pub(crate) is_ready: bool,
 }
 
 pub(crate) fn text(value: &Value) -> &str {
@@ -59,7 +63,7 @@ impl Cluster {
             .args(flags)
             .arg("--")
             .args(names);
-        json_from(&mut kubectl)
+        json_from(kubectl)
     }
 
     /// The names of the Nodes that could run an agent. The server's table of them is far smaller than
@@ -68,10 +72,9 @@ impl Cluster {
         let selector = Vec::from_iter(["kubernetes.io/os!=windows"].into_iter().chain(selector));
         let mut kubectl = self.kubectl();
         kubectl
-            .args(["get", "nodes", "--no-headers"])
+            .args(["get", "nodes", "--no-headers", "--chunk-size=0"])
             .arg(format!("--selector={}", selector.join(",")));
-        let table =
-            String::from_utf8(output_of(&mut kubectl)?).context("kubectl printed no text")?;
+        let table = text_from(&mut kubectl)?;
         Ok(table.lines().filter_map(|row| row.split(' ').next()).map(Into::into).collect())
     }
 
@@ -80,23 +83,34 @@ impl Cluster {
         if let Some(agents) = self.agents.get() {
             return Ok(agents);
         }
-        let list = self.get(&["--all-namespaces", "--selector", SELECTOR], &["pods"])?;
-        let mut pods = Vec::from_iter(
-            items(&list["items"]).iter().filter(|pod| pod["spec"]["nodeName"].is_string()),
-        );
+        // The server's table is far smaller than the objects. Its last columns are the node, and
+        // two more.
+        let mut kubectl = self.kubectl();
+        kubectl.args(["get", "pods", "--all-namespaces", "--output=wide", "--no-headers"]);
+        let table = text_from(kubectl.args(["--selector", SELECTOR, "--chunk-size=0"]))?;
+        let row = |row: &str| match Vec::from_iter(row.split_whitespace())[..] {
+            [namespace, name, ready, state, .., node, _, _] if node != "<none>" => {
+                let is_ready = ready.split_once('/').is_some_and(|(some, all)| some == all);
+                let (namespace, name) = (namespace.into(), name.into());
+                Some((state == "Running", node.into(), AgentPod { namespace, name, is_ready }))
+            }
+            _ => None,
+        };
+        let mut pods = Vec::from_iter(table.lines().filter_map(row));
         ensure!(
             !pods.is_empty(),
             "the cluster has no pod with the label {SELECTOR}: install the DaemonSet"
         );
-        pods.sort_by_key(|pod| {
-            (pod["status"]["phase"] == "Running", pod["metadata"]["deletionTimestamp"].is_null())
-        });
-        let agent = |pod: &Value| {
-            let [namespace, name] =
-                ["namespace", "name"].map(|key| text(&pod["metadata"][key]).into());
-            (text(&pod["spec"]["nodeName"]).into(), AgentPod { namespace, name })
-        };
-        Ok(self.agents.get_or_init(|| pods.into_iter().map(agent).collect()))
+        pods.sort_by_key(|(runs, ..)| *runs);
+        Ok(self.agents.get_or_init(|| pods.into_iter().map(|(_, node, pod)| (node, pod)).collect()))
+    }
+
+    /// Whether the API server says that the user may not `exec` in this pod's namespace.
+    pub(crate) fn forbids_exec(&self, pod: &AgentPod) -> bool {
+        let mut kubectl = self.kubectl();
+        kubectl.args(["auth", "can-i", "create", "pods", "--subresource=exec"]);
+        let answer = kubectl.args(["--namespace", &pod.namespace]).output();
+        answer.is_ok_and(|answer| answer.stdout.starts_with(b"no"))
     }
 
     pub(crate) fn agent(&self, node: &str) -> Result<&AgentPod> {
@@ -139,15 +153,49 @@ impl Cluster {
     }
 }
 
-fn output_of(kubectl: &mut Command) -> Result<Vec<u8>> {
-    let output = kubectl.output().context("can't start kubectl; is it on PATH?")?;
+fn stdout_of(output: io::Result<Output>) -> Result<Vec<u8>> {
+    let output = output.context("can't start kubectl; is it on PATH?")?;
     ensure!(output.status.success(), "kubectl: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(output.stdout)
 }
 
-pub(crate) fn json_from(kubectl: &mut Command) -> Result<Value> {
-    match output_of(kubectl)?.trim_ascii() {
+fn text_from(kubectl: &mut Command) -> Result<String> {
+    String::from_utf8(stdout_of(kubectl.output())?).context("kubectl printed no text")
+}
+
+fn parse(output: io::Result<Output>) -> Result<Value> {
+    match stdout_of(output)?.trim_ascii() {
         [] => Ok(Value::Null),
         json => serde_json::from_slice(json).context("kubectl printed no JSON"),
     }
+}
+
+pub(crate) fn json_from(mut kubectl: Command) -> Result<Value> {
+    parse(kubectl.output())
+}
+
+/// As [`json_from`], but ends kubectl if it has not answered in time. Its own `--request-timeout`
+/// does not hold for `exec`.
+pub(crate) fn json_within(mut kubectl: Command, patience: Duration) -> Result<Value> {
+    let child = kubectl.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = child.context("can't start kubectl; is it on PATH?")?;
+    let ((sender, printed), out, errors) =
+        (mpsc::channel(), child.stdout.take(), child.stderr.take());
+    let errors = thread::spawn(|| read_all(errors));
+    thread::spawn(move || sender.send(read_all(out)));
+    let Ok(stdout) = printed.recv_timeout(patience) else {
+        child.kill().and_then(|()| child.wait())?;
+        bail!("it did not answer in time");
+    };
+    parse(child.wait().map(|status| Output {
+        status,
+        stdout,
+        stderr: errors.join().unwrap_or_default(),
+    }))
+}
+
+fn read_all(pipe: Option<impl Read>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    _ = pipe.map(|mut pipe| pipe.read_to_end(&mut bytes));
+    bytes
 }

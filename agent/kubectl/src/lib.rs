@@ -1,4 +1,4 @@
-//! `kubectl mountwarden`: the binary under the name `kubectl-mountwarden`.
+//! `kubectl mountwarden`: a program of its own, and the agent's binary under that program's name.
 //!
 //! It finds the right node's agent, and runs the command of the same name in that pod.
 //! Nothing in it needs Linux.
@@ -6,20 +6,23 @@
 #![forbid(unsafe_code)]
 
 mod cluster;
-mod findings;
+mod events;
+mod fleet;
+mod fleet_text;
 mod nodes;
 
 use std::{
     env, io,
     path::{Path, PathBuf},
     process::{ExitCode, Stdio},
+    time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
-use clap::{Parser, Subcommand};
-use mountwarden_output::{Output, bundle, complain, replay};
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Parser, Subcommand, ValueEnum};
+use mountwarden_output::{Output, bundle, complain, explanation, name, replay, status};
 
-use self::cluster::Cluster;
+use self::cluster::{Cluster, json_from};
 
 /// Asks the mountwarden agents of a cluster.
 #[derive(Parser)]
@@ -44,10 +47,13 @@ enum Command {
         /// Ask only the Nodes with these labels, as in `pool=db`.
         #[arg(short = 'l', long, conflicts_with = "node")]
         selector: Option<String>,
+        /// How long to go on asking agents. For the rest, the Events stand in.
+        #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = humantime::parse_duration)]
+        timeout: Duration,
     },
     /// Explain a pod, claim or volume on its node, and on any other that still holds its volume.
     Explain {
-        /// NS/POD, NS/CLAIM, a PersistentVolume, or with --node a path.
+        /// NS/POD, pod/NAME, NS/CLAIM, pvc/NAME, a PersistentVolume, or with --node a path.
         subject: String,
         /// Flags of `mountwarden explain`.
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -68,28 +74,41 @@ enum Command {
 /// Runs the plugin if the binary was started under its name, and else returns `None`.
 pub fn run_as_plugin() -> Option<Result<ExitCode>> {
     env::args_os().next().filter(|name| Path::new(name).ends_with("kubectl-mountwarden"))?;
-    Some(run(Plugin::parse()))
+    Some(run())
 }
 
-fn run(Plugin { cluster, node, command }: Plugin) -> Result<ExitCode> {
+/// Runs the plugin with this process's arguments.
+pub fn run() -> Result<ExitCode> {
+    let Plugin { mut cluster, node, command } = Plugin::parse();
     match command {
-        Command::Status { output, selector } => match node {
-            Some(node) if matches!(output, Output::Json) => {
-                cluster.run(&node, ["status", "-o", "json"])
+        Command::Status { output, selector, timeout } => match node {
+            Some(node) => {
+                let status = cluster.exec(cluster.agent(&node)?, ["status", "-o", "json"]);
+                let status = serde_json::from_value(json_from(status)?)?;
+                status::print(status, cluster.namespace.as_deref(), output)
             }
-            Some(node) => cluster.run(&node, ["status"]),
-            None => findings::list(&cluster, selector.as_deref(), output),
+            None => fleet::list(&cluster, selector.as_deref(), timeout, output),
         },
         Command::Explain { subject, mut flags } => {
             let node = take(&mut flags, "--node").or(node);
+            cluster.take_namespace(&mut flags);
+            let output = take(&mut flags, "-o").or_else(|| take(&mut flags, "--output"));
+            let output = output.map_or(Ok(Output::Text), |it| Output::from_str(&it, false));
+            let output = output.map_err(|why| anyhow!("--output: {why}"))?;
             let visits = match node {
-                Some(node) => vec![(node, subject)],
+                Some(node) => vec![(node, plain(&subject, &cluster))],
                 None => nodes::find(&cluster, &subject)?,
             };
             // A node that holds a volume and is down must not hide what the others say.
             let visit = |(node, subject): &(String, String)| {
-                let args = ["explain", subject].into_iter().chain(flags.iter().map(String::as_str));
-                cluster.run(node, args).unwrap_or_else(|error| complain(&error))
+                let args = ["explain", subject, "-o", "json"]
+                    .into_iter()
+                    .chain(flags.iter().map(String::as_str));
+                let explain = || {
+                    let answer = json_from(cluster.exec(cluster.agent(node)?, args))?;
+                    output.print(&serde_json::from_value(answer)?, explanation::text)
+                };
+                explain().unwrap_or_else(|error| complain(&error))
             };
             let codes = Vec::from_iter(visits.iter().map(visit));
             Ok(codes
@@ -98,12 +117,17 @@ fn run(Plugin { cluster, node, command }: Plugin) -> Result<ExitCode> {
                 .unwrap_or(ExitCode::SUCCESS))
         }
         Command::Trace { mut flags } => {
-            let node =
-                match (take(&mut flags, "--node").or(node), take(&mut flags.clone(), "--pod")) {
-                    (Some(node), _) => node,
-                    (None, Some(pod)) => nodes::node_of_pod(&cluster, &pod)?,
-                    (None, None) => cluster.only_node()?,
-                };
+            cluster.take_namespace(&mut flags);
+            // With a pod, `-n` only says where to find that, and an older agent has no such flag.
+            let pods = Vec::from_iter(std::iter::from_fn(|| take(&mut flags, "--pod")));
+            let namespace = cluster.namespace.iter().filter(|_| pods.is_empty());
+            flags.extend(namespace.map(|namespace| format!("--namespace={namespace}")));
+            flags.extend(pods.iter().map(|pod| format!("--pod={}", plain(pod, &cluster))));
+            let node = match (take(&mut flags, "--node").or(node), pods.first()) {
+                (Some(node), _) => node,
+                (None, Some(pod)) => nodes::node_of_pod(&cluster, pod)?,
+                (None, None) => cluster.only_node()?,
+            };
             cluster.run(&node, ["trace"].into_iter().chain(flags.iter().map(String::as_str)))
         }
         Command::Bundle { file } => {
@@ -123,11 +147,31 @@ fn run(Plugin { cluster, node, command }: Plugin) -> Result<ExitCode> {
     }
 }
 
+/// A name such as `pod/db`, as an agent of any release takes it.
+fn plain(word: &str, cluster: &Cluster) -> String {
+    let mut meanings = name::meanings(word, cluster.namespace.as_deref()).into_iter();
+    let chosen = if cluster.namespace.is_some() { meanings.next() } else { meanings.next_back() };
+    chosen.unwrap_or_default()
+}
+
+impl Cluster {
+    /// `-n` may follow a command's argument, where it is among the flags that are passed on.
+    fn take_namespace(&mut self, flags: &mut Vec<String>) {
+        let given = take(flags, "-n").or_else(|| take(flags, "--namespace"));
+        self.namespace = given.or(self.namespace.take());
+    }
+}
+
 /// Takes a flag's value out of those that are passed on.
 fn take(flags: &mut Vec<String>, name: &str) -> Option<String> {
-    let at = flags.iter().position(|flag| flag.split('=').next() == Some(name))?;
-    match flags.remove(at).split_once('=') {
-        Some((_, value)) => Some(value.into()),
-        None => (at < flags.len()).then(|| flags.remove(at)),
+    let is_short = !name.starts_with("--");
+    let is_it = |flag: &String| {
+        flag.strip_prefix(name)
+            .is_some_and(|rest| is_short || rest.is_empty() || rest.starts_with('='))
+    };
+    let at = flags.iter().position(is_it)?;
+    match &flags.remove(at)[name.len()..] {
+        "" => (at < flags.len()).then(|| flags.remove(at)),
+        value => Some(value.strip_prefix('=').unwrap_or(value).into()),
     }
 }

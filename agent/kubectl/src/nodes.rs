@@ -4,6 +4,7 @@
 //! its volume, and that volume's attachments to the node that still holds it.
 
 use anyhow::{Context, Result, ensure};
+use mountwarden_output::name;
 use mountwarden_trace::Escaped;
 use serde_json::Value;
 
@@ -12,13 +13,23 @@ use crate::cluster::{Cluster, items, text};
 /// A node, and what to have explained there.
 type Visit = (String, String);
 
-/// An object that is named as `NS/NAME` or `NAME`, or null.
+/// An object that is named as `NS/NAME`, `KIND/NAME` or `NAME`, or null.
 fn namespaced(cluster: &Cluster, kind: &str, word: &str) -> Result<Value> {
-    let (namespace, name) = word
-        .split_once('/')
-        .map_or((cluster.namespace.as_deref(), word), |(ns, name)| (Some(ns), name));
-    let flag = namespace.map(|namespace| format!("--namespace={namespace}"));
-    cluster.get(flag.as_deref().as_slice(), &[kind, name])
+    let get = |namespace: Option<&str>, name| {
+        let flag = namespace.map(|namespace| format!("--namespace={namespace}"));
+        cluster.get(flag.as_deref().as_slice(), &[kind, name])
+    };
+    let chosen = cluster.namespace.as_deref();
+    match (name::kind_of(word), word.split_once('/')) {
+        (Some((own, name)), Some((first, _))) => {
+            let as_kubectl = if own == kind { get(chosen, name)? } else { Value::Null };
+            // A namespace may be named as a kind is. Most users may not look there.
+            let literal = || get(Some(first), name).ok().filter(|it| !it.is_null());
+            Ok(chosen.is_none().then(literal).flatten().unwrap_or(as_kubectl))
+        }
+        (_, Some((namespace, name))) => get(Some(namespace), name),
+        _ => get(chosen, word),
+    }
 }
 
 fn full_name(object: &Value) -> String {
@@ -59,6 +70,7 @@ pub(crate) fn find(cluster: &Cluster, word: &str) -> Result<Vec<Visit>> {
             claim["spec"]["volumeName"]
                 .as_str()
                 .or((!word.contains('/')).then_some(word))
+                .or(name::kind_of(word).filter(|it| it.0 == "pv").map(|it| it.1))
                 .map(Into::into),
         );
     }

@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter, IsTerminal, Write},
-    os::unix::fs::OpenOptionsExt,
     path::Path,
 };
 
@@ -22,8 +21,10 @@ pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Re
             old.is_file() && (old.len() == 0 || File::open(path).is_ok_and(is_bundle))
         };
         ensure!(fs::symlink_metadata(path).ok().is_none_or(replaceable), "something else is there");
-        let mut file =
-            BufWriter::new(File::options().write(true).create_new(true).mode(0o600).open(&draft)?);
+        let mut options = File::options();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let mut file = BufWriter::new(options.write(true).create_new(true).open(&draft)?);
         let written = write(&mut file)
             .and_then(|()| Ok(file.flush().and_then(|()| fs::rename(&draft, path))?));
         written.inspect_err(|_| _ = fs::remove_file(&draft))

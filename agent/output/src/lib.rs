@@ -3,8 +3,12 @@
 #![forbid(unsafe_code)]
 
 pub mod bundle;
+pub mod explanation;
+pub mod name;
 mod print;
 pub mod replay;
+mod screen;
 pub mod status;
 
-pub use print::{FAILED, Output, complain, json, print, table};
+pub use print::{FAILED, Output, complain, json, print};
+pub use screen::Screen;

@@ -1,4 +1,4 @@
-//! Writes tables, JSON and errors, with other people's text escaped.
+//! Writes text, JSON and errors, with other people's text escaped.
 
 use std::{
     io::{self, ErrorKind, Write},
@@ -7,9 +7,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use comfy_table::{Table, presets::NOTHING};
 use mountwarden_trace::{Escaped, inert_json};
 use serde::Serialize;
+
+use crate::Screen;
 
 /// The exit code of a command that could not do its job. 1 is for an answer of "no".
 pub const FAILED: u8 = 2;
@@ -20,6 +21,7 @@ pub const FAILED: u8 = 2;
 pub enum Output {
     Text,
     Json,
+    Wide,
 }
 
 impl Output {
@@ -27,11 +29,12 @@ impl Output {
     pub fn print<T: Serialize>(
         self,
         value: &T,
-        text: impl FnOnce(&T) -> String,
+        text: impl FnOnce(Screen, &T) -> String,
     ) -> Result<ExitCode> {
         print(&match self {
             Self::Json => json(value)?,
-            Self::Text => text(value),
+            Self::Text => text(Screen::of_stdout(false), value),
+            Self::Wide => text(Screen::of_stdout(true), value),
         })
     }
 }
@@ -47,21 +50,9 @@ pub fn json(value: &impl Serialize) -> Result<String> {
     Ok(inert_json(&serde_json::to_string_pretty(value)?) + "\n")
 }
 
-/// Formats aligned columns, and escapes each cell.
-pub fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> String {
-    let mut table = Table::new();
-    table.load_preset(NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(Escaped)));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt() + "\n"
-}
-
 /// Writes to standard output. A reader that has seen enough, as `head` has, is no error.
 pub fn print(text: &str) -> Result<ExitCode> {
-    match io::stdout().write_all(text.as_bytes()) {
+    match anstream::AutoStream::always(io::stdout()).write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(error).context("can't write to standard output")
         }

@@ -1,18 +1,33 @@
 //! Formats a node's status and findings as text.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, process::ExitCode};
+
+use anyhow::Result;
 
 use mountwarden_proto::control::{Finding, Pod, PodVolume, StartGate, Status};
 use mountwarden_trace::Escaped;
 
-use crate::print::table;
+use crate::{Output, Screen};
 
 /// How many findings of one kind the text spells out.
 const EXAMPLES: usize = 3;
 
-/// Formats the whole status.
-pub fn text(status: &Status) -> String {
-    let sections = [summary(status), pods(status), volumes(status), findings(&status.findings)];
+/// Formats the whole status, with what is wrong first.
+pub fn text(screen: Screen, status: &Status) -> String {
+    text_without(screen, status, 0)
+}
+
+/// `others` is the number of findings that `-n` has left out.
+fn text_without(screen: Screen, status: &Status, others: usize) -> String {
+    let mut found = match (status.findings.is_empty(), status.ready, others) {
+        (true, false, _) => "Nothing is found so far, and the agent is not ready.\n".into(),
+        (true, _, 1..) => "Nothing was found in this namespace.\n".into(),
+        _ => findings(screen, &status.findings),
+    };
+    found.extend(
+        (others > 0).then(|| format!("{others} findings outside this namespace are left out.\n")),
+    );
+    let sections = [found, summary(screen, status), pods(screen, status), volumes(screen, status)];
     sections.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
@@ -20,7 +35,7 @@ fn yes(answer: bool) -> String {
     if answer { "yes" } else { "no" }.into()
 }
 
-fn summary(status: &Status) -> String {
+fn summary(screen: Screen, status: &Status) -> String {
     let counters = status.counters.unwrap_or_default();
     let why = status.mount_events_reason.iter().map(|why| format!(" ({why})")).collect::<String>();
     let drivers = if status.drivers.is_empty() { "none".into() } else { status.drivers.join(", ") };
@@ -41,16 +56,12 @@ fn summary(status: &Status) -> String {
             format!("{mode}, {asked}; {refused} refused, {warned} warned, {doubted} in doubt"),
         )
     });
-    labelled(
-        lines
-            .into_iter()
-            .chain(gate)
-            .chain(held)
-            .chain(caveats(&status.problems, &status.blind_spots)),
+    screen.labelled(
+        caveats(&status.problems, &status.blind_spots).chain(held).chain(lines).chain(gate),
     )
 }
 
-/// Labels problems and blind spots, for [`labelled`].
+/// Labels problems and blind spots, for [`Screen::labelled`].
 pub fn caveats<'a>(
     problems: &'a [String],
     blind_spots: &'a [String],
@@ -59,12 +70,7 @@ pub fn caveats<'a>(
     problems.chain(blind_spots.iter().map(|spot| ("Blind spot", spot.clone())))
 }
 
-/// Formats a line for each label and its text.
-pub fn labelled(lines: impl Iterator<Item = (&'static str, String)>) -> String {
-    lines.map(|(label, text)| format!("{:<14}{}\n", format!("{label}:"), Escaped(text))).collect()
-}
-
-fn pods(status: &Status) -> String {
+fn pods(screen: Screen, status: &Status) -> String {
     if status.pods.is_empty() {
         return "No pods.\n".into();
     }
@@ -76,44 +82,68 @@ fn pods(status: &Status) -> String {
         let name = format!("{}/{}", pod.namespace, pod.name);
         [name, yes(pod.ready), volume.name, state, detail.unwrap_or_default()]
     };
-    let rows = status.pods.iter().flat_map(|pod| {
+    let (ready, unready): (Vec<_>, Vec<_>) = status.pods.iter().partition(|pod| pod.ready);
+    let rows = unready.into_iter().chain(ready).flat_map(|pod| {
         let blank = pod.volumes.is_empty().then(PodVolume::default);
         pod.volumes.iter().cloned().chain(blank).map(move |volume| row(pod, volume))
     });
-    table(["POD", "READY", "VOLUME", "STATE", "PATH OR REASON"], rows)
+    screen.table(["POD", "READY", "VOLUME", "STATE", "PATH OR REASON"], rows)
 }
 
-fn volumes(status: &Status) -> String {
+fn volumes(screen: Screen, status: &Status) -> String {
     if status.volumes.is_empty() {
         return String::new();
     }
     let rows = status.volumes.iter().map(|v| [v.driver.clone(), yes(v.staged), v.handle.clone()]);
-    table(["DRIVER", "STAGED", "HANDLE"], rows)
+    screen.table(["DRIVER", "STAGED", "HANDLE"], rows)
+}
+
+/// Keeps the pods and findings of one namespace. Returns how many findings that leaves out.
+fn keep_namespace(status: &mut Status, namespace: Option<&str>) -> usize {
+    let (Some(namespace), all) = (namespace, status.findings.len()) else { return 0 };
+    status.pods.retain(|pod| pod.namespace == namespace);
+    status.findings.retain(|finding| is_in(finding, namespace));
+    all - status.findings.len()
+}
+
+/// Whether a finding's pod, or else its claim, is in this namespace.
+pub fn is_in(finding: &Finding, namespace: &str) -> bool {
+    let of_pod = finding.pod.as_ref().and_then(|pod| pod.namespace.as_deref());
+    let of_claim = finding.claim.as_deref().and_then(|claim| claim.split('/').next());
+    of_pod.or(of_claim) == Some(namespace)
+}
+
+/// Prints a status, or the part of it that concerns a namespace.
+pub fn print(mut status: Status, namespace: Option<&str>, output: Output) -> Result<ExitCode> {
+    let others = keep_namespace(&mut status, namespace);
+    output.print(&status, |screen, status| text_without(screen, status, others))
 }
 
 /// Formats one section for each kind, in the order given.
-pub fn findings(findings: &[Finding]) -> String {
+pub fn findings(screen: Screen, findings: &[Finding]) -> String {
     if findings.is_empty() {
-        return "No findings.\n".into();
+        return screen.paint("ok", "No findings.") + "\n";
     }
-    findings.chunk_by(|a, b| a.kind == b.kind).map(kind).collect::<Vec<_>>().join("\n")
+    let kinds = findings.chunk_by(|a, b| a.kind == b.kind);
+    Vec::from_iter(kinds.map(|all| kind(screen, all))).join("\n")
 }
 
-fn kind(all: &[Finding]) -> String {
+fn kind(screen: Screen, all: &[Finding]) -> String {
     let Finding { severity, kind, advice, .. } = &all[0];
-    let mut lines = vec![format!("{severity}: {kind} ({})", all.len())];
-    let (shown, rest) = all.split_at(all.len().min(EXAMPLES));
+    let title = Escaped(format_args!("{severity}: {kind} ({})", all.len())).to_string();
+    let mut text = screen.paint(severity, &title) + "\n";
+    let (shown, rest) =
+        all.split_at(if screen.is_wide { all.len() } else { all.len().min(EXAMPLES) });
     for finding in shown {
-        lines.push(format!("  {}", finding.message));
-        lines.push(format!("    at {}", finding.path));
-        lines.push(format!("    id {}, since {}", finding.id, finding.since));
-        lines.extend(finding.repair.iter().map(|repair| format!("    {}", repair.message)));
+        text += &screen.hanging("  ", 2, &screen.shortened(&finding.message));
+        text += &screen.hanging("    at ", 7, &screen.shortened(&finding.path));
+        text += &screen.hanging("    ", 4, &format!("id {}, since {}", finding.id, finding.since));
+        text.extend(finding.repair.iter().map(|it| screen.hanging("    ", 4, &it.message)));
     }
     if !rest.is_empty() {
         let pods = BTreeSet::from_iter(rest.iter().filter_map(|one| Some(&one.pod.as_ref()?.uid)));
         let pods = if pods.len() > 1 { format!(" in {} pods", pods.len()) } else { String::new() };
-        lines.push(format!("  and {} more{pods}, which -o json lists", rest.len()));
+        text += &format!("  and {} more{pods}, which -o wide and -o json list\n", rest.len());
     }
-    lines.push(format!("  {advice}"));
-    lines.into_iter().map(|line| format!("{}\n", Escaped(line))).collect()
+    text + &screen.hanging("  To do: ", 9, advice)
 }

@@ -21,7 +21,7 @@ mod tracer;
 
 pub use counters::Counters;
 pub use events::EventRecorder;
-pub use explain::{explain, who};
+pub use explain::explain;
 pub use findings::{FindingEvents, FindingLog, FindingTracker, Origins};
 pub use log::{LogError, LogFormat, VolumeLog, start_log};
 pub use names::Names;

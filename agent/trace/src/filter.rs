@@ -1,10 +1,8 @@
 //! Selects events by time, pod, volume, path, caller or kind.
 
-use std::{
-    ffi::OsString,
-    os::unix::ffi::OsStringExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+
+use mountwarden_core::path_bytes::os_string;
 
 use crate::{Event, Kind, Pod, Process, Timestamp, Volume};
 
@@ -22,6 +20,8 @@ pub struct Filter {
     pub until: Option<Timestamp>,
     /// The pods affected, each as `namespace/name`, a name or a UID.
     pub pods: Vec<String>,
+    /// The namespace of the pod or the claim affected.
+    pub namespace: Option<String>,
     /// The volumes affected, each by any of its names, its handle, or its claim.
     pub volumes: Vec<String>,
     /// Paths at or under which something happened.
@@ -46,6 +46,13 @@ impl Filter {
             is_volume(&event.volume, &event.claim, wanted)
                 || changes().any(|change| is_volume(&change.volume, &change.claim, wanted))
         };
+        let has_namespace = |wanted: &String| {
+            let is_in = |pod: &Option<Pod>, claim: &Option<String>| {
+                let of_claim = claim.as_ref().and_then(|claim| claim.split('/').next());
+                pod.as_ref().and_then(|pod| pod.namespace.as_deref()).or(of_claim) == Some(wanted)
+            };
+            is_in(&event.pod, &event.claim) || changes().any(|it| is_in(&it.pod, &it.claim))
+        };
         let has_path = |wanted: &PathBuf| {
             is_under(event.target.as_ref(), &event.target_hex, wanted)
                 || changes().any(|change| {
@@ -55,6 +62,7 @@ impl Filter {
         };
         let concerned = || {
             (!self.failed || event.failed())
+                && meets(self.namespace.as_slice(), has_namespace)
                 && meets(&self.pods, has_pod)
                 && meets(&self.volumes, has_volume)
                 && meets(&self.paths, has_path)
@@ -92,7 +100,7 @@ fn is_volume(volume: &Option<Volume>, claim: &Option<String>, wanted: &str) -> b
 
 fn is_under(text: Option<&String>, bytes: &Option<String>, wanted: &Path) -> bool {
     match bytes.as_ref().and_then(|bytes| hex::decode(bytes).ok()) {
-        Some(bytes) => Path::new(&OsString::from_vec(bytes)).starts_with(wanted),
+        Some(bytes) => Path::new(&os_string(bytes)).starts_with(wanted),
         None => text.is_some_and(|text| Path::new(text).starts_with(wanted)),
     }
 }

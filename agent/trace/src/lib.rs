@@ -7,22 +7,24 @@
 
 mod event;
 mod filter;
-mod html;
 mod json;
 mod kind;
 mod perfetto;
 mod reader;
+#[cfg(unix)]
 mod recorder;
 mod text;
 mod time;
+mod timeline;
 
 pub use event::{Change, Effect, Event, Finding, Pod, Process, State, VERSION, Volume, name};
 pub use filter::Filter;
-pub use html::Timeline;
 pub use json::{JsonSize, inert_json};
 pub use kind::Kind;
 pub use perfetto::Perfetto;
 pub use reader::{ReadError, Reader};
+#[cfg(unix)]
 pub use recorder::{Cursor, History, Recorder, recorded_files};
 pub use text::Escaped;
 pub use time::Timestamp;
+pub use timeline::Timeline;

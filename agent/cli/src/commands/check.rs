@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use mountwarden_core::{Mode, Severity};
 use mountwarden_kube::Origin;
-use mountwarden_output::{Output, status};
+use mountwarden_output::{Output, Screen, status};
 use mountwarden_proto::control::CheckReport;
 
 use crate::args::NodeArgs;
@@ -36,12 +36,11 @@ pub(crate) async fn check(args: CheckArgs) -> Result<ExitCode> {
     Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn text(report: &CheckReport) -> String {
+fn text(screen: Screen, report: &CheckReport) -> String {
     let unknown =
         "not read, so missing mounts and orphans go unseen; name --kubeconfig or --manifests";
     let pods = (!report.pods_known).then(|| ("Pods", unknown.into()));
     let lines = [("Node", report.node.clone())].into_iter().chain(pods);
-    let head =
-        status::labelled(lines.chain(status::caveats(&report.problems, &report.blind_spots)));
-    format!("{head}\n{}", status::findings(&report.findings))
+    let head = screen.labelled(lines.chain(status::caveats(&report.problems, &report.blind_spots)));
+    format!("{}\n{head}", status::findings(screen, &report.findings))
 }

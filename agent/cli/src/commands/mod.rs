@@ -2,6 +2,7 @@
 
 pub(crate) mod bundle;
 pub(crate) mod check;
+pub(crate) mod conditions;
 pub(crate) mod doctor;
 pub(crate) mod explain;
 pub(crate) mod manual;

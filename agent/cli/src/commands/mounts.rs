@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use mountwarden_output::table;
+
 use mountwarden_proto::control::{ListMountsRequest, Mount};
 
 use crate::{
@@ -16,7 +16,8 @@ pub(crate) async fn mounts(args: &ShowArgs) -> Result<ExitCode> {
     let mut mounts = answer(agent.list_mounts(ListMountsRequest {}), PATIENCE).await?.mounts;
     mounts.sort_by(|a, b| (&a.target, a.id).cmp(&(&b.target, b.id)));
     let header = ["ID", "PARENT", "TYPE", "SOURCE", "OPTIONS", "TARGET"];
-    args.output.print(&mounts, |mounts| table(header, mounts.iter().cloned().map(row)))
+    args.output
+        .print(&mounts, |screen, mounts| screen.table(header, mounts.iter().cloned().map(row)))
 }
 
 fn row(mount: Mount) -> [String; 6] {

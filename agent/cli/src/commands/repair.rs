@@ -6,7 +6,6 @@ use anyhow::Result;
 use clap::Args;
 use mountwarden_core::Remedy;
 use mountwarden_proto::control::{RunRepairRequest, repairs_client::RepairsClient};
-use mountwarden_trace::Escaped;
 
 use crate::{
     args::{ShowArgs, opt_in},
@@ -35,7 +34,9 @@ pub(crate) async fn repair(args: RepairArgs) -> Result<ExitCode> {
     let allow = args.allow.iter().map(|remedy| remedy.name().into()).collect();
     let request = RunRepairRequest { finding: args.finding, dry_run: args.dry_run, allow };
     let report = answer(agent.run(request), PATIENCE).await?;
-    args.show.output.print(&report, |it| format!("{}: {}\n", it.result, Escaped(&it.message)))?;
+    args.show.output.print(&report, |screen, it| {
+        screen.hanging("", 2, &format!("{}: {}", it.result, it.message))
+    })?;
     let well = matches!(report.result.as_str(), "planned" | "done");
     Ok(if well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

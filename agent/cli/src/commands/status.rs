@@ -7,12 +7,20 @@ use mountwarden_output::status;
 use mountwarden_proto::control::GetStatusRequest;
 
 use crate::{
-    args::ShowArgs,
+    args::{NamespaceArg, ShowArgs},
     client::{PATIENCE, answer, connect},
 };
 
-pub(crate) async fn status(args: &ShowArgs) -> Result<ExitCode> {
+#[derive(clap::Args)]
+pub(crate) struct StatusArgs {
+    #[command(flatten)]
+    namespace: NamespaceArg,
+    #[command(flatten)]
+    show: ShowArgs,
+}
+
+pub(crate) async fn status(StatusArgs { namespace, show: args }: &StatusArgs) -> Result<ExitCode> {
     let mut agent = connect(&args.control.socket).await?;
     let status = answer(agent.get_status(GetStatusRequest {}), PATIENCE).await?;
-    args.output.print(&status, status::text)
+    status::print(status, namespace.get(), args.output)
 }

@@ -2,16 +2,16 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use mountwarden_core::ObjectRef;
-use mountwarden_output::print;
-use mountwarden_proto::control::{WaitRequest, WaitResponse, wait_request};
+use mountwarden_output::{name, print};
+use mountwarden_proto::control::{GetStatusRequest, WaitRequest, WaitResponse, wait_request};
 use mountwarden_trace::Escaped;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    args::{ControlArgs, duration, pod},
+    args::{ControlArgs, NamespaceArg, duration, pod},
     client::{PATIENCE, answer, connect},
 };
 
@@ -21,9 +21,11 @@ const RECONNECT: Duration = Duration::from_millis(25);
 
 #[derive(Args)]
 pub(crate) struct WaitArgs {
-    /// The pod.
-    #[arg(value_name = "NS/POD", value_parser = pod, required_unless_present = "node")]
-    pub(crate) pod: Option<ObjectRef>,
+    /// The pod, as NS/POD, or as pod/NAME or NAME with -n.
+    #[arg(value_name = "NS/POD", required_unless_present = "node")]
+    pod: Option<String>,
+    #[command(flatten)]
+    namespace: NamespaceArg,
     /// Wait for the whole node instead, as after a drain. It goes with `--for released`.
     #[arg(long, conflicts_with = "pod")]
     pub(crate) node: bool,
@@ -51,15 +53,14 @@ pub(crate) async fn wait(args: &WaitArgs) -> Result<ExitCode> {
         Condition::Released => (wait_request::Condition::Released, "released"),
     };
     ensure!(!args.node || word == "released", "--node goes with --for released");
-    let subject = Escaped(args.pod.as_ref().map_or("the node".into(), ToString::to_string));
-    let WaitResponse { unmet, unknown_pod } = ask(args, condition).await?;
-    if let Some(pod) = args.pod.as_ref().filter(|_| unknown_pod) {
-        let is_kind = matches!(&*pod.namespace, "pod" | "pods" | "po");
-        let hint =
-            if is_kind { ": write a namespace before the slash, as in default/db" } else { "" };
-        eprintln!(
-            "the agent knows no pod {subject}, which has gone or was never on this node{hint}"
-        );
+    let pod = match &args.pod {
+        Some(word) => Some(find_pod(word, args).await?),
+        None => None,
+    };
+    let subject = Escaped(pod.as_ref().map_or("the node".into(), ToString::to_string));
+    let WaitResponse { unmet, unknown_pod } = ask(args, pod.as_ref(), condition).await?;
+    if unknown_pod && pod.is_some() {
+        eprintln!("the agent knows no pod {subject}, which has gone or was never on this node");
     }
     let Some(reason) = unmet else {
         return print(&format!("{subject} is {word}\n"));
@@ -69,15 +70,39 @@ pub(crate) async fn wait(args: &WaitArgs) -> Result<ExitCode> {
     Ok(ExitCode::FAILURE)
 }
 
+/// `pod/db` is in the namespace `default`, unless the node has pods of a namespace named `pod`.
+async fn find_pod(word: &str, args: &WaitArgs) -> Result<ObjectRef> {
+    let is_of_a_volume = name::kind_of(word).is_some_and(|(kind, _)| kind != "pod");
+    ensure!(
+        !is_of_a_volume || args.namespace.get().is_none(),
+        "{word:?} is no pod; wait for a pod that uses it"
+    );
+    let first = &name::meanings(word, args.namespace.get())[0];
+    let given = pod(first).map_err(|rule| anyhow!("{word:?} is no NS/POD: {rule}, or give -n"))?;
+    if args.namespace.get().is_some() || name::kind_of(word).is_none_or(|(kind, _)| kind != "pod") {
+        return Ok(given);
+    }
+    let status = async {
+        answer(connect(&args.control.socket).await?.get_status(GetStatusRequest {}), PATIENCE).await
+    };
+    let is_namespace =
+        status.await.is_ok_and(|it| it.pods.iter().any(|it| it.namespace == given.namespace));
+    Ok(if is_namespace { given } else { ObjectRef { namespace: "default".into(), ..given } })
+}
+
 /// Asks until there is an answer, so that a wait outlasts a restart of the agent.
-async fn ask(args: &WaitArgs, condition: wait_request::Condition) -> Result<WaitResponse> {
+async fn ask(
+    args: &WaitArgs,
+    pod: Option<&ObjectRef>,
+    condition: wait_request::Condition,
+) -> Result<WaitResponse> {
     let deadline = Instant::now() + args.timeout;
     let mut give_up = deadline.min(Instant::now() + STARTUP);
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
         let request = WaitRequest {
-            namespace: args.pod.iter().map(|pod| pod.namespace.as_str()).collect(),
-            name: args.pod.iter().map(|pod| pod.name.as_str()).collect(),
+            namespace: pod.iter().map(|pod| pod.namespace.as_str()).collect(),
+            name: pod.iter().map(|pod| pod.name.as_str()).collect(),
             node: args.node,
             condition: condition.into(),
             timeout_millis: left.as_millis().try_into()?,

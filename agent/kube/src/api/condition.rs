@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use k8s_openapi::{
+    List,
     api::core::v1::{self as k8s, Node},
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::Timestamp,
@@ -11,8 +12,12 @@ use k8s_openapi::{
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
-use super::{backoff::Backoff, client::Client, path::Path};
-use crate::{ApiError, problems::Problems, task::Task};
+use super::{
+    backoff::Backoff,
+    client::{Client, optional},
+    path::Path,
+};
+use crate::{ApiError, Error, problems::Problems, task::Task};
 
 const TYPE: &str = "VolumeProblem";
 /// The least time between two writes, however findings flap.
@@ -47,6 +52,29 @@ impl NodeCondition {
         let new =
             Some(State { status, reason: Some(reason.into()), message: Some(message.into()) });
         self.wanted.send_if_modified(|old| std::mem::replace(old, new.clone()) != new);
+    }
+}
+
+/// Takes the condition off every Node, and returns how many had it.
+pub async fn remove_conditions(kubeconfig: Option<&std::path::Path>) -> Result<usize, Error> {
+    let (client, first) =
+        (Client::new(kubeconfig).await?, Path::collection::<Node>(None).with("limit", 100));
+    let patch = json!({"status": {"conditions": [{"type": TYPE, "$patch": "delete"}]}});
+    let (mut path, mut count) = (first.clone(), 0);
+    loop {
+        let page: List<Node> = client.get(&path).await?;
+        for Node { metadata, status, .. } in page.items {
+            if status.and_then(|it| it.conditions).into_iter().flatten().any(|it| it.type_ == TYPE)
+            {
+                let node = Path::global::<Node>(&metadata.name.unwrap_or_default());
+                optional(client.patch_strategic(&node.subresource("status"), &patch).await)?;
+                count += 1;
+            }
+        }
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => path = first.clone().with("continue", token),
+            None => return Ok(count),
+        }
     }
 }
 

@@ -66,6 +66,26 @@ struct Report {
     message: String,
     /// Nobody will report it again, so it is tried again until then.
     kept_until: Option<Instant>,
+    time: Time,
+    /// The labels and annotations of its Event.
+    metadata: Value,
+}
+
+/// The object, the reason, the message and the labels, which all occurrences of one Event share.
+type SeriesKey = (Involved, [String; 3]);
+
+impl Report {
+    fn key(&self) -> SeriesKey {
+        (
+            self.involved.clone(),
+            [self.reason.clone(), self.message.clone(), self.metadata["labels"].to_string()],
+        )
+    }
+
+    /// A finding's last Event says whether it stands, so a repeat is not merely counted.
+    fn is_of_a_finding(&self) -> bool {
+        self.metadata.get("labels").is_some()
+    }
 }
 
 impl Events {
@@ -94,8 +114,9 @@ impl Events {
         warning: bool,
         reason: &str,
         message: &str,
+        metadata: Value,
     ) {
-        self.send(involved, warning, reason, message, Some(Instant::now() + KEPT));
+        self.send(involved, warning, reason, message, Some(metadata));
     }
 
     fn send(
@@ -104,12 +125,15 @@ impl Events {
         warning: bool,
         reason: &str,
         message: &str,
-        kept_until: Option<Instant>,
+        once: Option<Value>,
     ) {
         let (message, kind) =
             (one_line(message, MESSAGE_CHARS), if warning { "Warning" } else { "Normal" });
+        let (kept_until, time) =
+            (once.as_ref().map(|_| Instant::now() + KEPT), Time(Timestamp::now()));
+        let (reason, metadata) = (reason.into(), once.unwrap_or_else(|| json!({})));
         let _ =
-            self.0.try_send(Report { involved, kind, reason: reason.into(), message, kept_until });
+            self.0.try_send(Report { involved, kind, reason, message, kept_until, time, metadata });
     }
 }
 
@@ -118,7 +142,7 @@ struct Recorder {
     node: String,
     /// How often a repeated Event's count is brought up to date.
     period: Duration,
-    series: BTreeMap<(Involved, String, String), Series>,
+    series: BTreeMap<SeriesKey, Series>,
     /// For each object, when its token bucket will be full again.
     full_at: BTreeMap<Involved, Instant>,
     /// The reports that are to be tried again, oldest first.
@@ -159,19 +183,23 @@ impl Recorder {
 
     /// Counts `occurrences` more of an Event, and writes it if that is due.
     async fn deliver(&mut self, report: Report, occurrences: i32) -> Result<(), ApiError> {
-        let key = (report.involved.clone(), report.reason.clone(), report.message.clone());
+        let key = report.key();
         let first = Series { name: None, count: 0, due: Instant::now() };
         let mut series = self.series.remove(&key).unwrap_or(first);
         series.count = series.count.saturating_add(occurrences).max(1);
-        let mut outcome = Ok(());
+        let (mut outcome, mut is_written) = (Ok(()), false);
         if series.due <= Instant::now() && self.take_token(&report.involved) {
             outcome = self.write(&report, &mut series).await;
-            series.due = Instant::now() + if outcome.is_ok() { self.period } else { RETRY_GAP };
+            is_written = outcome.is_ok();
+            let gap = if is_written && !report.is_of_a_finding() { self.period } else { RETRY_GAP };
+            series.due = Instant::now() + gap;
             let error = outcome.as_ref().inspect_err(|error| tracing::debug!("{error}")).err();
             tokio::time::sleep(error.and_then(|error| error.retry_after).unwrap_or(WRITE_GAP))
                 .await;
         }
-        let is_owed = series.name.is_none() && report.kept_until > Some(Instant::now());
+        self.unsent.retain(|it| it.involved != report.involved || it.key() != key);
+        let is_told = if report.is_of_a_finding() { is_written } else { series.name.is_some() };
+        let is_owed = !is_told && report.kept_until > Some(Instant::now());
         if is_owed && self.unsent.len() < QUEUE {
             self.unsent.push_back(report);
         }
@@ -226,20 +254,23 @@ impl Recorder {
     }
 
     async fn write(&self, report: &Report, series: &mut Series) -> Result<(), ApiError> {
-        let (now, (object, involved)) =
-            (Time(Timestamp::now()), self.reference(&report.involved).await);
+        let (now, (object, involved)) = (&report.time, self.reference(&report.involved).await);
         if let Some(name) = series.name.clone() {
             let path = Path::namespaced::<Event>(&ObjectRef { name, ..object.clone() });
-            let patch = json!({"count": series.count, "lastTimestamp": now});
+            let patch =
+                json!({"count": series.count, "lastTimestamp": now, "metadata": report.metadata});
             // The server drops an Event after an hour.
             if optional(self.client.patch(&path, &patch).await)?.is_some() {
                 return Ok(());
             }
         }
         let stem: String = object.name.chars().take(200).collect();
-        let name = format!("{}.{:x}", stem.trim_end_matches(['-', '.']), now.0.as_nanosecond());
+        let name =
+            format!("{}.{:x}", stem.trim_end_matches(['-', '.']), Timestamp::now().as_nanosecond());
+        let mut metadata = report.metadata.clone();
+        metadata["name"] = name.clone().into();
         let event = json!({
-            "metadata": {"name": name},
+            "metadata": metadata,
             "involvedObject": involved,
             "type": report.kind,
             "reason": report.reason,

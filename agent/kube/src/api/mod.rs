@@ -25,7 +25,11 @@ use mountwarden_core::{ObjectRef, Update, VolumeId};
 use tokio::sync::mpsc;
 
 pub(crate) use self::{client::Client, registrar::Registration};
-pub use self::{condition::NodeCondition, lease::LiveLease, queries::NodeStatus};
+pub use self::{
+    condition::{NodeCondition, remove_conditions},
+    lease::LiveLease,
+    queries::NodeStatus,
+};
 use self::{
     drivers::Drivers, events::Events, in_use::InUse, lookup::Lookups, message::Message, path::Path,
     populator::Populator, registrar::Registrar, tokens::Tokens,

@@ -9,6 +9,6 @@ mod write;
 
 pub use self::{
     format::{Bundle, HISTORY_LIMIT, Manifest, VERSION},
-    read::{BundleError, read},
+    read::{BundleError, is_gzip, read},
     write::History,
 };

@@ -46,6 +46,11 @@ pub enum BundleError {
     Unreadable(io::Error),
 }
 
+/// Whether a file begins as a bundle does. It consumes nothing.
+pub fn is_gzip(file: &mut impl BufRead) -> io::Result<bool> {
+    Ok(file.fill_buf()?.starts_with(&GZIP))
+}
+
 fn damaged(cause: impl ToString) -> BundleError {
     BundleError::Damaged(cause.to_string())
 }
@@ -57,7 +62,7 @@ pub fn read(
     mut history: impl FnMut(&mut dyn BufRead) -> io::Result<()>,
 ) -> Result<Bundle, BundleError> {
     let mut file = BufReader::new(file);
-    if !file.fill_buf().map_err(BundleError::Unreadable)?.starts_with(&GZIP) {
+    if !is_gzip(&mut file).map_err(BundleError::Unreadable)? {
         return Err(BundleError::Foreign);
     }
     let mut archive = Archive::new(GzDecoder::new(file));

@@ -5,6 +5,7 @@ use std::{
     path::PathBuf,
 };
 
+use mountwarden_output::explanation::who;
 use mountwarden_proto::control::{Actor, Explanation, Happening, PodName};
 use mountwarden_trace::{Effect, Event, History, Kind};
 use nix::errno::Errno;
@@ -87,24 +88,6 @@ fn happening(event: &Event) -> Happening {
     let (time, text) =
         (format!("{:.3}", event.time), format!("{}: {}", event.result(), event.summary()));
     Happening { seq: event.seq, time, kind: event.kind.name().into(), text, process }
-}
-
-/// Names a process, as in `umount (pid 7, container tools of pod ops/debug)`.
-pub fn who(actor: &Actor) -> String {
-    let pod = actor.pod.clone().map(|pod| mountwarden_trace::Pod {
-        uid: pod.uid,
-        namespace: pod.namespace,
-        name: pod.name,
-    });
-    let process = mountwarden_trace::Process {
-        pid: Some(actor.pid).filter(|&pid| pid != 0),
-        comm: actor.comm.clone(),
-        container: actor.container.clone(),
-        container_name: actor.container_name.clone(),
-        pod,
-        ..Default::default()
-    };
-    process.to_string()
 }
 
 pub(super) fn sum_up(Draft { explanation, busy, .. }: Draft<'_>) -> Explanation {

@@ -9,7 +9,6 @@ use mountwarden_mounts::Table;
 use mountwarden_proto::control::Explanation;
 use mountwarden_trace::History;
 
-pub use self::history::who;
 use self::state::Draft;
 use crate::snapshot::Snapshot;
 

@@ -24,11 +24,19 @@ struct Warning {
     involved: Involved,
     reason: String,
     text: String,
+    facts: [(&'static str, String); 3],
 }
 
 impl Warning {
-    fn send(&self, state: &NodeState) {
-        state.source.note(self.involved.clone(), true, &self.reason, &self.text);
+    fn send(&self, state: &NodeState, id: &str) {
+        state.source.note_finding(
+            self.involved.clone(),
+            true,
+            &self.reason,
+            &self.text,
+            id,
+            &self.facts,
+        );
     }
 }
 
@@ -41,15 +49,17 @@ impl Subscriber for FindingEvents {
             Event::Cleared(tracked) if self.standing.remove(&tracked.id).is_some() => {
                 let (kind, id, path) = (tracked.finding.kind, &tracked.id, tracked.path.display());
                 let text = format!("{} {id} at {path} has cleared", kind.name());
-                state.source.note(
+                state.source.note_finding(
                     involved(state, tracked),
                     false,
                     &format!("{kind:?}Cleared"),
                     &text,
+                    id,
+                    &[],
                 );
             }
             Event::Polled(..) if self.next_renewal.is_some_and(|due| due <= Instant::now()) => {
-                self.standing.values().for_each(|warning| warning.send(state));
+                self.standing.iter().for_each(|(id, warning)| warning.send(state, id));
                 self.next_renewal = (!self.standing.is_empty()).then(|| Instant::now() + RENEWAL);
             }
             _ => {}
@@ -64,14 +74,27 @@ impl Subscriber for FindingEvents {
 impl FindingEvents {
     fn add(&mut self, state: &NodeState, tracked: &TrackedFinding, sends_now: bool) {
         let kind = tracked.finding.kind;
-        if tracked.finding.severity == Severity::Notice || self.standing.contains_key(&tracked.id) {
+        if tracked.finding.severity == Severity::Notice {
             return;
         }
-        let text = format!("{}. {}", message(state, tracked), kind.advice());
-        let warning =
-            Warning { involved: involved(state, tracked), reason: format!("{kind:?}"), text };
+        // With the same text, a finding that has worsened keeps its one Event.
+        let text = match self.standing.remove(&tracked.id) {
+            Some(earlier) => earlier.text,
+            None => format!("{}. {}", message(state, tracked), kind.advice()),
+        };
+        let facts = [
+            ("kind", kind.name().into()),
+            ("severity", tracked.finding.severity.name().into()),
+            ("path", tracked.path.display().to_string()),
+        ];
+        let warning = Warning {
+            involved: involved(state, tracked),
+            reason: format!("{kind:?}"),
+            text,
+            facts,
+        };
         if sends_now {
-            warning.send(state);
+            warning.send(state, &tracked.id);
         }
         self.standing.insert(tracked.id.clone(), warning);
         self.next_renewal.get_or_insert_with(|| Instant::now() + RENEWAL);

@@ -154,6 +154,7 @@ fn a_finding_is_one_warning_on_its_pod_or_claim_and_a_series_with_their_names_un
         (&warning["type"], &warning["involvedObject"]["uid"]),
         (&json!("Warning"), &json!(db.uid))
     );
+    assert_eq!(warning["metadata"]["annotations"]["mountwarden/severity"], "critical");
     assert!(warning["message"].as_str().unwrap().contains(r#"unmounted by "umount""#), "{warning}");
     assert!(!metrics(&address).contains(&series));
 

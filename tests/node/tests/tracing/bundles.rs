@@ -11,7 +11,7 @@ use std::{
 use mountwarden_test_node::{
     Code, Fault, Method, Node, Outcome, Pod, Signal, is_mounted, mount, mountwarden, until,
 };
-use mountwarden_test_rig::{binary, tools};
+use mountwarden_test_rig::binary;
 
 use crate::support::{in_repository, running, text};
 
@@ -46,16 +46,9 @@ fn a_bundle_reruns_to_the_same_decisions_without_root_and_its_page_has_a_lane_fo
     assert!(report["decisions"].as_u64() > Some(20), "{report}");
 
     assert_eq!(replay(&bundle, &["--html", text(&page)]).code, 0);
-    let Some(chromium) = tools::find("chromium") else { return };
-    let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync \
-                 --disable-background-networking --disable-component-update --dump-dom";
-    let mut browser = Command::new(chromium);
-    browser
-        .args(flags.split(' '))
-        .arg(format!("--user-data-dir={}", node.path("profile").display()));
-    let dom =
-        Outcome::of(browser.arg(format!("file://{}", page.display())).env("HOME", node.path("")))
-            .stdout;
+    let traced = Outcome::of(mountwarden().args(["trace", "-o", "json", "--file"]).arg(&bundle));
+    assert_eq!(traced.json_lines().len() as u64, report["events"]);
+    let Some(dom) = crate::timeline::dom(&page) else { return };
     let lanes = dom
         .split(r#"<div class="lane"><span title=""#)
         .skip(1)

@@ -9,8 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use mountwarden_output::Output;
-use mountwarden_trace::Escaped;
+use mountwarden_output::{Output, Screen};
 use serde::Serialize;
 
 use self::verdict::{Status, Verdict};
@@ -61,17 +60,23 @@ pub(crate) async fn doctor(
     let gate = gate.config().map(|gate| ("start-gate", start_gate::socket(&gate)));
     let checks = checks.into_iter().chain(gate).map(|(name, verdict)| Check { name, verdict });
     let report = Report { checks: checks.collect() };
-    output.print(&report, |report| report.checks.iter().map(line).collect())?;
+    output.print(&report, |screen, report| {
+        report.checks.iter().map(|it| line(screen, it)).collect()
+    })?;
     let fails = report.checks.iter().any(|check| check.verdict.status == Status::Failed);
     Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn line(Check { name, verdict: Verdict { status, detail, remedy } }: &Check) -> String {
+fn line(
+    screen: Screen,
+    Check { name, verdict: Verdict { status, detail, remedy } }: &Check,
+) -> String {
     let word = match status {
         Status::Ok => "ok",
         Status::Warning => "warning",
         Status::Failed => "FAILED",
     };
-    let remedy = remedy.as_ref().map(|remedy| format!("{:23}Remedy: {}\n", "", Escaped(remedy)));
-    format!("{word:<9}{name:<14}{}\n{}", Escaped(detail), remedy.unwrap_or_default())
+    let head = format!("{}{name:<14}", screen.paint(&word.to_lowercase(), &format!("{word:<9}")));
+    let remedy = remedy.as_ref().map(|it| screen.hanging(&format!("{:23}Remedy: ", ""), 23, it));
+    screen.hanging(&head, 23, detail) + &remedy.unwrap_or_default()
 }

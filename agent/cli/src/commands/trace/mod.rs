@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::Args;
+use mountwarden_output::name;
 use mountwarden_proto::control::{ReadTraceRequest, tracing_client::TracingClient};
 use mountwarden_trace::{Filter, Kind, Reader, Timestamp};
 use tokio::{
@@ -22,7 +23,7 @@ use tonic::transport::Channel;
 
 use self::printer::{Form, Printer};
 use crate::{
-    args::{ControlArgs, KernelFlags, duration, named},
+    args::{ControlArgs, KernelFlags, NamespaceArg, duration, named},
     client::{PATIENCE, answer, channel},
 };
 
@@ -34,7 +35,7 @@ pub(crate) struct TraceArgs {
     /// The form of the output.
     #[arg(short, long, default_value = "text")]
     output: Form,
-    /// Read this saved trace, or a flight recorder's folder. `-` is standard input.
+    /// Read this saved trace, a bundle, or a flight recorder's folder. `-` is standard input.
     #[arg(long, value_name = "TRACE")]
     file: Option<PathBuf>,
     /// Follow this machine's mounts live, with no agent.
@@ -72,7 +73,9 @@ struct FilterArgs {
     /// Only until then.
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     until: Option<Timestamp>,
-    /// A pod, as NS/POD, a name or a UID.
+    #[command(flatten)]
+    namespace: NamespaceArg,
+    /// A pod, as NS/POD, pod/NAME, a name or a UID.
     #[arg(long)]
     pod: Vec<String>,
     /// A volume, by its name, handle or claim.
@@ -100,11 +103,16 @@ fn moment(text: &str) -> Result<Timestamp, &'static str> {
 
 impl FilterArgs {
     fn filter(&self) -> Result<Filter> {
+        let namespace = self.namespace.get();
+        let meanings = |words: &[String], namespace| {
+            words.iter().flat_map(|it| name::meanings(it, namespace)).collect()
+        };
         Ok(Filter {
+            namespace: namespace.map(Into::into),
             since: self.since,
             until: self.until,
-            pods: self.pod.clone(),
-            volumes: self.volume.clone(),
+            pods: meanings(&self.pod, namespace),
+            volumes: meanings(&self.volume, None),
             paths: self
                 .path
                 .iter()

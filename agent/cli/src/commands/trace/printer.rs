@@ -4,12 +4,15 @@ use std::io::{BufWriter, Stdout, Write, stdout};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use mountwarden_trace::{Event, Filter, Perfetto};
+use mountwarden_output::Screen;
+use mountwarden_trace::{Escaped, Event, Filter, Kind, Perfetto, State};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Form {
-    /// Aligned lines.
+    /// Lines that fit the terminal.
     Text,
+    /// One aligned line for each event, with whole paths.
+    Wide,
     /// JSON Lines.
     Json,
     /// A file for ui.perfetto.dev, with a track for each volume.
@@ -20,7 +23,9 @@ pub(super) struct Printer {
     form: Form,
     filter: Filter,
     out: BufWriter<Stdout>,
-    headed: bool,
+    screen: Screen,
+    /// The last heading: that of the columns, or on a terminal the date.
+    heading: String,
     perfetto: Perfetto,
 }
 
@@ -30,7 +35,8 @@ impl Printer {
             form,
             filter,
             out: BufWriter::new(stdout()),
-            headed: false,
+            screen: Screen::of_stdout(matches!(form, Form::Wide)),
+            heading: String::new(),
             perfetto: Perfetto::default(),
         }
     }
@@ -38,16 +44,39 @@ impl Printer {
     pub(super) fn print(&mut self, event: &Event) -> Result<()> {
         match self.form {
             _ if !self.filter.matches(event) => {}
-            Form::Text => {
-                if !std::mem::replace(&mut self.headed, true) {
-                    writeln!(self.out, "{}", Event::HEADING)?;
-                }
+            Form::Text if self.screen.is_narrow() => self.print_narrow(event)?,
+            Form::Text | Form::Wide => {
+                self.head(Event::HEADING)?;
                 writeln!(self.out, "{event}")?;
             }
             Form::Json => event.write_json(&mut self.out)?,
             Form::Perfetto => self.perfetto.write(event, &mut self.out)?,
         }
         Ok(())
+    }
+
+    fn head(&mut self, heading: &str) -> Result<()> {
+        if self.heading != heading {
+            self.heading = heading.into();
+            writeln!(self.out, "{heading}")?;
+        }
+        Ok(())
+    }
+
+    fn print_narrow(&mut self, event: &Event) -> Result<()> {
+        let (time, screen) = (format!("{:.3}", event.time), self.screen);
+        let (date, time) = time.trim_end_matches('Z').split_once('T').unwrap_or_default();
+        self.head(&format!("{date}, in UTC"))?;
+        let tone = match (event.kind, event.state) {
+            _ if event.failed() => "failed",
+            (Kind::Gap | Kind::InFlight, _) | (_, Some(State::Raised)) => "warning",
+            _ => "",
+        };
+        let title = Escaped(format_args!("{} {}", event.kind.name(), event.result())).to_string();
+        let pod = event.pod.as_ref().map(|pod| format!("{pod}: ")).unwrap_or_default();
+        let (head, what) =
+            (format!("{time} {} ", screen.paint(tone, &title)), pod + &event.summary());
+        Ok(write!(self.out, "{}", screen.hanging(&head, 4, &screen.shortened(&what)))?)
     }
 
     pub(super) fn flush(&mut self) -> Result<()> {

@@ -1,12 +1,13 @@
-//! Reads a trace from a file, or from a flight recorder's folder.
+//! Reads a trace from a file, from a bundle, or from a flight recorder's folder.
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader, stdin},
+    io::{self, BufRead, BufReader, stdin},
     path::Path,
 };
 
 use anyhow::{Context, Result, ensure};
+use mountwarden_replay::bundle;
 use mountwarden_trace::{Reader, recorded_files};
 
 use super::printer::Printer;
@@ -14,7 +15,7 @@ use super::printer::Printer;
 pub(super) fn read(path: &Path, printer: &mut Printer) -> Result<()> {
     let unreadable = |path: &Path| format!("can't read the trace {path:?}");
     if path == Path::new("-") {
-        return print(stdin().lock(), path, printer);
+        return unpack(stdin().lock(), path, printer);
     }
     let files = match path.is_dir() {
         true => recorded_files(path).with_context(|| unreadable(path))?,
@@ -22,8 +23,21 @@ pub(super) fn read(path: &Path, printer: &mut Printer) -> Result<()> {
     };
     ensure!(!files.is_empty(), "{path:?} holds no trace; a flight recorder's is <state-dir>/trace");
     files.iter().try_for_each(|path| {
-        print(BufReader::new(File::open(path).with_context(|| unreadable(path))?), path, printer)
+        unpack(BufReader::new(File::open(path).with_context(|| unreadable(path))?), path, printer)
     })
+}
+
+fn unpack(mut input: impl BufRead, path: &Path, printer: &mut Printer) -> Result<()> {
+    let unreadable = || format!("can't read the trace {path:?}");
+    if !bundle::is_gzip(&mut input).with_context(unreadable)? {
+        return print(input, path, printer);
+    }
+    let mut printed = Ok(());
+    let read = bundle::read(input, |lines| {
+        printed = print(lines, path, printer);
+        printed.as_ref().map_or(Err(io::ErrorKind::Interrupted.into()), |()| Ok(()))
+    });
+    printed.and(read.map(drop).with_context(unreadable))
 }
 
 fn print(input: impl BufRead, path: &Path, printer: &mut Printer) -> Result<()> {

@@ -1,17 +1,34 @@
-//! Draws the latest events as one page, with a lane for each volume. It has no script, and loads
-//! nothing.
+//! Draws the latest events as one page, with a lane for each volume. It loads nothing, and its
+//! script only adds the zoom, the filter and the details.
+
+mod spans;
 
 use std::{
     collections::{BTreeMap, VecDeque},
     fmt::{self, Display, Formatter},
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
+use sha2::{Digest, Sha256};
+
+use self::spans::Span;
 use crate::{Escaped, Event, Kind, State, Timestamp};
 
 /// How many events a page holds.
 const SHOWN: usize = 5_000;
-const STYLE: &str = include_str!("timeline.css");
+const STYLE: &str = include_str!("page.css");
+const SCRIPT: &str = include_str!("page.js");
 const TICKS: u64 = 4;
+/// Each class of mark, and what it stands for.
+const KEY: [(&str, &str); 7] = [
+    ("mount", "mount"),
+    ("umount", "unmount"),
+    ("csi", "CSI call"),
+    ("finding", "finding, gap or call in flight"),
+    ("repair", "repair"),
+    ("failed", "failure"),
+    ("other", "decision or other event"),
+];
 
 /// A page that events are added to. `Display` writes its HTML.
 #[derive(Debug)]
@@ -66,7 +83,15 @@ impl Timeline {
             }
             lane.1.push((index, event));
         }
-        write!(f, r#"<section id="lanes"><div class="axis"><span></span><div>"#)?;
+        let place = |from: u64, to: u64| {
+            format!(
+                "left:{:.6}%;width:{:.6}%",
+                percent(from - first),
+                percent(to.saturating_sub(from))
+            )
+        };
+        write!(f, r#"<section id="lanes" data-first="{first}" data-length="{span}">"#)?;
+        write!(f, r#"<div class="axis"><span></span><div>"#)?;
         for tick in 0..=TICKS {
             write!(f, "<time>{:.3}</time>", Timestamp::from_micros(first + span / TICKS * tick))?;
         }
@@ -74,18 +99,24 @@ impl Timeline {
         let mut lanes = Vec::from_iter(lanes.into_values());
         lanes.sort_by(|a, b| a.0.cmp(&b.0));
         for (name, events) in lanes {
-            write!(f, r#"<div class="lane"><span title="{0}">{0}</span><div>"#, Html(name))?;
+            let spans = spans::of(&events, first, first + span);
+            let rows = spans.iter().map(|span| span.row + 1).max().unwrap_or(0);
+            write!(f, r#"<div class="lane"><span title="{0}">{0}</span>"#, Html(name))?;
+            write!(f, r#"<div style="--rows:{rows}"><div class="track">"#)?;
             for (index, event) in events {
-                let (left, width) =
-                    (percent(start(event) - first), percent(event.time.micros() - start(event)));
                 let hint = Html(format!("{}: {}", event.title(), event.summary()));
-                let (class, style) = (class(event), format!("left:{left:.3}%;width:{width:.3}%"));
+                let (class, style) = (class(event), place(start(event), event.time.micros()));
                 writeln!(
                     f,
                     r##"<a class="{class}" href="#e{index}" style="{style}" title="{hint}"></a>"##
                 )?;
             }
-            writeln!(f, "</div></div>")?;
+            for Span { class, label, event, from, to, row } in spans {
+                let (label, style) = (Html(label), place(from, to));
+                write!(f, r##"<a href="#e{event}" class="span {class}" title="{label}" "##)?;
+                writeln!(f, r#"style="{style};--row:{row}"><b>{label}</b></a>"#)?;
+            }
+            writeln!(f, "</div></div></div>")?;
         }
         writeln!(f, "</section>")
     }
@@ -96,7 +127,9 @@ impl Timeline {
             let pod = Html(event.pod.as_ref().map(ToString::to_string).unwrap_or_default());
             write!(
                 f,
-                r#"<tr id="e{index}"><td>{:.3}<td><i class="{}"></i>"#,
+                r#"<tr id="e{index}" data-at="{}" data-event="{}"><td>{:.3}<td><i class="{}"></i>"#,
+                event.time.micros(),
+                Html(crate::inert_json(&serde_json::to_string(event).map_err(|_| fmt::Error)?)),
                 event.time,
                 class(event)
             )?;
@@ -127,7 +160,9 @@ fn class(event: &Event) -> &'static str {
 
 impl Display for Timeline {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (title, policy) = (Html(&self.title), "default-src 'none'; style-src 'unsafe-inline'");
+        let (title, digest) = (Html(&self.title), STANDARD.encode(Sha256::digest(SCRIPT)));
+        let policy =
+            format!("default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'");
         writeln!(
             f,
             r#"<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>"#
@@ -141,18 +176,13 @@ impl Display for Timeline {
             .chain(&dropped)
             .try_for_each(|note| writeln!(f, "<p>{}</p>", Html(note)))?;
         write!(f, r#"<p class="key">"#)?;
-        let key = [
-            ("mount", "mount"),
-            ("umount", "unmount"),
-            ("csi", "CSI call"),
-            ("finding", "finding, gap or call in flight"),
-            ("repair", "repair"),
-            ("failed", "failure"),
-            ("other", "decision or other event"),
-        ];
-        key.iter().try_for_each(|(class, name)| write!(f, r#"<i class="{class}"></i>{name} "#))?;
-        writeln!(f, "</p>")?;
+        for (class, name) in KEY {
+            write!(f, r#"<label><input type="checkbox" value="{class}" checked hidden>"#)?;
+            write!(f, r#"<i class="{class}"></i>{name}</label> "#)?;
+        }
+        writeln!(f, "</p>{}", include_str!("controls.html"))?;
         self.lanes(f)?;
-        self.table(f)
+        self.table(f)?;
+        writeln!(f, "<script>{SCRIPT}</script>")
     }
 }
