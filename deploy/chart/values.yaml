@@ -46,6 +46,8 @@ events: true
 
 # Keep a condition on each Node. It takes the right to patch every Node's status.
 nodeCondition: false
+# Have a Helm hook take it off the Nodes again. Turn this off for `helm template | kubectl apply`.
+removeConditions: true
 
 # Any other flag of `mountwarden run`, as in {probe-interval: 1m, no-mount-driver: [a, b]}.
 # call-probes is auto unless it is given here.
@@ -91,6 +93,17 @@ monitoring:
 # The agent then works while the node's pod network does not, and takes http.port on the node.
 hostNetwork: false
 priorityClassName: system-node-critical
+# Outside kube-system, GKE admits pods of that class only under a ResourceQuota that names it.
+priorityQuota: true
+networkPolicy:
+  # Let only http.port be reached. Policies add up, so in a namespace that denies all this opens it.
+  enabled: false
+  # The peers that may reach it, as in a NetworkPolicy's `from`. Empty is all.
+  from: []
+  # The agent's own egress rules, which must let it reach the API server. Empty leaves that alone.
+  egress: []
+# From Kubernetes 1.30, hold each agent's Events and Node condition to its own node.
+admissionPolicy: true
 nodeSelector:
   kubernetes.io/os: linux
   kubernetes.io/arch: amd64

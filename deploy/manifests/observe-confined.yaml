@@ -13,6 +13,26 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
 
 ---
+# Source: mountwarden/templates/quota.yaml
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: mountwarden
+  namespace: "mountwarden"
+  labels:
+    app.kubernetes.io/name: mountwarden
+    app.kubernetes.io/instance: "mountwarden"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  hard:
+    pods: 1M
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: ["system-node-critical"]
+
+---
 # Source: mountwarden/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount

@@ -3,3 +3,5 @@ mode: observe
 confined:
   enabled: true
 createNamespace: true
+# A plain manifest must apply before Kubernetes 1.30 too.
+admissionPolicy: false

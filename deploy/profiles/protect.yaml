@@ -8,3 +8,5 @@ flags:
   # No event tells that an NFS export has gone stale, so it waits for the next probe.
   probe-interval: 10s
 createNamespace: true
+# A plain manifest must apply before Kubernetes 1.30 too.
+admissionPolicy: false

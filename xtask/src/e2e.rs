@@ -12,7 +12,7 @@ const CONTAINERD_SUITES: [&str; 2] = ["forky", "trixie"];
 
 pub(crate) fn run(args: &[OsString]) -> Result<()> {
     let ((runtime, busybox), release) =
-        (kubelet::install()?, dist::build(&dist::Options::default())?);
+        (kubelet::install()?, dist::build(dist::IMAGE, dist::Arch::Amd64)?);
     let suite = CONTAINERD_SUITES[usize::from(args.iter().any(|arg| arg == "--old-containerd"))];
     let containerd = tools::dir().join(format!("containerd-{suite}"));
     guest::unpack(&containerd, suite, &["containerd"])?;

@@ -31,6 +31,6 @@ pub(crate) fn install() -> Result<(PathBuf, PathBuf)> {
         labels: &[],
     };
     let busybox = tools::dir().join("busybox.oci.tar");
-    fs::write(&busybox, image.pack(files)?).context("can't write the test image")?;
+    fs::write(&busybox, image.pack(&files.finish()?)?).context("can't write the test image")?;
     Ok((runtime, busybox))
 }

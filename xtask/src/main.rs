@@ -39,6 +39,8 @@ enum Task {
     Build,
     /// Build the static binary, its OCI image and their SBOM, in target/dist
     Dist(dist::Options),
+    /// Pack the kubectl plugin and write its krew manifest, in target/dist
+    Plugin(dist::plugin::Options),
     /// Render deploy's plain manifests from its chart
     Deploy,
     /// Test the DaemonSet beside a real kubelet, in a QEMU guest
@@ -89,6 +91,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Test(options) => gate::run(&options),
         Task::Build => shell::run(shell::cargo().args(["build", "--release", "-p", "mountwarden"])),
         Task::Dist(options) => dist::run(&options),
+        Task::Plugin(options) => dist::plugin::run(&options),
         Task::Deploy => deploy::run(),
         Task::E2e { args } => e2e::run(&args),
         Task::Vm(options) => vm::run(&options),

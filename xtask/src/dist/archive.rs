@@ -40,7 +40,7 @@ impl Archive {
         Ok(self.builder.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?)
     }
 
-    pub(super) fn finish(self) -> Result<Vec<u8>> {
+    pub(crate) fn finish(self) -> Result<Vec<u8>> {
         Ok(self.builder.into_inner()?)
     }
 

@@ -25,35 +25,39 @@ pub(crate) struct Image<'a> {
 
 impl Image<'_> {
     /// The archive, which containerd, CRI-O's tools, skopeo and `docker load` read.
-    pub(crate) fn pack(&self, files: Archive) -> Result<Vec<u8>> {
+    pub(crate) fn pack(&self, files: &[u8]) -> Result<Vec<u8>> {
         let mut archive = Archive::default();
-        let files = files.finish()?;
-        let layer = blob(&mut archive, "layer.v1.tar+gzip", &gzip(&files)?)?;
-        let config = blob(&mut archive, "config.v1+json", &text(&self.config(&files)))?;
+        let (manifest, docker) = self.store(&mut archive, files)?;
+        // Docker before 25 reads only this.
+        archive.file("manifest.json", &text(&json!([docker])))?;
+        finish(archive, manifest, self.name)
+    }
+
+    /// An archive with one name for these images, from which each machine takes its own.
+    pub(crate) fn pack_index(images: &[(Self, &[u8])], name: &str) -> Result<Vec<u8>> {
+        let (mut archive, mut manifests) = (Archive::default(), Vec::new());
+        for (image, files) in images {
+            manifests.push(image.store(&mut archive, files)?.0);
+        }
+        let index = blob(&mut archive, "index.v1+json", &index(&manifests))?;
+        finish(archive, index, name)
+    }
+
+    /// Returns the descriptor of its manifest, and its entry in Docker's own list.
+    fn store(&self, archive: &mut Archive, files: &[u8]) -> Result<(Value, Value)> {
+        let layer = blob(archive, "layer.v1.tar+gzip", &gzip(files)?)?;
+        let config = blob(archive, "config.v1+json", &text(&self.config(files)))?;
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": format!("{MEDIA}.manifest.v1+json"),
             "config": config,
             "layers": [layer],
         });
-        let mut manifest = blob(&mut archive, "manifest.v1+json", &text(&manifest))?;
+        let mut manifest = blob(archive, "manifest.v1+json", &text(&manifest))?;
         manifest["platform"] = json!({"architecture": self.arch.name(), "os": "linux"});
-        manifest["annotations"] = json!({
-            "io.containerd.image.name": self.name,
-            "org.opencontainers.image.ref.name": self.name.rsplit(':').next(),
-        });
-        let index = json!({
-            "schemaVersion": 2,
-            "mediaType": format!("{MEDIA}.index.v1+json"),
-            "manifests": [manifest],
-        });
-        archive.file("index.json", &text(&index))?;
-        archive.file("oci-layout", &text(&json!({"imageLayoutVersion": "1.0.0"})))?;
-        // Docker before 25 reads only this.
         let docker =
             json!({"Config": path(&config), "Layers": [path(&layer)], "RepoTags": [self.name]});
-        archive.file("manifest.json", &text(&json!([docker])))?;
-        archive.finish()
+        Ok((manifest, docker))
     }
 
     fn config(&self, files: &[u8]) -> Value {
@@ -66,6 +70,23 @@ impl Image<'_> {
             "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(files))]},
         })
     }
+}
+
+fn index(manifests: &[Value]) -> Vec<u8> {
+    text(
+        &json!({"schemaVersion": 2, "mediaType": format!("{MEDIA}.index.v1+json"), "manifests": manifests}),
+    )
+}
+
+/// Gives the manifest or index with this descriptor its name.
+fn finish(mut archive: Archive, mut top: Value, name: &str) -> Result<Vec<u8>> {
+    top["annotations"] = json!({
+        "io.containerd.image.name": name,
+        "org.opencontainers.image.ref.name": name.rsplit(':').next(),
+    });
+    archive.file("index.json", &index(&[top]))?;
+    archive.file("oci-layout", &text(&json!({"imageLayoutVersion": "1.0.0"})))?;
+    archive.finish()
 }
 
 /// Stores `content`, and returns its descriptor.
@@ -97,7 +118,7 @@ mod tests {
         let mut files = Archive::default();
         files.program("bin/tool", b"code").unwrap();
         Image { name: "localhost/tool:1", arch: Arch::Amd64, command: &["tool"], labels: &[] }
-            .pack(files)
+            .pack(&files.finish().unwrap())
             .unwrap()
     }
 
@@ -111,6 +132,21 @@ mod tests {
             files.insert(entry.path().unwrap().display().to_string(), content);
         }
         files
+    }
+
+    #[test]
+    fn an_index_leads_each_machine_to_its_own_image() {
+        let image =
+            |arch| Image { name: "localhost/tool:1", arch, command: &["tool"], labels: &[] };
+        let images = [(image(Arch::Amd64), &b"x86"[..]), (image(Arch::Arm64), b"arm")];
+        let files = unpack(&Image::pack_index(&images, "localhost/tool:1").unwrap());
+        let read = |name: &str| serde_json::from_slice::<Value>(&files[name]).unwrap();
+        let index = read(&path(&read("index.json")["manifests"][0]));
+        for (at, arch) in ["amd64", "arm64"].into_iter().enumerate() {
+            let entry = &index["manifests"][at];
+            let config = read(&path(&read(&path(entry))["config"]));
+            assert_eq!([&entry["platform"]["architecture"], &config["architecture"]], [arch; 2]);
+        }
     }
 
     #[test]

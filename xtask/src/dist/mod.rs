@@ -3,6 +3,7 @@
 mod archive;
 mod compile;
 mod image;
+pub(crate) mod plugin;
 mod sbom;
 
 use std::{
@@ -23,22 +24,16 @@ use crate::{run::binary, shell};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The name that the chart expects by default. No public registry can answer for it.
-const IMAGE: &str = concat!("localhost/mountwarden:", env!("CARGO_PKG_VERSION"));
+pub(crate) const IMAGE: &str = concat!("localhost/mountwarden:", env!("CARGO_PKG_VERSION"));
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// The name that the image gets when it is imported
     #[arg(long, default_value = IMAGE, value_name = "REGISTRY/NAME:TAG", value_parser = reference)]
     image: String,
-    /// The machine that it is for
-    #[arg(long, default_value = "amd64")]
-    arch: Arch,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { image: IMAGE.into(), arch: Arch::Amd64 }
-    }
+    /// The machines that it is for. Several also get one image index
+    #[arg(long, default_value = "amd64", value_delimiter = ',')]
+    arch: Vec<Arch>,
 }
 
 /// What a build leaves.
@@ -46,16 +41,34 @@ pub(crate) struct Release {
     pub(crate) binary: PathBuf,
     pub(crate) tarball: PathBuf,
     pub(crate) image: PathBuf,
+    /// The image's files, as a tar.
+    layer: Vec<u8>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let release = build(options)?;
-    println!("{}\n{}", release.tarball.display(), release.image.display());
+    let mut layers = Vec::new();
+    for &arch in &options.arch {
+        let release = build(&options.image, arch)?;
+        println!("{}\n{}", release.tarball.display(), release.image.display());
+        layers.push((arch, release.layer));
+    }
+    if layers.len() > 1 {
+        let images = layers.iter().map(|(arch, layer)| (image(&options.image, *arch), &layer[..]));
+        let name = format!("mountwarden-{VERSION}-linux.oci.tar");
+        write(&name, &Image::pack_index(&Vec::from_iter(images), &options.image)?)?;
+        write("SHA256SUMS", checksums()?.as_bytes())?;
+        println!("{}", dir().join(name).display());
+    }
     Ok(())
 }
 
-pub(crate) fn build(options: &Options) -> Result<Release> {
-    let (arch, binary) = (options.arch, compile(options.arch)?);
+fn image(name: &str, arch: Arch) -> Image<'_> {
+    let labels = &[("title", "mountwarden"), ("version", VERSION), ("licenses", "Apache-2.0")];
+    Image { name, arch, command: &["mountwarden", "run"], labels }
+}
+
+pub(crate) fn build(name: &str, arch: Arch) -> Result<Release> {
+    let binary = compile(arch)?;
     let (program, license) = (read(&binary)?, read(&shell::root().join("LICENSE"))?);
     let (top, sbom) =
         (format!("mountwarden-{VERSION}-linux-{}", arch.name()), sbom::describe(arch)?);
@@ -73,19 +86,17 @@ pub(crate) fn build(options: &Options) -> Result<Release> {
     files.program("usr/local/bin/mountwarden", &program)?;
     files.file("usr/share/licenses/mountwarden/LICENSE", &license)?;
     files.file("usr/share/sbom/mountwarden.cdx.json", &sbom)?;
-    let labels = [("title", "mountwarden"), ("version", VERSION), ("licenses", "Apache-2.0")];
-    let image =
-        Image { name: &options.image, arch, command: &["mountwarden", "run"], labels: &labels };
+    let layer = files.finish()?;
 
     let outputs = [
         (format!("{top}.tar.gz"), archive::gzip(&tarball.finish()?)?),
-        (format!("{top}.oci.tar"), image.pack(files)?),
+        (format!("{top}.oci.tar"), image(name, arch).pack(&layer)?),
         (format!("{top}.cdx.json"), sbom),
     ];
     outputs.iter().try_for_each(|(name, content)| write(name, content))?;
     write("SHA256SUMS", checksums()?.as_bytes())?;
     let [tarball, image, _] = outputs.map(|(name, _)| dir().join(name));
-    Ok(Release { binary, tarball, image })
+    Ok(Release { binary, tarball, image, layer })
 }
 
 /// A binary that runs here.

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 #![allow(clippy::disallowed_methods, reason = "tests remove directories as kubelet does")]
 
+mod chart;
 mod checking;
 mod child_namespaces;
 mod containers;
