@@ -3,7 +3,9 @@
 const FILES: &[&str] = &[
     "bundle.proto",
     "control.proto",
+    "exec.proto",
     "explain.proto",
+    "provision.proto",
     "repair.proto",
     "trace.proto",
     "csi.proto",
@@ -12,6 +14,12 @@ const FILES: &[&str] = &[
 
 /// Messages that can hold a secret. `src/redact.rs` gives them their `Debug`.
 const SENSITIVE: &[&str] = &[
+    ".csi.v1.ControllerPublishVolumeRequest",
+    ".csi.v1.ControllerPublishVolumeResponse",
+    ".csi.v1.ControllerUnpublishVolumeRequest",
+    ".csi.v1.CreateVolumeRequest",
+    ".csi.v1.DeleteVolumeRequest",
+    ".csi.v1.Volume",
     ".csi.v1.NodeStageVolumeRequest",
     ".csi.v1.NodePublishVolumeRequest",
     ".csi.v1.NodeExpandVolumeRequest",
@@ -36,5 +44,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
     }
     builder.btree_map(".").skip_debug(SENSITIVE.iter().copied()).compile_fds(files)?;
+    let mut csi = protox::Compiler::new(["."])?;
+    let descriptors =
+        csi.include_imports(true).open_file("csi.proto")?.encode_file_descriptor_set();
+    std::fs::write(format!("{}/csi.descriptors", std::env::var("OUT_DIR")?), descriptors)?;
     Ok(())
 }

@@ -18,6 +18,12 @@ macro_rules! debug_only {
 }
 
 debug_only! {
+    csi::ControllerPublishVolumeRequest { volume_id, node_id, volume_capability, readonly }
+    csi::ControllerPublishVolumeResponse {}
+    csi::ControllerUnpublishVolumeRequest { volume_id, node_id }
+    csi::CreateVolumeRequest { name, capacity_range, volume_capabilities }
+    csi::DeleteVolumeRequest { volume_id }
+    csi::Volume { volume_id, capacity_bytes }
     csi::NodeStageVolumeRequest { volume_id, staging_target_path, volume_capability }
     csi::NodePublishVolumeRequest {
         volume_id, staging_target_path, target_path, volume_capability, readonly

@@ -131,8 +131,8 @@ impl Demo {
         agent.arg("--state-dir").arg(self.dir.join("node/state"));
         agent.arg("--manifests").arg(self.dir.join("manifests"));
         agent.arg("--socket").arg(self.socket.as_deref().unwrap_or(DEFAULT_SOCKET.as_ref()));
-        // No runtime starts the example pods, so none has a cgroup. Saying so lets the agent
-        // release them even in a container, where it can't see the host's cgroups.
+        // No runtime starts the example pods, so they have no cgroups but those of `exec`. Saying so
+        // lets the agent release them even in a container, where it can't see the host's cgroups.
         agent.arg("--cgroup-root").arg(self.dir.join("node/cgroups"));
         Ok(agent)
     }
@@ -151,7 +151,9 @@ impl Demo {
     fn is_ready(&self) -> bool {
         let mounts = self.mounts();
         let pods = [("writer", "shared"), ("reader", "shared"), ("scratch", "data")];
+        let is_provisioned = |it: &PathBuf| it.to_string_lossy().contains("~csi/pvc-");
         pods.iter().all(|(pod, volume)| mounts.contains(&self.target(pod, volume)))
+            && mounts.iter().any(is_provisioned)
     }
 
     fn advise(&self) -> Result<()> {
@@ -159,9 +161,9 @@ impl Demo {
         let cli = format!("{sudo}{}", quote(binary("mountwarden")?));
         let socket = self.socket.as_ref().map(|path| format!(" --socket {}", quote(path)));
         let socket = socket.unwrap_or_default();
-        let inside = format!("{sudo}nsenter -m -t {}", process::id());
-        let [writer, reader] = ["writer", "reader"].map(|pod| self.target(pod, "shared"));
-        let (writer, reader, dir) = (writer.display(), reader.display(), self.dir.display());
+        let on_node = format!("{sudo}umount --namespace {}", process::id());
+        let writer = self.target("writer", "shared");
+        let (writer, dir) = (writer.display(), self.dir.display());
         let advice = format!(
             "
 Try these in another terminal, and watch this one. Ctrl-C releases the volumes and cleans up.
@@ -171,11 +173,15 @@ Try these in another terminal, and watch this one. Ctrl-C releases the volumes a
   {cli} mounts{socket}
 
   # Write through one pod, and read through the other.
-  echo hello | {inside} tee {writer}/hello
-  {inside} cat {reader}/hello
+  echo hello | {cli} exec{socket} default/writer -- tee /data/hello
+  {cli} exec{socket} default/reader -- cat /data/hello
+
+  # See what the driver was sent, from CreateVolume on, and use the volume that it made.
+  {cli} trace{socket} --kind csi -o wide
+  {cli} exec{socket} default/web-0 -- df -h /data
 
   # Unmount a volume behind the agent's back. It is mounted again at once.
-  {inside} umount {writer}
+  {on_node} {writer}
 
   # Delete a pod. Edit or add manifests in the same folder.
   rm {dir}/manifests/reader.yaml

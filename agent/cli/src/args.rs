@@ -262,7 +262,7 @@ pub(crate) fn named<T: Copy + Send + Sync + 'static>(
     )
 }
 
-fn endpoint(text: &str) -> Result<PathBuf, &'static str> {
+pub(crate) fn endpoint(text: &str) -> Result<PathBuf, &'static str> {
     let path = PathBuf::from(text.strip_prefix("unix://").unwrap_or(text));
     if path.is_absolute() { Ok(path) } else { Err("write a Unix socket as unix:///PATH") }
 }

@@ -44,7 +44,12 @@ pub(crate) async fn answer<T>(
 ) -> Result<T> {
     match tokio::time::timeout(patience, call).await {
         Ok(Ok(response)) => Ok(response.into_inner()),
-        Ok(Err(status)) if matches!(status.code(), Code::NotFound | Code::InvalidArgument) => {
+        Ok(Err(status))
+            if matches!(
+                status.code(),
+                Code::NotFound | Code::InvalidArgument | Code::FailedPrecondition
+            ) =>
+        {
             Err(anyhow!("{}", status.message()))
         }
         Ok(Err(status)) => Err(anyhow!("the agent did not answer: {}", status.message())),

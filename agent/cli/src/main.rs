@@ -16,8 +16,8 @@ use mountwarden_output::{complain, replay};
 use crate::{
     args::ShowArgs,
     commands::{
-        bundle, check, conditions, doctor, explain, manual, mounts, repair, run, status, trace,
-        wait,
+        bundle, check, conditions, delete_volume, doctor, exec, explain, manual, mounts, repair,
+        run, status, trace, wait,
     },
 };
 
@@ -50,6 +50,10 @@ enum Command {
     Explain(explain::ExplainArgs),
     /// Show what has happened to mounts and volumes, or follow it live.
     Trace(Box<trace::TraceArgs>),
+    /// Run a command of the host with a container's volumes, in `manage`. Exits as the command does.
+    Exec(exec::ExecArgs),
+    /// Delete a volume that `manage` has provisioned and whose claim has gone, with all its data.
+    DeleteVolume(delete_volume::DeleteVolumeArgs),
     /// Save the node's state and history in one file, for a bug report.
     Bundle(bundle::BundleArgs),
     /// Read a bundle, and run its inputs through the reconciler; or read a trace. It needs no root.
@@ -96,6 +100,8 @@ fn run(command: Command) -> Result<ExitCode> {
             Command::Repair(args) => repair::repair(args).await,
             Command::Explain(args) => explain::explain(args).await,
             Command::Trace(args) => trace::trace(*args).await,
+            Command::Exec(args) => exec::exec(args).await,
+            Command::DeleteVolume(args) => delete_volume::delete(args).await,
             Command::Bundle(args) => bundle::bundle(args).await,
             Command::Replay(args) => replay::replay(args),
             Command::RemoveConditions(args) => conditions::remove(args).await,

@@ -1,6 +1,7 @@
 //! What audits and repairs need to know of a pod, and set-up does not.
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// A pod's containers, and its stand on repairs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -66,6 +67,8 @@ pub struct Container {
     pub id: Option<String>,
     /// Its `volumeMounts`.
     pub mounts: Vec<ContainerMount>,
+    /// Its `volumeDevices`, each with only a volume and a path.
+    pub devices: Vec<ContainerMount>,
 }
 
 /// Where a container has a volume.
@@ -93,5 +96,11 @@ impl Container {
     /// pod's status, only a sole container can be told.
     pub fn is(&self, id: Option<&String>, pod: &crate::Pod) -> bool {
         self.id.as_ref().map_or(pod.details.containers.len() == 1, |own| Some(own) == id)
+            || id.is_some_and(|id| id.starts_with(&Self::exec_prefix(&self.name)))
+    }
+
+    /// The first half of each id that `mountwarden exec` gives to a container of this name.
+    pub fn exec_prefix(name: &str) -> String {
+        hex::encode(&Sha256::digest(format!("exec {name}"))[..16])
     }
 }

@@ -11,6 +11,16 @@ impl Reconciler {
         self.node.lists_all_pods()
     }
 
+    /// Whether no pod wants a volume, and nothing of it is or may be left on the node.
+    pub fn is_clear_of(&self, volume: &VolumeId) -> bool {
+        let node = &self.node;
+        let is_unnamed =
+            |dir: &VolumeDir| !matches!(dir, VolumeDir::Pod(_)) && node.volume_at(dir).is_none();
+        node.lists_all_pods()
+            && !node.volumes.contains_key(volume)
+            && !node.mounted.dirs().any(is_unnamed)
+    }
+
     /// The pods that are in the source.
     pub fn listed_pods(&self) -> impl Iterator<Item = &Pod> {
         self.node.desired.all()

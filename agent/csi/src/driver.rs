@@ -18,7 +18,8 @@ use tokio::{sync::Notify, task::spawn_blocking};
 use tonic::Code;
 
 use crate::{
-    Credentials, Paths, Usage,
+    Credentials, Exchange, Paths, Usage,
+    exchange::RawExchange,
     request::{self, RequestError},
     rpc::{self, RpcError},
     secrecy::{Scrubber, SentSecrets},
@@ -34,7 +35,7 @@ pub struct Driver(Arc<Inner>);
 struct Inner {
     name: DriverName,
     endpoint: PathBuf,
-    capabilities: Capabilities,
+    offers: Vec<Type>,
     node_info: NodeInfo,
     sent_secrets: Arc<SentSecrets>,
     unreachable: Notify,
@@ -64,7 +65,19 @@ impl Driver {
 
     /// The driver's capabilities at registration. A driver that restarts becomes a new `Driver`.
     pub fn capabilities(&self) -> Capabilities {
-        self.0.capabilities
+        let has = |wanted| self.0.offers.contains(&wanted);
+        Capabilities {
+            stage: has(Type::StageUnstageVolume),
+            stats: has(Type::GetVolumeStats),
+            expand: has(Type::ExpandVolume),
+            single_node_multi_writer: has(Type::SingleNodeMultiWriter),
+            mount_group: has(Type::VolumeMountGroup),
+        }
+    }
+
+    /// The same, as CSI spells them.
+    pub fn capability_names(&self) -> Vec<&'static str> {
+        self.0.offers.iter().map(Type::as_str_name).collect()
     }
 
     /// The driver's answer to NodeGetInfo at registration.
@@ -82,6 +95,18 @@ impl Driver {
         credentials: &Credentials,
         deadline: Duration,
     ) -> Result<(), Failure> {
+        self.call_showing(call, paths, credentials, deadline, None).await
+    }
+
+    /// As [`Self::call`], and puts the request and the reply in `shown`.
+    pub async fn call_showing(
+        &self,
+        call: &Call,
+        paths: &Paths,
+        credentials: &Credentials,
+        deadline: Duration,
+        shown: Option<&mut Exchange>,
+    ) -> Result<(), Failure> {
         // A driver that stages may hold what any call told it until it unstages.
         let staging = paths.staging.as_deref().filter(|_| self.capabilities().stage);
         let path = staging.or(paths.target.as_deref());
@@ -94,7 +119,15 @@ impl Driver {
             // A teardown waits for nothing here, since the checks that allow it would go stale.
             Call::Unpublish(_) | Call::Unstage(_) => Scrubber::default(),
         };
-        let mut sent = self.send(call, paths, credentials, deadline).await;
+        let mut raw = RawExchange::default();
+        let mut sent = self.send(call, paths, credentials, deadline, &mut raw).await;
+        if let Some(shown) = shown {
+            // The note above has put this call's secrets among those that are recalled.
+            *shown = raw.masked(
+                call.method(),
+                &self.0.sent_secrets.recall(call.volume(), Scrubber::default()),
+            );
+        }
         // A driver that has no such volume has nothing to undo, and would say so for ever.
         if let Err(RpcError::Answered(Code::NotFound, _)) = sent
             && let Call::Unpublish(volume) | Call::Unstage(volume) = call
@@ -145,29 +178,40 @@ impl Driver {
         paths: &Paths,
         credentials: &Credentials,
         deadline: Duration,
+        raw: &mut RawExchange,
     ) -> Result<(), RpcError> {
         self.check_owns(call.volume())?;
         let (socket, can) = (self.endpoint(), self.capabilities());
         match call {
             Call::Stage(setup) => {
-                let request = request::stage(setup, can, paths, credentials)?;
-                rpc::call!(NodeClient.node_stage_volume(request), socket, deadline).await?;
+                let request = raw.sending(request::stage(setup, can, paths, credentials)?);
+                raw.received(
+                    rpc::call!(NodeClient.node_stage_volume(request), socket, deadline).await?,
+                );
             }
             Call::Publish(setup, _) => {
-                let request = request::publish(setup, can, paths, credentials)?;
-                rpc::call!(NodeClient.node_publish_volume(request), socket, deadline).await?;
+                let request = raw.sending(request::publish(setup, can, paths, credentials)?);
+                raw.received(
+                    rpc::call!(NodeClient.node_publish_volume(request), socket, deadline).await?,
+                );
             }
             Call::Expand(setup, _) => {
-                let request = request::expand(setup, can, paths, credentials)?;
-                rpc::call!(NodeClient.node_expand_volume(request), socket, deadline).await?;
+                let request = raw.sending(request::expand(setup, can, paths, credentials)?);
+                raw.received(
+                    rpc::call!(NodeClient.node_expand_volume(request), socket, deadline).await?,
+                );
             }
             Call::Unpublish(volume) => {
-                let request = request::unpublish(volume, paths)?;
-                rpc::call!(NodeClient.node_unpublish_volume(request), socket, deadline).await?;
+                let request = raw.sending(request::unpublish(volume, paths)?);
+                raw.received(
+                    rpc::call!(NodeClient.node_unpublish_volume(request), socket, deadline).await?,
+                );
             }
             Call::Unstage(volume) => {
-                let request = request::unstage(volume, paths)?;
-                rpc::call!(NodeClient.node_unstage_volume(request), socket, deadline).await?;
+                let request = raw.sending(request::unstage(volume, paths)?);
+                raw.received(
+                    rpc::call!(NodeClient.node_unstage_volume(request), socket, deadline).await?,
+                );
             }
         }
         Ok(())
@@ -197,7 +241,7 @@ impl Driver {
     ) -> Result<Self, Failure> {
         Ok(Self(Arc::new(Inner {
             node_info: node_info(endpoint).await?,
-            capabilities: capabilities(endpoint).await?,
+            offers: capabilities(endpoint).await?,
             endpoint: endpoint.into(),
             unreachable: Notify::new(),
             name,
@@ -228,20 +272,11 @@ async fn node_info(socket: &Path) -> Result<NodeInfo, Failure> {
     })
 }
 
-async fn capabilities(socket: &Path) -> Result<Capabilities, Failure> {
+async fn capabilities(socket: &Path) -> Result<Vec<Type>, Failure> {
     let request = csi::NodeGetCapabilitiesRequest {};
     let reply = rpc::call!(NodeClient.node_get_capabilities(request), socket, DESCRIBE_DEADLINE)
         .await
         .map_err(|error| error.failure("NodeGetCapabilities", &Scrubber::default()))?;
-    let has = |wanted| {
-        let mut all = reply.capabilities.iter().filter_map(|capability| capability.r#type);
-        all.any(|node_service_capability::Type::Rpc(rpc)| rpc.r#type() == wanted)
-    };
-    Ok(Capabilities {
-        stage: has(Type::StageUnstageVolume),
-        stats: has(Type::GetVolumeStats),
-        expand: has(Type::ExpandVolume),
-        single_node_multi_writer: has(Type::SingleNodeMultiWriter),
-        mount_group: has(Type::VolumeMountGroup),
-    })
+    let offers = reply.capabilities.into_iter().filter_map(|capability| capability.r#type);
+    Ok(offers.map(|node_service_capability::Type::Rpc(rpc)| rpc.r#type()).collect())
 }

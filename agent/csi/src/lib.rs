@@ -2,10 +2,13 @@
 //!
 //! A [`Registry`] follows the registration sockets and announces each [`Driver`]. A driver turns
 //! the reconciler's calls into requests, and their errors into failures that are safe to show.
+//! A [`Controller`] makes the calls that a cluster's sidecars would make.
 
 #![forbid(unsafe_code)]
 
+mod controller;
 mod driver;
+mod exchange;
 mod lock;
 mod registry;
 mod request;
@@ -13,7 +16,9 @@ mod rpc;
 mod secrecy;
 mod usage;
 
+pub use controller::{Controller, CreatedVolume, NewVolume};
 pub use driver::{Driver, NodeInfo};
+pub use exchange::{Exchange, is_plain};
 pub use registry::{DriverEvent, Options, RegistrationFailures, Registry, StartError};
 pub use request::{Credentials, Paths};
 pub use rpc::REPLY_LIMIT;

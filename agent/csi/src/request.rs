@@ -154,7 +154,7 @@ pub(crate) fn stats(
     })
 }
 
-fn exposed(map: &SecretMap) -> BTreeMap<String, String> {
+pub(crate) fn exposed(map: &SecretMap) -> BTreeMap<String, String> {
     map.iter().map(|(key, value)| (key.clone(), value.expose().into())).collect()
 }
 
@@ -171,9 +171,13 @@ fn pod_info(Setup { pod, spec, .. }: &Setup) -> [(String, String); 5] {
 
 /// The mount as the PersistentVolume describes it.
 fn mount(spec: &VolumeSpec) -> MountVolume {
+    mount_of(&spec.fs_type, &spec.mount_options)
+}
+
+pub(crate) fn mount_of(fs_type: &str, options: &[Secret]) -> MountVolume {
     MountVolume {
-        fs_type: spec.fs_type.clone(),
-        mount_flags: spec.mount_options.iter().map(|option| option.expose().into()).collect(),
+        fs_type: fs_type.into(),
+        mount_flags: options.iter().map(|option| option.expose().into()).collect(),
         volume_mount_group: String::new(),
     }
 }
@@ -193,7 +197,16 @@ fn capability(
     driver: Capabilities,
     mount: MountVolume,
 ) -> csi::VolumeCapability {
-    let mode = match (spec.access, driver.single_node_multi_writer) {
+    capability_of(spec.access, spec.mode, driver.single_node_multi_writer, mount)
+}
+
+pub(crate) fn capability_of(
+    access: AccessMode,
+    volume_mode: VolumeMode,
+    single_node_multi_writer: bool,
+    mount: MountVolume,
+) -> csi::VolumeCapability {
+    let mode = match (access, single_node_multi_writer) {
         (AccessMode::ReadWriteOnce | AccessMode::ReadWriteOncePod, false) => Mode::SingleNodeWriter,
         (AccessMode::ReadWriteOnce, true) => Mode::SingleNodeMultiWriter,
         (AccessMode::ReadWriteOncePod, true) => Mode::SingleNodeSingleWriter,
@@ -202,7 +215,7 @@ fn capability(
     };
     csi::VolumeCapability {
         access_mode: Some(volume_capability::AccessMode { mode: mode.into() }),
-        access_type: Some(match spec.mode {
+        access_type: Some(match volume_mode {
             VolumeMode::Filesystem => AccessType::Mount(mount),
             VolumeMode::Block => AccessType::Block(BlockVolume {}),
         }),

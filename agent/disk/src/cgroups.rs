@@ -11,6 +11,7 @@ use std::{
 
 use mountwarden_core::PodUid;
 use rustix::{fs::statfs, io::Errno};
+use sha2::{Digest, Sha256};
 
 const DEFAULT_ROOT: &str = "/sys/fs/cgroup";
 /// The inode number that the kernel reserves for the first PID namespace.
@@ -37,6 +38,8 @@ pub enum CgroupError {
 #[derive(Clone, Debug)]
 pub struct Cgroups {
     root: Option<PathBuf>,
+    /// The name of the cgroup that holds the pods of `mountwarden exec`, for a manager.
+    exec_parent: Option<String>,
     /// The last walk, which concurrent checks share.
     last_walk: Arc<Mutex<Option<Arc<Walk>>>>,
 }
@@ -99,7 +102,39 @@ impl Cgroups {
     /// Takes a directory that is trusted to hold every pod's cgroup. Without one it uses
     /// `/sys/fs/cgroup`, if that is the top of the host's cgroups and not a container's part.
     pub fn new(root: Option<PathBuf>) -> Self {
-        Self { root, last_walk: Arc::default() }
+        Self { root, exec_parent: None, last_walk: Arc::default() }
+    }
+
+    /// Also looks for the processes that `mountwarden exec` starts for the pods of this root.
+    #[must_use]
+    pub fn with_exec(self, root_dir: &Path) -> Self {
+        let digest = Sha256::digest(root_dir.as_os_str().as_encoded_bytes());
+        Self {
+            exec_parent: Some(format!("kubepods-mountwarden-{}", hex::encode(&digest[..4]))),
+            ..self
+        }
+    }
+
+    /// Where `mountwarden exec` puts a pod's processes, in a hierarchy that can freeze them.
+    pub fn exec_cgroup(&self, pod: &PodUid) -> Option<PathBuf> {
+        Some(self.exec_parent()?.join(format!("pod{pod}")))
+    }
+
+    /// Removes what `mountwarden exec` has left for a pod. The kernel keeps each that is in use.
+    pub fn remove_exec_cgroups(&self, pod: &PodUid) {
+        let Some(cgroup) = self.exec_cgroup(pod).filter(|it| it.exists()) else { return };
+        let containers = subdirectories(&cgroup).unwrap_or_default();
+        for dir in containers.iter().map(PathBuf::as_path).chain(cgroup.ancestors().take(2)) {
+            _ = fs::remove_dir(dir);
+        }
+    }
+
+    fn exec_parent(&self) -> Option<PathBuf> {
+        let name = self.exec_parent.as_ref()?;
+        let roots = self.root.as_deref().into_iter().chain([Path::new(DEFAULT_ROOT)]);
+        let mut tops =
+            roots.flat_map(|root| [root.into(), root.join("unified"), root.join("freezer")]);
+        Some(tops.find(|top: &PathBuf| is_top(top).is_some())?.join(name))
     }
 
     /// Succeeds only if no process lives in a cgroup of this pod.
@@ -179,10 +214,11 @@ impl Cgroups {
             return Ok(walk.clone());
         }
         let began = Instant::now();
-        let tops = match &self.root {
+        let mut tops = match &self.root {
             Some(root) => fs::read_dir(root).map(|_| vec![root.clone()]).map_err(failed(root))?,
             None => self.hierarchies()?,
         };
+        tops.extend(self.exec_parent().filter(|it| !tops.iter().any(|top| it.starts_with(top))));
         let found = search(tops, |name| name.contains("pod") || is_best_effort(name))?;
         Ok(last.insert(Arc::new(Walk::new(began, found))).clone())
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use mountwarden_core::{DriverName, Input, Mode, Outcome, Reconciler, Step, VolumeDir, VolumeId};
-use mountwarden_csi::{Driver, Usage};
+use mountwarden_csi::{Driver, Exchange, Usage};
 use mountwarden_mounter::Mounter;
 use mountwarden_node::{Label, NodeState};
 use tokio::{
@@ -23,6 +23,13 @@ use crate::{
 
 /// A step that has ended, for [`Executor::conclude`].
 pub struct FinishedStep(VolumeDir, Ended);
+
+impl FinishedStep {
+    /// The request and the reply of a CSI call, where those are kept.
+    pub fn exchange(&self) -> Option<(&VolumeDir, &Exchange)> {
+        if let Ended::Called(_, exchange) = &self.1 { Some((&self.0, exchange)) } else { None }
+    }
+}
 
 /// The steps in flight, and the drivers that they call.
 pub struct Executor {
@@ -47,6 +54,7 @@ impl Executor {
             volume_workers: Semaphore::new(VOLUME_WORKERS),
             cgroups: state.cgroups.clone(),
             source: state.source.clone(),
+            provisioner: state.provisioner.clone(),
             verifier: Verifier::new(state.source.clone(), &state.node),
             saved: history.map(RepairHistoryFile::saved),
             beside_kubelet: state.mode != Mode::Manage,
@@ -63,8 +71,8 @@ impl Executor {
     }
 
     /// The registered drivers.
-    pub fn drivers(&self) -> impl Iterator<Item = &DriverName> {
-        self.drivers.keys()
+    pub fn drivers(&self) -> impl Iterator<Item = &Driver> {
+        self.drivers.values()
     }
 
     /// The last reading of each published volume.
@@ -100,6 +108,10 @@ impl Executor {
             label: Label::of(&dir, reconciler),
             driver: volume.and_then(|volume| self.drivers.get(&volume.driver)).cloned(),
             claim: reconciler.claim_at(&dir),
+            to_attach: match &step {
+                Step::Attach(volume) => reconciler.specs_of(volume).next().cloned().map(Arc::new),
+                _ => None,
+            },
             dir: dir.clone(),
             decided: Instant::now(),
             history_revision: reconciler.history_revision(),
@@ -122,7 +134,7 @@ impl Executor {
     /// Keeps a step's reading of usage, if it has one, and returns its outcome for the reconciler.
     pub fn conclude(&mut self, FinishedStep(dir, ended): FinishedStep) -> Input {
         let outcome = match ended {
-            Ended::Step(outcome) => outcome,
+            Ended::Step(outcome) | Ended::Called(outcome, _) => outcome,
             Ended::Measured(volume, usage) => {
                 let readings = Arc::make_mut(&mut self.usage);
                 match usage {

@@ -11,9 +11,10 @@ use std::{
 
 use mountwarden_core::{
     Call, DriverName, Location, ObjectRef, Outcome, OwnershipPolicy, PluginMount, PluginSource,
-    PodInfo, SecretMap, Stage, Step, Target, VolumeDir, VolumeId, VolumeMode,
+    PodInfo, PublishContext, SecretMap, Stage, Step, Target, VolumeDir, VolumeId, VolumeMode,
+    VolumeSpec,
 };
-use mountwarden_csi::{Credentials, Driver, Paths, Usage};
+use mountwarden_csi::{Credentials, Driver, Exchange, Paths, Usage};
 use mountwarden_disk::{Cgroups, Disk};
 use mountwarden_kube::Source;
 use mountwarden_mounter::Mounter;
@@ -42,6 +43,7 @@ pub(crate) struct Tools {
     pub(crate) volume_workers: Semaphore,
     pub(crate) cgroups: Cgroups,
     pub(crate) source: Source,
+    pub(crate) provisioner: Option<mountwarden_provisioner::Handle>,
     pub(crate) verifier: Verifier,
     pub(crate) saved: Option<Saved>,
     pub(crate) beside_kubelet: bool,
@@ -58,12 +60,14 @@ pub(crate) struct Job {
     pub(crate) label: Label,
     pub(crate) driver: Option<Driver>,
     pub(crate) claim: Option<ObjectRef>,
+    pub(crate) to_attach: Option<Arc<VolumeSpec>>,
     pub(crate) decided: Instant,
     pub(crate) history_revision: u64,
 }
 
 pub(crate) enum Ended {
     Step(Outcome),
+    Called(Outcome, Box<Exchange>),
     /// A reading that failed holds nothing up: there is just no figure until the next.
     Measured(VolumeId, Option<Usage>),
 }
@@ -76,11 +80,19 @@ impl Job {
                 let usage = self.measure(&volume).await;
                 return Ended::Measured(volume, usage);
             }
-            Step::Call(ref call) => self.call(step.name(), call).await.map(|()| Outcome::Done),
-            Step::Attach(volume) => {
-                let context = self.tools.source.attachment(&volume).await;
-                context.map(Outcome::Attached).map_err(StepError::ApiRead)
+            // A driver's author wants to see each request. A fleet's trace has no room for them.
+            Step::Call(ref call) if self.tools.source.claims().is_some() => {
+                let mut exchange = Box::<Exchange>::default();
+                let result = self.call(step.name(), call, Some(&mut exchange)).await;
+                let outcome =
+                    result.map_or_else(|error| Outcome::Failed(error.into()), |()| Outcome::Done);
+                exchange.hide(&self.tools.source.provisioner_secrets(call.volume()).await);
+                return Ended::Called(outcome, exchange);
             }
+            Step::Call(ref call) => {
+                self.call(step.name(), call, None).await.map(|()| Outcome::Done)
+            }
+            Step::Attach(volume) => self.attach(&volume).await.map(Outcome::Attached),
             Step::Verify(_) if self.tools.saved.as_ref().is_some_and(|it| !it.is_read()) => {
                 Err(StepError::HistoryUnread)
             }
@@ -109,6 +121,19 @@ impl Job {
             _ => self.run_on_disk(step).await,
         };
         Ended::Step(result.unwrap_or_else(|error| Outcome::Failed(error.into())))
+    }
+
+    /// A VolumeAttachment comes first, and is waited for if the driver has no controller.
+    async fn attach(&self, volume: &VolumeId) -> Result<PublishContext, StepError> {
+        let Tools { source, provisioner, .. } = &*self.tools;
+        if let (Some(provisioner), Some(spec)) = (provisioner, self.to_attach.clone())
+            && let Some(unattached) = source.unattached(volume).await
+            && let Some(context) =
+                provisioner.attach(spec, unattached.secret).await.map_err(StepError::Driver)?
+        {
+            return Ok(context);
+        }
+        source.attachment(volume).await.map_err(StepError::ApiRead)
     }
 
     async fn evict(&self, pod: &PodInfo, step: Step) -> Result<Outcome, StepError> {
@@ -169,6 +194,7 @@ impl Job {
                 VolumeDir::Target(Target { pod, .. }) | VolumeDir::Pod(pod),
             ) => {
                 self.tools.cgroups.check_empty_since(pod, self.decided)?;
+                self.tools.cgroups.remove_exec_cgroups(pod);
             }
             (Step::Restore(record), _) => {
                 disk.restore(dir, &record)?;
@@ -255,13 +281,21 @@ impl Job {
         }
     }
 
-    async fn call(&self, name: &'static str, call: &Call) -> Result<(), StepError> {
+    async fn call(
+        &self,
+        name: &'static str,
+        call: &Call,
+        shown: Option<&mut Exchange>,
+    ) -> Result<(), StepError> {
         let driver = self.driver.as_ref().ok_or(StepError::NoDriver(name))?;
         let credentials =
             self.credentials(call).await.map_err(|it| StepError::Credentials(name, it))?;
         let start = Instant::now();
         let (paths, deadline) = (self.paths(call), self.tools.csi_timeout);
-        driver.call(call, &paths, &credentials, deadline).await.map_err(StepError::Driver)?;
+        driver
+            .call_showing(call, &paths, &credentials, deadline, shown)
+            .await
+            .map_err(StepError::Driver)?;
         info!("{}: {name} answered OK in {:.1?}", self.label, start.elapsed());
         if let (Call::Expand(setup, _), Some(claim)) = (call, &self.claim) {
             let recorded = self.tools.source.resized(claim, setup.spec.grow_to.unwrap_or(0)).await;

@@ -9,6 +9,7 @@
 
 mod api;
 mod call_data;
+pub mod claims;
 mod container;
 mod error;
 mod manifests;

@@ -6,7 +6,10 @@ use k8s_openapi::{
     api::{core::v1 as k8s, storage::v1::CSIDriver},
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::OwnerReference},
 };
-use mountwarden_core::{AccessMode, DriverPolicy, ObjectRef, TokenRequest, VolumeMode};
+use mountwarden_core::{
+    AccessMode, DriverName, DriverPolicy, ObjectRef, TokenRequest, VolumeHandle, VolumeId,
+    VolumeMode,
+};
 
 use crate::{
     migration::{self, Migrated},
@@ -52,6 +55,16 @@ pub(crate) enum VolumeSource {
     Csi(k8s::CSIPersistentVolumeSource),
     Migrated(Migrated),
     Other(OtherSource),
+}
+
+impl Volume {
+    /// Its identity, if it is a CSI volume with valid names.
+    pub(crate) fn id(&self) -> Option<VolumeId> {
+        let csi = self.source.csi()?;
+        let (driver, handle) =
+            (DriverName::new(&csi.driver), VolumeHandle::new(&csi.volume_handle));
+        Some(VolumeId { driver: driver.ok()?, handle: handle.ok()? })
+    }
 }
 
 impl VolumeSource {
@@ -159,7 +172,8 @@ impl Default for Driver {
     }
 }
 
-pub(crate) fn access_mode(name: &str) -> Option<AccessMode> {
+/// The access mode that Kubernetes calls so.
+pub fn access_mode(name: &str) -> Option<AccessMode> {
     match name {
         "ReadWriteOnce" => Some(AccessMode::ReadWriteOnce),
         "ReadWriteOncePod" => Some(AccessMode::ReadWriteOncePod),

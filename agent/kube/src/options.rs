@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use crate::claims::Bindings;
+
 /// Where desired state comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -43,6 +45,10 @@ pub struct Options {
     pub selinux: bool,
     /// Where to note which mount holds the manifests, for the next run. By default, nowhere.
     pub state_dir: Option<PathBuf>,
+    /// The agent's root, which with the node's name makes the names of provisioned volumes unique.
+    pub root_dir: PathBuf,
+    /// What earlier runs have bound the claims of a folder to.
+    pub bindings: Bindings,
 }
 
 impl Options {
@@ -57,6 +63,8 @@ impl Options {
             event_period: Duration::from_secs(300),
             selinux: Path::new("/sys/fs/selinux/enforce").exists(),
             state_dir: None,
+            root_dir: PathBuf::new(),
+            bindings: Bindings::new(),
         }
     }
 }

@@ -17,6 +17,7 @@ pub(crate) fn of(pod: &k8s::Pod) -> PodDetails {
         name: container.name.to_owned(),
         id: pod.status.as_ref().and_then(|status| running_id(status, container.name)),
         mounts: container.mounts.iter().map(|it| mount(pod, container.env, it)).collect(),
+        devices: container.devices.iter().map(device).collect(),
     });
     let statuses = pod.status.iter().flat_map(|status| &status.container_statuses).flatten();
     let volumes = pod.spec.iter().flat_map(|spec| &spec.volumes).flatten();
@@ -41,6 +42,11 @@ pub(crate) fn of(pod: &k8s::Pod) -> PodDetails {
         memory_volumes: volumes.filter(in_memory).map(|volume| volume.name.clone()).collect(),
         containers: containers.collect(),
     }
+}
+
+fn device(device: &k8s::VolumeDevice) -> ContainerMount {
+    let (volume, path) = (device.name.clone(), device.device_path.clone());
+    ContainerMount { volume, path, ..ContainerMount::default() }
 }
 
 fn mount(pod: &k8s::Pod, env: &[k8s::EnvVar], mount: &k8s::VolumeMount) -> ContainerMount {

@@ -6,12 +6,13 @@ use mountwarden_core::{
     DriverName, ListedPod, ObjectRef, PodInfo, PodUid, PublishContext, Secret, SecretMap,
     TokenRequest, Update, VolumeId,
 };
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use crate::{
     Involved,
     api::{Api, Client, LiveLease, NodeCondition, NodeStatus, Registration},
     call_data,
+    claims::{Bindings, Claims, Unattached},
     error::Error,
     manifests::Manifests,
     options::{Options, Origin},
@@ -65,6 +66,36 @@ impl Source {
             Backend::Nothing => None,
         };
         call_data::publish_context(name, attachment)
+    }
+
+    /// `None` unless the volume is one of a folder's, and has no VolumeAttachment there.
+    pub async fn unattached(&self, volume: &VolumeId) -> Option<Unattached> {
+        self.manifests()?.unattached(volume, &volume.attachment_name(&self.0.node)).await
+    }
+
+    /// The secrets that a provisioned volume was created with, which its attributes may repeat.
+    pub async fn provisioner_secrets(&self, volume: &VolumeId) -> SecretMap {
+        match self.manifests().and_then(|it| it.provisioner_secret(volume)) {
+            Some(name) => self.secret(&name).await.unwrap_or_default(),
+            None => SecretMap::new(),
+        }
+    }
+
+    /// Follows the claims of a folder. It also reports a change when one of its Secrets changes.
+    pub fn claims(&self) -> Option<watch::Receiver<Arc<Claims>>> {
+        Some(self.manifests()?.claims.clone())
+    }
+
+    /// Replaces the bindings of a folder's claims.
+    pub fn bind(&self, bindings: Bindings) {
+        if let Some(manifests) = self.manifests() {
+            manifests.bind(bindings);
+        }
+    }
+
+    /// What a folder of manifests holds and the agent passes over.
+    pub fn skipped(&self) -> Vec<String> {
+        self.manifests().map(Manifests::skipped).unwrap_or_default()
     }
 
     /// A Secret's data, read afresh.
@@ -215,6 +246,13 @@ impl Source {
         match &self.0.backend {
             Backend::Api(api) => Some(api),
             Backend::Manifests(_) | Backend::Nothing => None,
+        }
+    }
+
+    fn manifests(&self) -> Option<&Manifests> {
+        match &self.0.backend {
+            Backend::Manifests(manifests) => Some(manifests),
+            Backend::Api(_) | Backend::Nothing => None,
         }
     }
 

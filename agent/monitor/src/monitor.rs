@@ -71,6 +71,7 @@ impl Subscriber for Monitor {
                 self.health.probe_remote();
                 self.scan_namespaces(now);
             }
+            Event::Exchanged(..) | Event::ControllerCalled(_) => {}
             Event::Polled(..) | Event::Worsened(_) | Event::Cleared(_) | Event::Start(_) => {}
         }
     }

@@ -2,10 +2,12 @@
 //!
 //! All of that can hang on a volume, or means entering another namespace. So each job runs in a
 //! disposable process, which is this binary under another name. A [`Mounter`] plans the jobs.
+//! [`exec`] is apart from that: it changes the process that calls it.
 
 mod container;
 mod dead;
 mod error;
+pub mod exec;
 mod helper;
 mod job;
 mod journal;

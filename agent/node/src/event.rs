@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use mountwarden_core::{Action, Finding, Input, Time};
+use mountwarden_core::{Action, Finding, Input, Time, VolumeDir};
+use mountwarden_csi::Exchange;
+use mountwarden_provisioner::ControllerCall;
 use mountwarden_state::findings::Origin;
 use tokio::time::Instant;
 
@@ -20,6 +22,10 @@ pub enum Event<'a> {
     Input(Time, &'a Input),
     /// The reconciler has been polled, as it is in every turn. Its actions have not started yet.
     Polled(Time, &'a [Action]),
+    /// This was sent and answered in the call whose outcome the reconciler gets next.
+    Exchanged(&'a VolumeDir, &'a Exchange),
+    /// A call to a driver's controller has ended.
+    ControllerCalled(&'a ControllerCall),
     /// A finding is new.
     Raised(&'a TrackedFinding),
     /// A finding has become more severe.

@@ -38,6 +38,8 @@ pub struct NodeState<M = MountWatcher> {
     pub cgroups: Cgroups,
     /// The API server or the manifests.
     pub source: Source,
+    /// Only a manager with manifests has one.
+    pub provisioner: Option<mountwarden_provisioner::Handle>,
 }
 
 impl NodeState {
@@ -61,6 +63,7 @@ impl NodeState {
             disk: self.disk.clone(),
             cgroups: self.cgroups.clone(),
             source: self.source.clone(),
+            provisioner: self.provisioner.clone(),
         }
     }
 

@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, process::ExitCode};
 
 use anyhow::Result;
 
-use mountwarden_proto::control::{Finding, Pod, PodVolume, StartGate, Status};
+use mountwarden_proto::control::{
+    Claim, DriverDetails, Finding, Pod, PodVolume, StartGate, Status,
+};
 use mountwarden_trace::Escaped;
 
 use crate::{Output, Screen};
@@ -27,8 +29,16 @@ fn text_without(screen: Screen, status: &Status, others: usize) -> String {
     found.extend(
         (others > 0).then(|| format!("{others} findings outside this namespace are left out.\n")),
     );
-    let sections = [found, summary(screen, status), pods(screen, status), volumes(screen, status)];
-    sections.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+    let sections = [
+        found,
+        summary(screen, status),
+        pods(screen, status),
+        claims(screen, &status.claims),
+        volumes(screen, status),
+    ];
+    let sections =
+        sections.into_iter().chain(status.driver_details.iter().map(|it| driver(screen, it)));
+    sections.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
 fn yes(answer: bool) -> String {
@@ -57,7 +67,11 @@ fn summary(screen: Screen, status: &Status) -> String {
         )
     });
     screen.labelled(
-        caveats(&status.problems, &status.blind_spots).chain(held).chain(lines).chain(gate),
+        caveats(&status.problems, &status.blind_spots)
+            .chain(held)
+            .chain(lines)
+            .chain(gate)
+            .chain(status.skipped.iter().map(|it| ("Skipped", it.clone()))),
     )
 }
 
@@ -90,6 +104,43 @@ fn pods(screen: Screen, status: &Status) -> String {
     screen.table(["POD", "READY", "VOLUME", "STATE", "PATH OR REASON"], rows)
 }
 
+fn claims(screen: Screen, claims: &[Claim]) -> String {
+    if claims.is_empty() {
+        return String::new();
+    }
+    let rows = claims.iter().map(|it| {
+        let detail = it.reason.as_ref().or(it.volume.as_ref());
+        [it.name.clone(), it.state.clone(), detail.cloned().unwrap_or_default()]
+    });
+    let commands = claims.iter().filter_map(|it| {
+        let command = Escaped(it.delete_command.as_ref()?);
+        Some(format!(
+            "To delete the volume of {}, with its data:\n  {command}\n",
+            Escaped(&it.name)
+        ))
+    });
+    screen.table(["CLAIM", "STATE", "VOLUME OR REASON"], rows) + &String::from_iter(commands)
+}
+
+fn driver(screen: Screen, driver: &DriverDetails) -> String {
+    let list = |names: &[String]| {
+        if names.is_empty() { "no capabilities".into() } else { names.join(", ") }
+    };
+    let limit = driver.max_volumes.map(|most| format!("at most {most} volumes"));
+    let topology = driver.topology.iter().map(|(key, value)| format!("{key}={value}"));
+    let node = Vec::from_iter([driver.node_id.clone()].into_iter().chain(limit).chain(topology));
+    let lines = [
+        ("Driver", driver.name.clone()),
+        ("Node info", node.join(", ")),
+        ("Node service", list(&driver.node_capabilities)),
+    ];
+    let controller = driver
+        .controller_endpoint
+        .iter()
+        .map(|_| ("Controller", list(&driver.controller_capabilities)));
+    screen.labelled(lines.into_iter().chain(controller))
+}
+
 fn volumes(screen: Screen, status: &Status) -> String {
     if status.volumes.is_empty() {
         return String::new();
@@ -102,6 +153,7 @@ fn volumes(screen: Screen, status: &Status) -> String {
 fn keep_namespace(status: &mut Status, namespace: Option<&str>) -> usize {
     let (Some(namespace), all) = (namespace, status.findings.len()) else { return 0 };
     status.pods.retain(|pod| pod.namespace == namespace);
+    status.claims.retain(|claim| claim.name.split('/').next() == Some(namespace));
     status.findings.retain(|finding| is_in(finding, namespace));
     all - status.findings.len()
 }

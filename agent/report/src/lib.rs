@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod callers;
+mod container;
 mod counters;
 mod events;
 mod explain;

@@ -2,9 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use mountwarden_core::{DriverName, VolumeId};
-use mountwarden_csi::{RegistrationFailures, Usage};
+use mountwarden_core::VolumeId;
+use mountwarden_csi::{Driver, RegistrationFailures, Usage};
 use mountwarden_node::{GateStatus, MountStats, NodeState, TrackedFinding};
+use mountwarden_provisioner::Report;
 use mountwarden_trace::History;
 use tokio::sync::watch;
 
@@ -23,7 +24,7 @@ pub struct Snapshot {
     /// What has happened since the start.
     pub counters: Arc<Counters>,
     /// The registered drivers.
-    pub drivers: Vec<DriverName>,
+    pub drivers: Vec<Driver>,
     /// The sockets whose drivers could not be registered. These change between turns.
     pub registration_failures: RegistrationFailures,
     /// The last reading of each published volume.
@@ -54,7 +55,13 @@ impl Snapshot {
     pub fn problems(&self) -> Vec<String> {
         let root = Vec::from_iter(self.root_problem.clone());
         let gate = Vec::from_iter(self.gate_status().and_then(|gate| gate.suspicion));
-        [root, gate, self.state.source.problems(), self.loop_problems.clone()].concat()
+        let of_claims = self.provisioning().problems.clone();
+        [root, gate, self.state.source.problems(), self.loop_problems.clone(), of_claims].concat()
+    }
+
+    /// It is empty for an agent that has no provisioner.
+    pub(crate) fn provisioning(&self) -> Arc<Report> {
+        self.state.provisioner.as_ref().map(|it| it.report()).unwrap_or_default()
     }
 
     pub(crate) fn gate_status(&self) -> Option<GateStatus> {

@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use mountwarden_core::{Mode, PodReport, VolumeReport, VolumeState, mask};
+use mountwarden_csi::{Controller, Driver};
 use mountwarden_disk::Layout;
 use mountwarden_mounts::{ActiveSource, Mount, Table};
 use mountwarden_node::{GateMode, GateStatus, NodeState};
 use mountwarden_proto::control;
+use mountwarden_provisioner::{ClaimReport, ClaimState};
 use mountwarden_trace::name;
 
 use crate::{findings::view, snapshot::Snapshot};
@@ -30,7 +32,9 @@ impl Snapshot {
             handle: id.handle.to_string(),
             staged,
         });
-        let counts = mounts.counters;
+        let (counts, provisioning) = (mounts.counters, self.provisioning());
+        let details =
+            self.drivers.iter().map(|it| driver(it, provisioning.controllers.get(it.name())));
         control::Status {
             mode: mode(self.state.mode).into(),
             ready: self.is_ready(),
@@ -39,7 +43,10 @@ impl Snapshot {
             pods,
             volumes: volumes.collect(),
             findings: self.finding_views(),
-            drivers: self.drivers.iter().map(ToString::to_string).collect(),
+            drivers: self.drivers.iter().map(|it| it.name().to_string()).collect(),
+            driver_details: details.collect(),
+            skipped: self.state.source.skipped(),
+            claims: provisioning.claims.iter().map(claim).collect(),
             problems: self.problems(),
             blind_spots: self.blind_spots(),
             repair_problem: reconciler.repair_problem(),
@@ -69,6 +76,42 @@ pub(crate) fn mode(mode: Mode) -> &'static str {
     }
 }
 
+fn driver(driver: &Driver, controller: Option<&Controller>) -> control::DriverDetails {
+    let (info, owned) =
+        (driver.node_info(), |names: Vec<&str>| names.into_iter().map(Into::into).collect());
+    control::DriverDetails {
+        name: driver.name().to_string(),
+        endpoint: name(driver.endpoint()).0,
+        node_id: info.node_id.clone(),
+        max_volumes: info.max_volumes.map(i64::unsigned_abs),
+        topology: info.topology.clone(),
+        node_capabilities: owned(driver.capability_names()),
+        controller_endpoint: controller.map(|it| name(it.endpoint()).0),
+        controller_capabilities: owned(
+            controller.map(Controller::capability_names).unwrap_or_default(),
+        ),
+    }
+}
+
+fn claim(claim: &ClaimReport) -> control::Claim {
+    let state = match claim.state {
+        ClaimState::Pending => "pending",
+        ClaimState::Bound => "bound",
+        ClaimState::Released => "released",
+        ClaimState::Deleting => "deleting",
+    };
+    let released = claim.volume.as_ref().filter(|_| claim.state == ClaimState::Released);
+    control::Claim {
+        name: claim.name.to_string(),
+        state: state.into(),
+        volume: claim.volume.clone(),
+        driver: claim.driver.as_ref().map(ToString::to_string),
+        handle: claim.handle.as_ref().map(ToString::to_string),
+        reason: claim.reason.clone(),
+        delete_command: released.map(|volume| format!("mountwarden delete-volume {volume}")),
+    }
+}
+
 fn start_gate(GateStatus { mode, runtime, counts, .. }: GateStatus) -> control::StartGate {
     let [allowed, exempt, doubted, warned, refused] = counts;
     let mode = if mode == GateMode::Refuse { "refuse" } else { "warn" }.into();
@@ -76,7 +119,7 @@ fn start_gate(GateStatus { mode, runtime, counts, .. }: GateStatus) -> control::
     control::StartGate { mode, connected, runtime, allowed, exempt, doubted, warned, refused }
 }
 
-fn pod(layout: &Layout, PodReport { info, ready, volumes }: PodReport) -> control::Pod {
+pub(crate) fn pod(layout: &Layout, PodReport { info, ready, volumes }: PodReport) -> control::Pod {
     control::Pod {
         namespace: info.name.namespace.clone(),
         name: info.name.name.clone(),

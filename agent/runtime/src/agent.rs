@@ -10,6 +10,7 @@ use mountwarden_monitor::Monitor;
 use mountwarden_mounts::Watcher;
 use mountwarden_node::{Event, MountChanges, NodeState};
 use mountwarden_pacing::sleep_until_some;
+use mountwarden_provisioner::{ControllerCall, Provisioner};
 use mountwarden_report::{FindingTracker, Snapshot, Tracer};
 use tokio::{select, sync::mpsc::Receiver, time::Instant};
 
@@ -26,6 +27,7 @@ const LONGEST_CYCLE: usize = 10;
 pub(crate) struct Agent {
     pub(crate) state: NodeState,
     pub(crate) executor: Executor,
+    pub(crate) provisioner: Option<Provisioner>,
     pub(crate) subscribers: Subscribers,
     pub(crate) locator: Locator,
     pub(crate) root_mount: RootMount,
@@ -48,6 +50,7 @@ pub(crate) enum Wake {
     Round,
     History(RepairHistory),
     Gate(Message),
+    ControllerCall(Box<ControllerCall>),
     /// The mount table, a deadline, a request or background work needs a turn.
     Other,
 }
@@ -72,6 +75,9 @@ impl Agent {
                 Action::InUse(volume, listed) => state.source.set_in_use(volume, listed),
                 Action::OperationFailed(_) | Action::Repair(_) | Action::Wait(..) => {}
             }
+        }
+        if let Some(provisioner) = &mut self.provisioner {
+            provisioner.poll(&state.reconciler);
         }
         if let Some(tracker) = &mut subscribers.findings {
             tracker.poll(state).events().for_each(|event| subscribers.dispatch(state, event));
@@ -120,10 +126,12 @@ impl Agent {
         let takes_pods = self.exclusion.is_clear() && !self.subscribers.monitor.awaits_devices();
         let history = async { Some(self.subscribers.repair_history.as_mut()?.read_late().await) };
         let from_gate = async { self.gate.as_mut()?.next().await };
+        let provisioned = async { Some(self.provisioner.as_mut()?.wait().await) };
         Ok(select! {
             Some(message) = from_gate => Wake::Gate(message),
             changed = self.state.mounts.changed() => changed.map(|()| Wake::Other)?,
             steps = self.executor.finished() => Wake::Steps(steps?),
+            Some(call) = provisioned => call?.map_or(Wake::Other, |call| Wake::ControllerCall(call.into())),
             Some(event) = self.drivers.recv() => Wake::Driver(event),
             Some(update) = self.pods.recv(), if takes_pods => Wake::Pod(update),
             Some(history) = history => Wake::History(history),
@@ -138,7 +146,16 @@ impl Agent {
     /// driver's answer is judged by what the driver really did.
     pub(crate) fn handle(&mut self, wake: Wake) -> Result<(), Error> {
         let inputs = match wake {
-            Wake::Steps(steps) => steps.into_iter().map(|it| self.executor.conclude(it)).collect(),
+            Wake::Steps(steps) => {
+                for (dir, exchange) in steps.iter().filter_map(FinishedStep::exchange) {
+                    self.subscribers.dispatch(&self.state, Event::Exchanged(dir, exchange));
+                }
+                steps.into_iter().map(|it| self.executor.conclude(it)).collect()
+            }
+            Wake::ControllerCall(call) => {
+                self.subscribers.dispatch(&self.state, Event::ControllerCalled(&call));
+                Vec::new()
+            }
             Wake::Pod(update) => vec![Input::Desired(update)],
             Wake::Driver(event) => vec![self.on_driver_event(event)],
             Wake::Round => self.round().map(|()| Vec::new())?,
@@ -188,10 +205,12 @@ impl Agent {
         match event {
             DriverEvent::Up(driver) => {
                 let input = Input::DriverUp(driver.name().clone(), driver.capabilities());
+                self.provisioner.iter_mut().for_each(|it| it.add_driver(driver.clone()));
                 self.executor.add_driver(driver);
                 input
             }
             DriverEvent::Down(name) | DriverEvent::Withdrawn(name) => {
+                self.provisioner.iter_mut().for_each(|it| it.remove_driver(&name));
                 self.executor.remove_driver(&name);
                 Input::DriverDown(name)
             }

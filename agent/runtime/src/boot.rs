@@ -12,6 +12,7 @@ use mountwarden_monitor::Monitor;
 use mountwarden_mounter::Mounter;
 use mountwarden_mounts::Watcher;
 use mountwarden_node::{Clock, MountWatcher, NodeState};
+use mountwarden_provisioner::Provisioner;
 use mountwarden_report::{FindingEvents, FindingLog, FindingTracker, Tracer};
 use mountwarden_trace::Escaped;
 use tokio::{sync::mpsc::Receiver, time::Instant};
@@ -79,6 +80,18 @@ impl Boot {
             disk.tidy();
             exclusion.watch_root(disk.clone());
         }
+        let start_provisioner = |daemon: &DaemonConfig| {
+            let (endpoints, deletes) = (daemon.controller_endpoints.clone(), daemon.delete_volumes);
+            let config = mountwarden_provisioner::Config {
+                endpoints,
+                deletes,
+                deadline: daemon.csi_timeout,
+            };
+            Provisioner::start(&source, disk.layout().resolved_root(), config)
+        };
+        let (provisioner, provisioner_handle) =
+            daemon.filter(|_| manages).and_then(start_provisioner).unzip();
+        let cgroups = Cgroups::new(config.cgroup_root);
         let mut state = NodeState {
             mode: config.reconciler.mode,
             node: config.node,
@@ -89,9 +102,14 @@ impl Boot {
             reconciler: Arc::new(Reconciler::new(config.reconciler)),
             mounts,
             layout: disk.layout().clone(),
+            cgroups: if manages {
+                cgroups.with_exec(disk.layout().resolved_root())
+            } else {
+                cgroups
+            },
             disk,
-            cgroups: Cgroups::new(config.cgroup_root),
             source,
+            provisioner: provisioner_handle,
         };
         let mut locator = Locator::new(state.layout.clone());
         let unreadable = reconstruct(&mut state, &mut locator);
@@ -121,6 +139,7 @@ impl Boot {
                     .and_then(|it| ReplayRecorder::start(&state, it.replay_log_bytes)),
                 repair_history,
             },
+            provisioner,
             root_mount: RootMount::new(&state),
             state,
             locator,

@@ -28,7 +28,7 @@ pub async fn check(config: Config) -> Result<Snapshot, Error> {
     // A debugging pod's service account may read nothing, and the node is worth a look even so.
     let required = matches!(config.origin, Origin::Manifests(_) | Origin::Kubeconfig(_));
     let has_source = config.origin != Origin::Nothing;
-    let source = match Source::start(Options::new(config.origin.clone(), &config.node)).await {
+    let source = match Source::start(config.source_options()).await {
         Err(_) if !required => Source::start(Options::new(Origin::Nothing, &config.node)).await?,
         started => started?,
     };

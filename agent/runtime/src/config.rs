@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use mountwarden_gate::GateConfig;
-use mountwarden_kube::Origin;
+use mountwarden_kube::{Options, Origin};
 use mountwarden_report::LogFormat;
 
 /// Describes the node, for a daemon and for a single check alike.
@@ -26,6 +26,19 @@ pub struct Config {
     pub reconciler: mountwarden_core::Config,
 }
 
+impl Config {
+    /// How to start a source that writes nothing.
+    pub(crate) fn source_options(&self) -> Options {
+        let mut options = Options::new(self.origin.clone(), &self.node);
+        if matches!(self.origin, Origin::Manifests(_)) {
+            options.root_dir =
+                std::path::absolute(&self.root_dir).unwrap_or_default().components().collect();
+            options.bindings = mountwarden_provisioner::stored_bindings(&self.root_dir);
+        }
+        options
+    }
+}
+
 /// The settings that only a daemon has.
 pub struct DaemonConfig {
     /// How to follow the mount table.
@@ -34,6 +47,10 @@ pub struct DaemonConfig {
     pub adopt: bool,
     /// The deadline of each CSI call.
     pub csi_timeout: Duration,
+    /// The sockets of the controllers that are apart from their drivers' node services.
+    pub controller_endpoints: Vec<PathBuf>,
+    /// Whether to delete a provisioned volume once its claim has gone, if its class says so.
+    pub delete_volumes: bool,
     /// The node's directory of FlexVolume drivers.
     pub volume_plugin_dir: PathBuf,
     /// The time between health rounds. Zero means that there are none.

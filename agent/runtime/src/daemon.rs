@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc};
 
 use mountwarden_core::Mode;
-use mountwarden_kube::{Options, Source};
+use mountwarden_kube::Source;
 use mountwarden_report::Snapshot;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
@@ -37,7 +37,7 @@ impl Daemon {
     pub async fn prepare(node: Config, config: DaemonConfig) -> Result<(Self, Handle), Error> {
         raise_descriptor_limit();
         let manages = node.reconciler.mode == Mode::Manage;
-        let mut options = Options::new(node.origin.clone(), &node.node);
+        let mut options = node.source_options();
         options.write_status = manages;
         options.state_dir = manages.then(|| node.state_dir.clone());
         options.expansion_period = config.resize_interval;

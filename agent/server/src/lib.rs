@@ -5,6 +5,7 @@
 
 mod control;
 mod http;
+mod manager;
 mod repair;
 mod service;
 mod socket;

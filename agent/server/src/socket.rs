@@ -9,8 +9,9 @@ use std::{
 };
 
 use mountwarden_proto::control::{
-    bundler_server::BundlerServer, control_server::ControlServer,
-    explainer_server::ExplainerServer, repairs_server::RepairsServer,
+    bundler_server::BundlerServer, containers_server::ContainersServer,
+    control_server::ControlServer, explainer_server::ExplainerServer,
+    provisioning_server::ProvisioningServer, repairs_server::RepairsServer,
     tracing_server::TracingServer,
 };
 use mountwarden_runtime::Handle;
@@ -51,8 +52,10 @@ pub fn listen(path: &Path, handle: Handle) -> io::Result<Socket> {
     let service = Service(handle);
     let server = tonic::transport::Server::builder()
         .add_service(BundlerServer::new(service.clone()))
+        .add_service(ContainersServer::new(service.clone()))
         .add_service(ControlServer::new(service.clone()))
         .add_service(ExplainerServer::new(service.clone()))
+        .add_service(ProvisioningServer::new(service.clone()))
         .add_service(RepairsServer::new(service.clone()))
         .add_service(TracingServer::new(service));
     tokio::spawn(server.serve_with_incoming(incoming));

@@ -68,6 +68,12 @@ pub struct Event {
     /// A CSI call's gRPC status code. A call that never reached its driver has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<i32>,
+    /// A CSI call's request, in protobuf's JSON. Only an agent with manifests keeps it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<serde_json::Value>>,
+    /// The reply to it, if the call succeeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply: Option<Box<serde_json::Value>>,
     /// The name of a failure's `errno` or `code`, such as `EBUSY` or `DeadlineExceeded`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,

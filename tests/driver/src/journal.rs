@@ -35,6 +35,10 @@ pub enum Method {
     Probe,
     Create,
     Delete,
+    /// ControllerPublishVolume.
+    Attach,
+    /// ControllerUnpublishVolume.
+    Detach,
     /// GetInfo, on the registration socket.
     RegistrationInfo,
     /// NotifyRegistrationStatus.
@@ -45,7 +49,10 @@ impl Method {
     /// Whether it changes a volume, and so needs it to itself.
     pub fn changes(self) -> bool {
         use Method::*;
-        matches!(self, Stage | Unstage | Publish | Unpublish | Expand | Create | Delete)
+        matches!(
+            self,
+            Stage | Unstage | Publish | Unpublish | Expand | Create | Delete | Attach | Detach
+        )
     }
 }
 

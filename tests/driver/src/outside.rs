@@ -7,7 +7,8 @@ use std::{
 };
 
 use mountwarden_proto::csi::{
-    CapacityRange, VolumeCapability,
+    CapacityRange, CreateVolumeRequest, DeleteVolumeRequest, VolumeCapability,
+    controller_client::ControllerClient,
     volume_capability::{AccessMode, AccessType, access_mode::Mode},
 };
 use rustix::{
@@ -16,13 +17,6 @@ use rustix::{
 };
 use tokio::runtime::{Builder, Runtime};
 use tonic::transport::Channel;
-
-use self::proto::{CreateVolumeRequest, DeleteVolumeRequest, controller_client::ControllerClient};
-
-#[allow(unreachable_pub, missing_docs, clippy::all, reason = "generated")]
-mod proto {
-    tonic::include_proto!("csi.v1");
-}
 
 /// A driver's Controller service, used as the external provisioner would use it.
 #[derive(Debug)]
@@ -62,6 +56,7 @@ impl Provisioner {
                 access_mode,
             }],
             parameters,
+            ..Default::default()
         };
         let reply = self.runtime.block_on(self.client.create_volume(request));
         let volume = reply.expect("CreateVolume succeeds").into_inner().volume.expect("a volume");
@@ -71,7 +66,7 @@ impl Provisioner {
     /// Deletes a volume. A driver refuses while it takes the volume to be in use.
     #[track_caller]
     pub fn delete(&mut self, handle: &str) {
-        let request = DeleteVolumeRequest { volume_id: handle.into() };
+        let request = DeleteVolumeRequest { volume_id: handle.into(), ..Default::default() };
         self.runtime.block_on(self.client.delete_volume(request)).expect("DeleteVolume succeeds");
     }
 }

@@ -3,7 +3,9 @@
 pub(crate) mod bundle;
 pub(crate) mod check;
 pub(crate) mod conditions;
+pub(crate) mod delete_volume;
 pub(crate) mod doctor;
+pub(crate) mod exec;
 pub(crate) mod explain;
 pub(crate) mod manual;
 pub(crate) mod mounts;

@@ -26,7 +26,7 @@ use tokio::{
 };
 
 use crate::args::{
-    ControlArgs, GateArgs, Mode, NodeArgs, address, duration, named, opt_in, period,
+    ControlArgs, GateArgs, Mode, NodeArgs, address, duration, endpoint, named, opt_in, period,
 };
 
 const HEAL_AFTER: Duration = Duration::from_secs(2);
@@ -55,6 +55,15 @@ pub(crate) struct RunArgs {
     #[arg(long, env = "MOUNTWARDEN_CSI_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "2m", value_parser = period)]
     csi_timeout: Duration,
+    /// A driver's controller, if it has a socket apart from the node's. It needs --manifests.
+    /// Repeatable.
+    #[arg(long, env = "MOUNTWARDEN_CSI_CONTROLLER_ENDPOINT", value_name = "unix:///PATH")]
+    #[arg(value_delimiter = ',', value_parser = endpoint, requires = "manifests")]
+    csi_controller_endpoint: Vec<PathBuf>,
+    /// Delete a provisioned volume, with its data, once its claim has left the folder and its
+    /// StorageClass says Delete.
+    #[arg(long, env = "MOUNTWARDEN_DELETE_VOLUMES", value_parser = BoolishValueParser::new())]
+    delete_volumes: bool,
     /// How often to publish again for a driver that requires it.
     #[arg(long, env = "MOUNTWARDEN_REPUBLISH_INTERVAL", value_name = "DURATION")]
     #[arg(default_value = "1m", value_parser = period)]
@@ -139,7 +148,7 @@ enum LogFormat {
 pub(crate) async fn run(args: &RunArgs) -> Result<ExitCode> {
     let daemon = args.daemon_config();
     report::start_log(&args.log, daemon.log_format)?;
-    if args.allow.contains(&Remedy::Heal) && !args.gate.refuses() {
+    if args.allow.contains(&Remedy::Heal) && args.mode != Mode::Manage && !args.gate.refuses() {
         tracing::warn!(
             "without --start-gate refuse, a container that starts in the middle of a heal gets the \
              bare directory"
@@ -246,6 +255,8 @@ impl RunArgs {
             mounts: self.node.kernel.options(ReportedCalls::Preparations),
             adopt: self.adopt,
             csi_timeout: self.csi_timeout,
+            controller_endpoints: self.csi_controller_endpoint.clone(),
+            delete_volumes: self.delete_volumes,
             volume_plugin_dir: self.volume_plugin_dir.clone(),
             probe_interval: self.probe_interval,
             resize_interval: self.resize_interval,

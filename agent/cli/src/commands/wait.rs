@@ -54,7 +54,7 @@ pub(crate) async fn wait(args: &WaitArgs) -> Result<ExitCode> {
     };
     ensure!(!args.node || word == "released", "--node goes with --for released");
     let pod = match &args.pod {
-        Some(word) => Some(find_pod(word, args).await?),
+        Some(word) => Some(find_pod(word, &args.namespace, &args.control).await?),
         None => None,
     };
     let subject = Escaped(pod.as_ref().map_or("the node".into(), ToString::to_string));
@@ -71,19 +71,23 @@ pub(crate) async fn wait(args: &WaitArgs) -> Result<ExitCode> {
 }
 
 /// `pod/db` is in the namespace `default`, unless the node has pods of a namespace named `pod`.
-async fn find_pod(word: &str, args: &WaitArgs) -> Result<ObjectRef> {
+pub(crate) async fn find_pod(
+    word: &str,
+    namespace: &NamespaceArg,
+    control: &ControlArgs,
+) -> Result<ObjectRef> {
     let is_of_a_volume = name::kind_of(word).is_some_and(|(kind, _)| kind != "pod");
     ensure!(
-        !is_of_a_volume || args.namespace.get().is_none(),
-        "{word:?} is no pod; wait for a pod that uses it"
+        !is_of_a_volume || namespace.get().is_none(),
+        "{word:?} is no pod; name a pod that uses it"
     );
-    let first = &name::meanings(word, args.namespace.get())[0];
+    let first = &name::meanings(word, namespace.get())[0];
     let given = pod(first).map_err(|rule| anyhow!("{word:?} is no NS/POD: {rule}, or give -n"))?;
-    if args.namespace.get().is_some() || name::kind_of(word).is_none_or(|(kind, _)| kind != "pod") {
+    if namespace.get().is_some() || name::kind_of(word).is_none_or(|(kind, _)| kind != "pod") {
         return Ok(given);
     }
     let status = async {
-        answer(connect(&args.control.socket).await?.get_status(GetStatusRequest {}), PATIENCE).await
+        answer(connect(&control.socket).await?.get_status(GetStatusRequest {}), PATIENCE).await
     };
     let is_namespace =
         status.await.is_ok_and(|it| it.pods.iter().any(|it| it.namespace == given.namespace));

@@ -24,7 +24,7 @@ impl Reconciler {
     /// Whether the agent makes this repair by itself.
     pub fn makes_repair(&self, remedy: Remedy) -> bool {
         let config = &self.node.config;
-        config.mode == Mode::Repair
+        (config.mode == Mode::Repair || config.mode == Mode::Manage && remedy == Remedy::Heal)
             && (!remedy.is_opt_in() || config.repairs.allow.contains(&remedy))
     }
 
@@ -76,7 +76,10 @@ impl Reconciler {
             return None;
         }
         let is_refused = node.holds_up_a_start(&key.1);
-        let is_in_use = |pod: &Pod| pod.life == Life::Active && (is_refused || node.runs(pod));
+        // A manifest need have no status.
+        let is_in_use = |pod: &Pod| {
+            pod.life == Life::Active && (is_refused || node.manages() || node.runs(pod))
+        };
         let needed = match (&candidate.uid, &candidate.volume) {
             (Some(uid), _) => node.desired.pod(uid).is_some_and(is_in_use),
             (None, id) => {

@@ -54,13 +54,13 @@ impl Reconciler {
         key: &(FindingKind, Location),
         allowed: bool,
     ) -> Option<ProposedRepair> {
-        let candidate = Candidate::of(&self.node, key).filter(|_| !self.node.manages())?;
+        let candidate = self.candidate(key)?;
         let hold = self.check_request(now, &candidate, allowed).err();
         Some(ProposedRepair { remedy: candidate.remedy, hold: hold.map(|hold| hold.to_string()) })
     }
 
     pub(crate) fn propose(&self, now: Time, key: &Key, since: Time) -> Option<ProposedRepair> {
-        let candidate = Candidate::of(&self.node, key).filter(|_| !self.node.manages())?;
+        let candidate = self.candidate(key)?;
         let observes = self.node.config.mode == Mode::Observe;
         let served =
             if observes { Some(now.since(since)) } else { self.repairs.grace_served(now, key) };
@@ -78,12 +78,22 @@ impl Reconciler {
     }
 
     pub(super) fn request(&mut self, now: Time, key: &Key) {
-        let candidate = Candidate::of(&self.node, key).filter(|_| !self.node.manages());
+        let candidate = self.candidate(key);
         if let Some(candidate) = candidate.filter(|it| self.check_request(now, it, true).is_ok()) {
             self.timers.insert((now, candidate.dir.clone()));
             self.repairs.applied.remove(key);
             self.begin(candidate, true, self.is_vouched());
         }
+    }
+
+    /// A manager mends by its own plans, which only leave a running container's mounts to `heal`.
+    fn candidate(&self, key: &Key) -> Option<Candidate> {
+        Candidate::of(&self.node, key)
+            .filter(|it| !self.node.manages() || it.remedy == Remedy::Heal)
+    }
+
+    fn starts_repairs(&self) -> bool {
+        self.node.config.mode == Mode::Repair || self.makes_repair(Remedy::Heal)
     }
 
     fn check_allowed(&self, remedy: Remedy) -> Result<(), Hold> {
@@ -162,7 +172,7 @@ impl Reconciler {
     /// Has a review made soon. An observer needs one only to follow up what it already keeps.
     pub(super) fn mark_for_review(&mut self, now: Time) {
         let keeps = !self.repairs.applied.is_empty() || !self.node.opt_outs.pods.is_empty();
-        if self.node.config.mode == Mode::Repair || keeps {
+        if self.starts_repairs() || keeps {
             let soonest = now.max(self.repairs.last_review + self.repairs.review_gap);
             self.repairs.next_review = self.repairs.next_review.into_iter().chain([soonest]).min();
         }
@@ -179,12 +189,12 @@ impl Reconciler {
         let faults: Vec<_> = self.faults().collect();
         self.note_unhealed(now);
         let mut candidates: Vec<_> = (faults.iter())
-            .filter_map(|(key, since)| Some((Candidate::of(&self.node, key)?, *since)))
+            .filter_map(|(key, since)| Some((self.candidate(key)?, *since)))
             .collect();
         candidates.sort_by_key(|(_, since)| *since);
         let gap = REVIEW_GAP + GAP_PER_FAULT * u32::try_from(faults.len()).unwrap_or(u32::MAX);
         let mut times = self.judge_all(&Present { now, faults: &faults });
-        if self.node.config.mode == Mode::Repair {
+        if self.starts_repairs() {
             times.extend(self.start_due(now, candidates));
         }
         let next = times.into_iter().chain(next_prune).filter(|&time| time > now).min();

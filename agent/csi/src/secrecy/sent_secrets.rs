@@ -7,7 +7,7 @@ use std::{
 };
 
 use mountwarden_core::{
-    Setup, VolumeId,
+    Secret, SecretMap, Setup, VolumeId,
     mask::{self, Syntax, is_secret_key},
 };
 use serde_json::Value;
@@ -61,7 +61,8 @@ impl SentSecrets {
         credentials: &Credentials,
         path: Option<&Path>,
     ) -> Scrubber {
-        let secrets = secrets_of(setup, credentials);
+        let attributes = setup.spec.attributes.iter().chain(&setup.publish_context);
+        let secrets = secrets_of(&credentials.secrets, attributes, &setup.spec.mount_options);
         let tokens =
             credentials.tokens.as_ref().map(|json| tokens_of(json.expose())).unwrap_or_default();
         let has_secrets = !(secrets.is_empty() && tokens.is_empty());
@@ -127,19 +128,34 @@ impl Recent {
     }
 }
 
-fn secrets_of(setup: &Setup, credentials: &Credentials) -> Vec<Arc<str>> {
+impl Scrubber {
+    /// A scrubber for one call that carries these.
+    pub(crate) fn of<'a>(
+        secrets: &SecretMap,
+        attributes: impl IntoIterator<Item = (&'a String, &'a Secret)>,
+        mount_options: &[Secret],
+    ) -> Self {
+        Self::default().with(secrets_of(secrets, attributes, mount_options))
+    }
+}
+
+fn secrets_of<'a>(
+    secrets: &SecretMap,
+    attributes: impl IntoIterator<Item = (&'a String, &'a Secret)>,
+    mount_options: &[Secret],
+) -> Vec<Arc<str>> {
     let mut found = Vec::new();
-    for secret in credentials.secrets.values() {
+    for secret in secrets.values() {
         add_with_parts(secret.expose(), &mut found);
     }
-    for (key, value) in setup.spec.attributes.iter().chain(&setup.publish_context) {
+    for (key, value) in attributes {
         let value = value.expose();
         if is_secret_key(key) && !is_switch(value) {
             add_with_parts(value, &mut found);
         }
         add_from_options(value, &mut found);
     }
-    for options in &setup.spec.mount_options {
+    for options in mount_options {
         add_from_options(options.expose(), &mut found);
     }
     distinct(found)

@@ -213,6 +213,16 @@ impl View<'_> {
 
 impl Manifest {
     fn accept(&mut self, content: Result<Parsed, ParseError>, path: &str) {
+        // What would be skipped in a new file is a slip where it takes the place of pods.
+        let content = content.and_then(|parsed| match (&self.good, &parsed.malformed) {
+            (Some(good), _) if parsed.is_foreign && !good.is_foreign => Err(ParseError::of_file(
+                "it has no Kubernetes object any more; to remove them, delete the file",
+            )),
+            (Some(good), Some(error)) if good.malformed.is_none() && !good.generated.is_empty() => {
+                Err(error.clone())
+            }
+            _ => Ok(parsed),
+        });
         self.error = content.as_ref().err().cloned();
         let Ok(parsed) = content else { return };
         let known = self.good.as_ref().map_or(&[][..], |good| &good.notices);

@@ -2,18 +2,23 @@
 //!
 //! `watcher` says when to scan, and `folder` reads what changed. `yaml`, `decode` and `parse` turn
 //! a file into objects, `catalog` joins those of all files, and `populator` sends the result.
+//! `workloads`, `binder` and `class` do the part of a cluster's controllers.
 
+mod binder;
 mod catalog;
+mod class;
 mod debounce;
 mod decode;
 mod encoding;
 mod error;
 mod folder;
+mod kinds;
 mod mount_check;
 mod parse;
 mod populator;
 mod validate;
 mod watcher;
+mod workloads;
 mod yaml;
 
 use std::{path::Path, sync::Arc};
@@ -23,11 +28,18 @@ use mountwarden_core::{ObjectRef, Update, VolumeId};
 use tokio::sync::{mpsc, watch};
 
 use self::{catalog::Catalog, folder::Folder, populator::Populator};
-use crate::{Error, Options, problems::Problems, task::Task};
+use crate::{
+    Error, Options,
+    claims::{Bindings, Claims, Unattached},
+    problems::Problems,
+    task::Task,
+};
 
 /// The handle of the task that follows one folder.
 pub(crate) struct Manifests {
     catalog: watch::Receiver<Arc<Catalog>>,
+    pub(crate) claims: watch::Receiver<Arc<Claims>>,
+    bindings: watch::Sender<Arc<Bindings>>,
     resized: mpsc::UnboundedSender<(ObjectRef, u64)>,
     _task: Task,
 }
@@ -44,8 +56,33 @@ impl Manifests {
         let signal = folder.signal().map_err(fail)?;
         let (publisher, catalog) = watch::channel(Arc::default());
         let (resized, sizes) = mpsc::unbounded_channel();
-        let populator = Populator::new(options, problems, updates, publisher);
-        Ok(Self { catalog, resized, _task: Task::spawn(populator.run(folder, signal, sizes)) })
+        let bindings = watch::Sender::new(Arc::new(options.bindings.clone()));
+        let populator = Populator::new(options, problems, updates, publisher, bindings.subscribe());
+        let claims = populator.claims.subscribe();
+        let _task = Task::spawn(populator.run(folder, signal, sizes));
+        Ok(Self { catalog, claims, bindings, resized, _task })
+    }
+
+    pub(crate) fn bind(&self, bindings: Bindings) {
+        if **self.bindings.borrow() != bindings {
+            self.bindings.send_replace(Arc::new(bindings));
+        }
+    }
+
+    pub(crate) fn provisioner_secret(&self, id: &VolumeId) -> Option<ObjectRef> {
+        self.catalog.borrow().provisioner_secret(id).cloned()
+    }
+
+    pub(crate) fn skipped(&self) -> Vec<String> {
+        self.catalog.borrow().skipped.clone()
+    }
+
+    pub(crate) async fn unattached(&self, id: &VolumeId, name: &str) -> Option<Unattached> {
+        let catalog = self.catalog().await;
+        catalog
+            .attachment(id, name)
+            .is_none()
+            .then(|| Unattached { secret: catalog.attach_secret(id) })
     }
 
     pub(crate) async fn attachment(&self, id: &VolumeId, name: &str) -> Option<VolumeAttachment> {
@@ -74,5 +111,10 @@ impl Manifests {
 pub fn check_manifest(content: &[u8]) -> Result<String, String> {
     let parsed = parse::parse(content).map_err(|error| error.to_string())?;
     let parsed = parsed.map_err(|error| error.to_string())?;
-    Ok(parsed.objects.iter().map(|(key, object)| format!("{key}: {object:?}\n")).collect())
+    Ok(parsed
+        .objects
+        .iter()
+        .chain(&parsed.generated)
+        .map(|(key, object)| format!("{key}: {object:?}\n"))
+        .collect())
 }

@@ -13,10 +13,14 @@ use mountwarden_core::{ObjectRef, PodUid};
 use sha2::{Digest, Sha256};
 
 use super::{
-    decode::{closest_name, decode},
+    binder::{Offer, Wants},
+    class::Class,
+    decode::decode,
     error::ParseError,
+    kinds::{is_dispensable, is_foreign, is_ours, is_workload},
     validate,
-    yaml::{self, Node, Value},
+    workloads::{self, Workload},
+    yaml::{self, MAX_VALUES, Node, Value},
 };
 use crate::{
     objects::{Claim, Driver, Volume, given, object_ref},
@@ -31,8 +35,6 @@ const MAX_OBJECTS: usize = 10_000;
 const MAX_NOTICES: usize = 20;
 /// At the deepest nesting, an unoptimized parser overflows the default stack of 2 MiB.
 const STACK_BYTES: usize = 8 << 20;
-const CORE: [&str; 5] = ["Pod", "PersistentVolumeClaim", "PersistentVolume", "Secret", "List"];
-const STORAGE: [&str; 2] = ["CSIDriver", "VolumeAttachment"];
 
 /// What makes two objects the same one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,15 +43,25 @@ pub(super) enum Key {
     Claim(ObjectRef),
     Volume(String),
     Driver(String),
+    Class(String),
     Secret(ObjectRef),
     Attachment(String),
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Object {
-    Pod { node: Option<String>, request: Arc<PodRequest> },
-    Claim(Claim),
-    Volume(Box<Volume>),
+    Pod {
+        node: Option<String>,
+        request: Arc<PodRequest>,
+        /// The claims that a cluster would make for it from templates.
+        claims: Vec<(ObjectRef, Arc<Self>)>,
+    },
+    /// One that names no volume says what it wants of one.
+    Claim(Claim, Option<Box<Wants>>),
+    Volume(Box<Volume>, Offer),
+    Class(Box<Class>),
+    /// A StorageClass that can't be used, for this reason.
+    BadClass(String),
     Driver(Driver),
     Secret(RedactedSecret),
     Attachment(Box<VolumeAttachment>),
@@ -63,6 +75,14 @@ pub(super) struct RedactedSecret(pub(super) Box<k8s::Secret>);
 #[derive(Default)]
 pub(super) struct Parsed {
     pub(super) objects: BTreeMap<Key, Arc<Object>>,
+    /// The pods of its workloads, which give way to those that the folder has as Pods.
+    pub(super) generated: BTreeMap<Key, Arc<Object>>,
+    /// How many values of their templates those pods repeat.
+    generated_values: usize,
+    /// What is wrong with the first workload that was skipped.
+    pub(super) malformed: Option<ParseError>,
+    /// It has no Kubernetes object, as a kustomization or Helm's values have none.
+    pub(super) is_foreign: bool,
     /// What was passed over, that its author may have expected to take effect.
     pub(super) notices: Vec<String>,
 }
@@ -77,15 +97,26 @@ pub(super) fn parse(content: &[u8]) -> io::Result<Result<Parsed, ParseError>> {
 }
 
 fn parse_documents(content: &[u8]) -> Result<Parsed, ParseError> {
-    let (mut parsed, mut empty) = (Parsed::default(), true);
+    let (mut parsed, mut has_objects, mut foreign) = (Parsed::default(), false, None);
     yaml::documents(content, |document| {
-        empty = false;
-        parsed.add(document, None)
+        let added = parsed.add(document, None);
+        if is_foreign(document) {
+            foreign = foreign.take().or(Some(added));
+            return Ok(());
+        }
+        has_objects = true;
+        added
     })?;
-    if empty {
-        return Err(ParseError::of_file("it is empty; to remove its objects, delete the file"));
+    match foreign {
+        // Beside objects, it is more likely a part of one that a stray `---` has cut off.
+        Some(added) if has_objects => added.map(|()| parsed),
+        Some(_) => {
+            let notices = vec!["skipping the file, which has no Kubernetes object".into()];
+            Ok(Parsed { notices, is_foreign: true, ..Parsed::default() })
+        }
+        None if has_objects => Ok(parsed),
+        None => Err(ParseError::of_file("it is empty; to remove its objects, delete the file")),
     }
-    Ok(parsed)
 }
 
 impl Parsed {
@@ -97,6 +128,26 @@ impl Parsed {
         let kind =
             node.get("kind").and_then(Node::text).or(implied).filter(|kind| !kind.is_empty());
         let kind = kind.ok_or_else(|| node.error("kind", "it is missing"))?;
+        match self.add_of_kind(node, kind) {
+            Err(error) if is_dispensable(node, kind) => {
+                self.notice(node.line, &format!("skipping a malformed {} ({error})", quoted(kind)));
+                match node.get("metadata").and_then(|it| it.get("name")?.text()) {
+                    Some(name) if kind == "StorageClass" => {
+                        self.objects.insert(
+                            Key::Class(name.into()),
+                            Arc::new(Object::BadClass(error.to_string())),
+                        );
+                        self.check_room(node, 0)?;
+                    }
+                    _ => _ = self.malformed.get_or_insert(error),
+                }
+                Ok(())
+            }
+            added => added,
+        }
+    }
+
+    fn add_of_kind(&mut self, node: &Node, kind: &str) -> Result<(), ParseError> {
         let item_kind = kind.strip_suffix("List");
         if !is_ours(node, item_kind.filter(|kind| !kind.is_empty()).unwrap_or(kind))? {
             self.notice(node.line, &format!("skipping an object of kind {}", quoted(kind)));
@@ -110,33 +161,64 @@ impl Parsed {
                 self.add(item, item_kind).map_err(|error| error.in_item(index).inside("items"))
             });
         }
-        let (key, object) = self.object(node, kind)?;
-        if self.objects.get(&key).is_some_and(|first| **first != object) {
-            return Err(node.error("metadata.name", format!("{key} is defined twice")));
+        if is_workload(kind) {
+            return self.add_workload(node, &Workload::read(node, kind)?);
         }
-        self.objects.insert(key, Arc::new(object));
-        if self.objects.len() > MAX_OBJECTS {
-            return Err(ParseError::new(
-                node.line,
-                format!("the file has over {MAX_OBJECTS} objects"),
+        let (key, object) = self.object(node, kind)?;
+        self.check_room(node, usize::from(!self.objects.contains_key(&key)))?;
+        insert(&mut self.objects, node, key, object)
+    }
+
+    fn add_workload(&mut self, node: &Node, workload: &Workload) -> Result<(), ParseError> {
+        self.check_room(node, workload.count())?;
+        let spec = node.get("spec").unwrap_or(node);
+        let values = self.generated_values + workload.count() * spec.size();
+        if values > MAX_VALUES {
+            return Err(node.error(
+                "spec",
+                format!("the file's pods would have over {MAX_VALUES} keys and values"),
             ));
+        }
+        self.generated_values = values;
+        for (pod, claims) in workload.pods(name(node, &workload.metadata)?) {
+            let name = name(node, &pod.metadata)?;
+            let pod = self.pod(spec.get("template").unwrap_or(spec), name, pod, claims);
+            let (key, pod) = pod.map_err(|error| error.inside("spec.template"))?;
+            insert(&mut self.generated, node, key, pod)?;
         }
         Ok(())
     }
 
+    fn check_room(&self, node: &Node, more: usize) -> Result<(), ParseError> {
+        match self.objects.len() + self.generated.len() + more > MAX_OBJECTS {
+            true => {
+                Err(ParseError::new(node.line, format!("the file has over {MAX_OBJECTS} objects")))
+            }
+            false => Ok(()),
+        }
+    }
+
     fn object(&mut self, node: &Node, kind: &str) -> Result<(Key, Object), ParseError> {
         Ok(match kind {
-            "Pod" => self.pod(node, decode(node)?)?,
+            "Pod" => {
+                let pod: k8s::Pod = decode(node)?;
+                self.pod(node, name(node, &pod.metadata)?, pod, Vec::new())?
+            }
+            "StorageClass" => {
+                let class = Class::read(node)?;
+                (Key::Class(name(node, class.metadata())?.name), Object::Class(Box::new(class)))
+            }
             "PersistentVolumeClaim" => {
                 let claim: k8s::PersistentVolumeClaim = decode(node)?;
                 validate::claim(node, &claim)?;
-                (Key::Claim(name(node, &claim.metadata)?), Object::Claim(claim.into()))
+                (Key::Claim(name(node, &claim.metadata)?), Object::claim(claim, false))
             }
             "PersistentVolume" => {
                 let volume: k8s::PersistentVolume = decode(node)?;
                 validate::volume(node, &volume)?;
                 let key = Key::Volume(name(node, &volume.metadata)?.name);
-                (key, Object::Volume(Box::new(volume.into())))
+                let offer = Offer::of(&volume);
+                (key, Object::Volume(Box::new(volume.into()), offer))
             }
             "CSIDriver" => {
                 let driver: CSIDriver = decode(node)?;
@@ -155,16 +237,22 @@ impl Parsed {
         })
     }
 
-    fn pod(&mut self, node: &Node, mut pod: k8s::Pod) -> Result<(Key, Object), ParseError> {
-        let name = name(node, &pod.metadata)?;
+    fn pod(
+        &mut self,
+        node: &Node,
+        name: ObjectRef,
+        mut pod: k8s::Pod,
+        mut claims: Vec<workloads::TemplateClaim>,
+    ) -> Result<(Key, Object), ParseError> {
         let spec = pod.spec.get_or_insert_default();
         validate::pod(node, spec)?;
         for bare in spec.volumes.iter_mut().flatten().filter(|one| source_kinds(one).is_empty()) {
             bare.empty_dir = Some(k8s::EmptyDirVolumeSource::default());
         }
+        claims.extend(workloads::ephemeral_claims(&name, spec));
         let volumes = spec.volumes.iter().flatten().map(|volume| volume.name.clone());
         let (declared, on_node) = (Vec::from_iter(volumes), given(spec.node_name.clone()));
-        pod.metadata.uid = given(pod.metadata.uid).or_else(|| Some(stable_uid(&name)));
+        pod.metadata.uid = given(pod.metadata.uid).or_else(|| Some(stable_uid(&name.to_string())));
         pod.metadata.namespace = Some(name.namespace);
         let request = PodRequest::new(pod);
         let request = request.map_err(|error| node.error("metadata.uid", error.to_string()))?;
@@ -173,47 +261,50 @@ impl Parsed {
             self.notice(node.line, &format!("no container uses the volume {}", quoted(unused)));
         }
         let key = Key::Pod(request.info.uid.clone());
-        Ok((key, Object::Pod { node: on_node, request: Arc::new(request) }))
+        let claims = claims.into_iter().map(|it| {
+            (request.object_ref(&it.name), Arc::new(Object::claim(it.claim, it.is_kept)))
+        });
+        Ok((
+            key,
+            Object::Pod { node: on_node, claims: claims.collect(), request: Arc::new(request) },
+        ))
     }
 
     fn notice(&mut self, line: usize, text: &str) {
-        if self.notices.len() < MAX_NOTICES {
-            self.notices.push(format!("line {line}: {text}"));
+        let notice = format!("line {line}: {text}");
+        if self.notices.len() < MAX_NOTICES && !self.notices.contains(&notice) {
+            self.notices.push(notice);
         }
     }
 }
 
-/// A typo in `kind` or `apiVersion` is an error, since skipping a pod would release its volumes.
-fn is_ours(node: &Node, kind: &str) -> Result<bool, ParseError> {
-    let (meant, version) = match (closest_name(kind, &CORE, 1), closest_name(kind, &STORAGE, 1)) {
-        (Some(meant), _) => (meant, "v1"),
-        (_, Some(meant)) => (meant, "storage.k8s.io/v1"),
-        _ => return check_other(node, kind).map(|()| false),
-    };
-    let written = node.get("apiVersion").and_then(Node::text).unwrap_or(version);
-    let group = written.split_once('/').map_or("", |(group, _)| group);
-    if group.contains('.') && !group.ends_with(".k8s.io") {
-        // A custom resource that shares the name.
-        Ok(false)
-    } else if kind != meant {
-        Err(node.error("kind", format!("unknown kind; did you mean {meant}?")))
-    } else if written != version {
-        Err(node.error("apiVersion", format!("expected {version}")))
-    } else {
-        Ok(true)
+impl Object {
+    fn claim(claim: k8s::PersistentVolumeClaim, is_kept: bool) -> Self {
+        let wants = Wants::of(&claim, is_kept);
+        let claim = Claim::from(claim);
+        let wants = claim.volume.is_none().then(|| Box::new(wants));
+        Self::Claim(claim, wants)
+    }
+
+    /// How messages name it.
+    pub(super) fn title(&self, key: &Key) -> String {
+        match self {
+            Self::Pod { request, .. } => format!("Pod {}", request.info.name),
+            _ => key.to_string(),
+        }
     }
 }
 
-/// Refuses to skip what no cluster has a kind for, or what is plainly a pod or a list.
-fn check_other(node: &Node, kind: &str) -> Result<(), ParseError> {
-    let core = node.get("apiVersion").and_then(Node::text).is_none_or(|version| version == "v1");
-    let pod = node.get("spec").is_some_and(|spec| spec.get("containers").is_some());
-    let written = node.get("kind").and_then(Node::text).unwrap_or(kind);
-    let list = node.get("items").is_some() && !written.ends_with("List");
-    let plain = kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-    if !plain || core && (pod || list) {
-        return Err(node.error("kind", format!("unknown kind {}", quoted(written))));
+fn insert(
+    objects: &mut BTreeMap<Key, Arc<Object>>,
+    node: &Node,
+    key: Key,
+    object: Object,
+) -> Result<(), ParseError> {
+    if objects.get(&key).is_some_and(|first| **first != object) {
+        return Err(node.error("metadata.name", format!("{} is defined twice", object.title(&key))));
     }
+    objects.insert(key, Arc::new(object));
     Ok(())
 }
 
@@ -226,9 +317,9 @@ fn name(node: &Node, metadata: &ObjectMeta) -> Result<ObjectRef, ParseError> {
     Ok(name)
 }
 
-/// The UID names the pod's directory, so it must never change between releases.
-fn stable_uid(name: &ObjectRef) -> String {
-    let hash = hex::encode(Sha256::digest(name.to_string()));
+/// It names a pod's directory or a volume, so it must never change between releases.
+pub(super) fn stable_uid(name: &str) -> String {
+    let hash = hex::encode(Sha256::digest(name));
     [0..8, 8..12, 12..16, 16..20, 20..32].map(|range| &hash[range]).join("-")
 }
 
@@ -239,6 +330,7 @@ impl fmt::Display for Key {
             Self::Claim(name) => write!(f, "PersistentVolumeClaim {name}"),
             Self::Volume(name) => write!(f, "PersistentVolume {name}"),
             Self::Driver(name) => write!(f, "CSIDriver {name}"),
+            Self::Class(name) => write!(f, "StorageClass {name}"),
             Self::Secret(name) => write!(f, "Secret {name}"),
             Self::Attachment(name) => write!(f, "VolumeAttachment {name}"),
         }

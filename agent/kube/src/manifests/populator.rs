@@ -15,12 +15,19 @@ use tokio::{
 };
 
 use super::{
+    binder,
     catalog::{Catalog, merge},
     debounce::{DELAY, Debounce},
     folder::{Folder, View},
     parse::{Key, Object},
 };
-use crate::{Options, problems::Problems, request::PodRequest, resolve::Resolver};
+use crate::{
+    Options,
+    claims::{Bindings, Claims},
+    problems::Problems,
+    request::PodRequest,
+    resolve::Resolver,
+};
 
 /// How long the events of one save, or of one copy of many files, get to gather.
 const BATCH: Duration = Duration::from_millis(10);
@@ -31,6 +38,10 @@ pub(super) struct Populator {
     problems: Problems,
     updates: mpsc::Sender<Update>,
     catalog: watch::Sender<Arc<Catalog>>,
+    pub(super) claims: watch::Sender<Arc<Claims>>,
+    bindings: watch::Receiver<Arc<Bindings>>,
+    /// What makes the names of provisioned volumes this agent's own.
+    seed: String,
     objects: Debounce<Key, Arc<Object>>,
     pods: Debounce<PodUid, Resolved>,
     sent: BTreeMap<PodUid, Pod>,
@@ -59,6 +70,7 @@ impl Populator {
         problems: &Problems,
         updates: &mpsc::Sender<Update>,
         catalog: watch::Sender<Arc<Catalog>>,
+        bindings: watch::Receiver<Arc<Bindings>>,
     ) -> Self {
         Self {
             node: options.node.clone(),
@@ -66,6 +78,9 @@ impl Populator {
             problems: problems.clone(),
             updates: updates.clone(),
             catalog,
+            claims: watch::Sender::default(),
+            bindings,
+            seed: format!("{} {}", options.node, options.root_dir.display()),
             objects: Debounce::default(),
             pods: Debounce::default(),
             sent: BTreeMap::new(),
@@ -94,6 +109,7 @@ impl Populator {
             tokio::select! {
                 () = changed(&mut folder, &signal) => {}
                 () = sleep_until(deadline) => {}
+                Ok(()) = self.bindings.changed() => {}
                 Some((claim, bytes)) = sizes.recv() => {
                     self.sizes.entry(claim).and_modify(|size| *size = bytes.max(*size));
                 }
@@ -118,7 +134,9 @@ impl Populator {
         let clock = view.incomplete.is_none().then_some(now);
 
         self.objects.follow(present.clone(), clock, |_, _| false);
-        let catalog = Arc::new(Catalog::new(self.objects.current.clone(), &self.node));
+        let bindings = self.bindings.borrow_and_update().clone();
+        let catalog =
+            Arc::new(Catalog::new(self.objects.current.clone(), bindings, &view, &self.node));
         self.catalog.send_replace(catalog.clone());
         self.sizes.retain(|claim, _| catalog.objects.contains_key(&Key::Claim(claim.clone())));
         let requests = present.values().filter_map(|object| match &**object {
@@ -130,7 +148,9 @@ impl Populator {
         self.pods.follow(pods, clock, |old, new| loses_a_volume(&old.pod, &new.pod));
 
         let mut updates = self.differences();
-        if !before.secrets_and_attachments().eq(catalog.secrets_and_attachments()) {
+        let dependency_changed =
+            !before.secrets_and_attachments().eq(catalog.secrets_and_attachments());
+        if dependency_changed {
             updates.push(Update::DependencyChanged);
         }
         match (view.incomplete, &self.list) {
@@ -145,6 +165,15 @@ impl Populator {
                 updates.push(Update::Complete);
             }
             (None, _) => {}
+        }
+        // These come first, so that no volume is deleted for a claim that a pod is about to use.
+        let held = self.pods.current.values().flat_map(|Resolved { pod, .. }| {
+            pod.volumes.iter().filter(|it| it.spec().is_some()).filter_map(|it| pod.claim_of(it))
+        });
+        let claims =
+            binder::claims(&catalog, &held.collect(), self.list == List::Complete, &self.seed);
+        if dependency_changed || **self.claims.borrow() != claims {
+            self.claims.send_replace(Arc::new(claims));
         }
         updates
     }

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::{core::v1 as k8s, storage::v1::CSIDriver};
+use k8s_openapi::api::{
+    core::v1 as k8s,
+    storage::v1::{CSIDriver, StorageClass},
+};
 
 use super::{
     error::ParseError,
@@ -83,6 +86,19 @@ pub(super) fn driver(node: &Node, CSIDriver { spec, .. }: &CSIDriver) -> Result<
     among(node, "spec.fsGroupPolicy", &spec.fs_group_policy, &policies)?;
     let modes = spec.volume_lifecycle_modes.iter().flatten();
     among(node, "spec.volumeLifecycleModes", modes, &["Persistent", "Ephemeral"])
+}
+
+pub(super) fn class(node: &Node, class: &StorageClass) -> Result<(), ParseError> {
+    require(node, !class.provisioner.is_empty(), "provisioner", "it is missing")?;
+    let bytes = class.parameters.iter().flatten().map(|(key, value)| key.len() + value.len());
+    require(node, bytes.sum::<usize>() <= 256 << 10, "parameters", "they have over 256 KiB")?;
+    among(node, "reclaimPolicy", &class.reclaim_policy, &["Delete", "Retain"])?;
+    among(
+        node,
+        "volumeBindingMode",
+        &class.volume_binding_mode,
+        &["Immediate", "WaitForFirstConsumer"],
+    )
 }
 
 fn require(node: &Node, holds: bool, path: &str, message: &str) -> Result<(), ParseError> {

@@ -15,7 +15,7 @@ use super::{encoding, error::ParseError};
 
 pub(super) const MAX_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 64;
-const MAX_VALUES: usize = 500_000;
+pub(super) const MAX_VALUES: usize = 500_000;
 /// The parser's events that aliases may stand for: one for a scalar, and two for a collection.
 const MAX_ALIASED: usize = 200_000;
 
@@ -62,6 +62,23 @@ impl Node {
 
     pub(super) fn get(&self, key: &str) -> Option<&Self> {
         self.fields().iter().find(|field| field.key == key).map(|field| &field.node)
+    }
+
+    /// The number of values in it, itself included. Each 16 bytes of text count as one more.
+    pub(super) fn size(&self) -> usize {
+        let keys = self.fields().iter().map(|field| field.key.len()).sum::<usize>();
+        1 + (keys + self.text().map_or(0, str::len)) / 16
+            + self.children().map(Self::size).sum::<usize>()
+    }
+
+    /// Whether it has one of these keys, at any depth.
+    pub(super) fn mentions(&self, keys: &[&str]) -> bool {
+        keys.iter().any(|key| self.get(key).is_some())
+            || self.children().any(|it| it.mentions(keys))
+    }
+
+    fn children(&self) -> impl Iterator<Item = &Self> {
+        self.fields().iter().map(|field| &field.node).chain(self.items())
     }
 
     /// An error at `path`, on the line of as much of that path as exists.

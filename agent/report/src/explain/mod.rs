@@ -1,5 +1,6 @@
 //! Explains a pod, claim, volume or path from the state, the trace and `/proc`.
 
+mod claim;
 mod history;
 mod processes;
 mod state;
@@ -23,8 +24,14 @@ pub fn explain(
     length: usize,
 ) -> Option<Explanation> {
     let mut draft = Draft::new(snapshot, table, subject);
+    let unmounted = draft.explanation.volumes.is_empty() && !draft.subject.known;
+    let claim =
+        unmounted.then(|| claim::find(snapshot, &String::from_utf8_lossy(subject))).flatten();
     history::add(&mut draft, trace, length);
     processes::add(&mut draft);
     let known = !draft.explanation.volumes.is_empty() || draft.subject.known;
-    known.then(|| history::sum_up(draft))
+    match claim {
+        Some(claim) => Some(claim.explain(draft.explanation)),
+        None => known.then(|| history::sum_up(draft)),
+    }
 }

@@ -1,7 +1,8 @@
 //! Makes the trace's events for pods, CSI calls, repairs and findings.
 
-use mountwarden_core::{FindingKind, Life, Outcome, RepairEvent, RepairState, Update};
+use mountwarden_core::{Failure, FindingKind, Life, Outcome, RepairEvent, RepairState, Update};
 use mountwarden_node::{NodeState, StartDecision, StartResult, TrackedFinding};
+use mountwarden_provisioner::ControllerCall;
 use mountwarden_trace::{self as trace, Event, Kind, State, Volume, name};
 use tokio::time::Instant;
 use tonic::Code;
@@ -57,7 +58,33 @@ pub(super) fn desired(node: &NodeState, update: &Update) -> Option<Event> {
 
 pub(super) fn ended(call: Event, began: Instant, outcome: &Outcome) -> Event {
     let call = Event { time: trace::Timestamp::now(), duration_micros: micros(began), ..call };
-    let Outcome::Failed(failure) = outcome else {
+    with_result(call, if let Outcome::Failed(failure) = outcome { Some(failure) } else { None })
+}
+
+pub(super) fn controller_call(call: &ControllerCall) -> Event {
+    let (claim, name) =
+        call.claim.as_ref().map(|(claim, name)| (claim.to_string(), name.clone())).unzip();
+    let created = || Some(call.exchange.reply.as_ref()?["volume"]["volumeId"].as_str()?.into());
+    let handle = call.handle.as_ref().map(ToString::to_string).or_else(created);
+    let event = Event {
+        call: Some(call.method.into()),
+        claim,
+        volume: Some(Volume {
+            name,
+            driver: Some(call.driver.to_string()),
+            handle,
+            ..Volume::default()
+        }),
+        request: call.exchange.request.clone().map(Box::new),
+        reply: call.exchange.reply.clone().map(Box::new),
+        duration_micros: call.duration.as_micros().try_into().ok(),
+        ..Event::new(Kind::Csi)
+    };
+    with_result(event, call.failure.as_ref())
+}
+
+fn with_result(call: Event, failure: Option<&Failure>) -> Event {
+    let Some(failure) = failure else {
         return Event { state: Some(State::Done), code: Some(0), ..call };
     };
     let error = failure.code.map(|code| format!("{:?}", Code::from_i32(code)));

@@ -15,7 +15,7 @@ use mountwarden_trace::{self as trace, Event, History, Kind, Recorder, State, Vo
 use tokio::time::Instant;
 
 pub use self::calls::CallJoiner;
-use self::events::{desired, ended, event, finding, micros, names, repair, start};
+use self::events::{controller_call, desired, ended, event, finding, micros, names, repair, start};
 use crate::names;
 
 /// How long a CSI call runs before it is in flight.
@@ -43,6 +43,13 @@ impl Subscriber for Tracer {
             LoopEvent::Raised(it) => self.recorder.record(finding(node, State::Raised, it)),
             LoopEvent::Cleared(it) => self.recorder.record(finding(node, State::Cleared, it)),
             LoopEvent::Start(decision) => self.recorder.record(start(node, decision)),
+            LoopEvent::Exchanged(dir, exchange) => {
+                if let Some((call, ..)) = self.calls.get_mut(dir) {
+                    call.request = exchange.request.clone().map(Box::new);
+                    call.reply = exchange.reply.clone().map(Box::new);
+                }
+            }
+            LoopEvent::ControllerCalled(call) => self.recorder.record(controller_call(call)),
             LoopEvent::Round => self.note_in_flight(node),
             LoopEvent::Worsened(_) => {}
         }

@@ -34,6 +34,10 @@ fn an_agent_may_write_only_for_its_own_node_and_its_condition_is_taken_off_again
     kube.create(json!({"kind": "Node", "metadata": {"name": "other"}}));
     let spec = json!({"nodeName": kube.node(), "serviceAccountName": "mountwarden", "containers": [{"name": "it", "image": "none"}]});
     kube.create(json!({"kind": "Pod", "metadata": {"name": "agent"}, "spec": spec}));
+    // kubectl reads what it is about to patch, which the agent does not.
+    let account = format!("--serviceaccount={}:mountwarden", kube.namespace());
+    run(&kubectl, &["create", "clusterrole", "kubectl", "--verb=get", "--resource=nodes/status"]);
+    run(&kubectl, &["create", "clusterrolebinding", "kubectl", "--clusterrole=kubectl", &account]);
     let token = run(
         &kubectl,
         &["create", "token", "mountwarden", "--bound-object-kind=Pod", "--bound-object-name=agent"],
@@ -46,7 +50,9 @@ fn an_agent_may_write_only_for_its_own_node_and_its_condition_is_taken_off_again
         as_agent(&["patch", "node", node, "--subresource=status", "--patch", &patch.to_string()])
     };
     until("the policy holds", || {
-        set("other", "VolumeProblem").stderr.contains("only to its own Node")
+        let refusal = set("other", "VolumeProblem").stderr;
+        eprint!("{refusal}");
+        refusal.contains("only to its own Node")
     });
     assert_eq!(set(kube.node(), "VolumeProblem").stderr, "");
     assert!(set(kube.node(), "Broken").stderr.contains("no other condition"));

@@ -5,10 +5,14 @@
 mod commands;
 mod drivers;
 mod events;
+mod exec;
+mod folder;
 mod manifests;
 mod manual;
 mod observing;
 mod privileges;
+mod provisioning;
 mod restarts;
 mod roots;
 mod sharing;
+mod workloads;

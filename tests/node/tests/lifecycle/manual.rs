@@ -17,7 +17,7 @@ fn each_command_has_a_page_a_completion_and_a_line_in_the_docs() {
     let commands = Vec::from_iter(
         offered.split_whitespace().filter(|it| !it.starts_with('-') && *it != "help"),
     );
-    assert_eq!(commands.len(), 13, "{offered}");
+    assert_eq!(commands.len(), 16, "{offered}");
     for command in commands {
         let page = fs::read_to_string(dir.path().join(format!("mountwarden-{command}.1"))).unwrap();
         assert!(

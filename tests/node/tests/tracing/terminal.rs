@@ -19,7 +19,7 @@ fn each_command_fits_eighty_columns_leads_with_the_fault_and_takes_kubectls_name
     }
     mount::umount(&target);
     node.wait_finding("missing-mount");
-    let check = format!("check --manifests {}", node.manifests().display());
+    let check = format!("check --node-name node --manifests {}", node.manifests().display());
     for args in [
         "status",
         &check,

@@ -11,7 +11,7 @@ use mountwarden_trace::{Escaped, Event, Filter, Kind, Perfetto, State};
 pub(super) enum Form {
     /// Lines that fit the terminal.
     Text,
-    /// One aligned line for each event, with whole paths.
+    /// One aligned line for each event, with whole paths, and a CSI call's request and reply.
     Wide,
     /// JSON Lines.
     Json,
@@ -48,6 +48,12 @@ impl Printer {
             Form::Text | Form::Wide => {
                 self.head(Event::HEADING)?;
                 writeln!(self.out, "{event}")?;
+                let exchange = [("request", &event.request), ("reply", &event.reply)];
+                for (label, message) in exchange.into_iter().filter(|_| self.screen.is_wide) {
+                    if let Some(message) = message {
+                        writeln!(self.out, "    {label}: {}", Escaped(message))?;
+                    }
+                }
             }
             Form::Json => event.write_json(&mut self.out)?,
             Form::Perfetto => self.perfetto.write(event, &mut self.out)?,

@@ -73,6 +73,7 @@ pub(crate) enum Capability {
     Condition,
     MultiWriter,
     MountGroup,
+    Attach,
     #[value(alias = "")]
     None,
 }

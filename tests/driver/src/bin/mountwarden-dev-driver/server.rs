@@ -14,7 +14,10 @@ use std::{
 use anyhow::{Context, Result};
 use http_body_util::{BodyExt, Full};
 use mountwarden_proto::{
-    csi::{identity_server::IdentityServer, node_server::NodeServer},
+    csi::{
+        controller_server::ControllerServer, identity_server::IdentityServer,
+        node_server::NodeServer,
+    },
     registration::registration_server::RegistrationServer,
 };
 use prost::bytes::{BufMut, Bytes};
@@ -26,7 +29,7 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{body::Body, transport::Server};
 use tower::util::MapResponseLayer;
 
-use crate::{config::Config, controller::ControllerServer, dispatch::Driver};
+use crate::{config::Config, dispatch::Driver};
 
 /// Each call has a thread, and a test may make one hang for every volume of a large node.
 const CALLS_MAX: usize = 4096;

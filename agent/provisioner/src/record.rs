@@ -1,0 +1,79 @@
+//! What the provisioner remembers of a claim, and of an attachment.
+
+use std::sync::Arc;
+
+use mountwarden_core::{ObjectRef, VolumeId};
+use mountwarden_kube::claims::{Binding, Provision, Provisioned};
+
+/// What has been done for one claim. It outlives the claim, for as long as the volume does.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Record {
+    /// It is bound to this PersistentVolume of the folder.
+    Matched(String),
+    /// CreateVolume may have been called.
+    Creating(Known<Provision>),
+    Created(Known<Provisioned>),
+    /// DeleteVolume may have been called.
+    Deleting(Known<Provisioned>),
+}
+
+/// A value that may lack its secrets, because it was read from a record.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Known<T> {
+    pub(crate) value: Arc<T>,
+    pub(crate) is_whole: bool,
+}
+
+impl<T> Known<T> {
+    pub(crate) fn whole(value: T) -> Self {
+        Self { value: Arc::new(value), is_whole: true }
+    }
+}
+
+impl Record {
+    /// What its volume was asked for as, if the agent has asked for it.
+    pub(crate) fn provision(&self) -> Option<&Provision> {
+        match self {
+            Self::Matched(_) => None,
+            Self::Creating(asked) => Some(&asked.value),
+            Self::Created(made) | Self::Deleting(made) => Some(&made.value.provision),
+        }
+    }
+
+    /// Its volume, once the driver has named it.
+    pub(crate) fn volume(&self) -> Option<&Provisioned> {
+        match self {
+            Self::Matched(_) | Self::Creating(_) => None,
+            Self::Created(made) | Self::Deleting(made) => Some(&made.value),
+        }
+    }
+
+    /// The PersistentVolume's name.
+    pub(crate) fn volume_name(&self) -> &str {
+        match self {
+            Self::Matched(name) => name,
+            _ => self.provision().map_or("", |it| &it.name),
+        }
+    }
+
+    pub(crate) fn binding(&self) -> Binding {
+        let pending = |why: &str| Binding::Pending(why.into());
+        match self {
+            Self::Matched(volume) => Binding::Matched(volume.clone()),
+            Self::Creating(_) => pending("its volume is being created"),
+            Self::Created(made) if made.is_whole => Binding::Provisioned(made.value.clone()),
+            Self::Created(_) => {
+                pending("its volume's attributes hold secrets, which the driver is asked for again")
+            }
+            Self::Deleting(_) => pending("its earlier volume is being deleted"),
+        }
+    }
+}
+
+/// A volume for which ControllerPublishVolume may have been called.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Attachment {
+    pub(crate) volume: VolumeId,
+    pub(crate) node_id: String,
+    pub(crate) secret: Option<ObjectRef>,
+}
