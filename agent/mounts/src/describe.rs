@@ -33,6 +33,11 @@ pub(crate) trait Describe: Send + Sync {
         Ok(())
     }
 
+    /// The address by which the hooks name a mount, if they do not name it by its id.
+    fn address_of(&self, _: UniqueId) -> Option<u64> {
+        None
+    }
+
     /// Prepares to describe the mounts that a batch of records names, and gives each its
     /// [`UniqueId`] where the hooks knew none.
     fn identify(&mut self, records: Vec<Record>) -> Result<Vec<Record>, Error> {

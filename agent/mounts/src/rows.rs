@@ -252,6 +252,10 @@ impl Describe for Rows {
         self.remembered.mountinfo().await_lock()
     }
 
+    fn address_of(&self, id: UniqueId) -> Option<u64> {
+        self.known.get(&id).map(|known| known.address)
+    }
+
     fn identify(&mut self, records: Vec<Record>) -> Result<Vec<Record>, Error> {
         self.remembered.drop_reading();
         self.parents = HashMap::new();

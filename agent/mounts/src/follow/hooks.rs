@@ -15,7 +15,7 @@ use crate::bpf::{BpfPrograms, Record, ReturnedCall, cause, device};
 use crate::cache::{Cache, Progress};
 use crate::counters::Reason;
 use crate::describe::{Describe, UniqueId};
-use crate::{Cause, Error, ReportedCalls};
+use crate::{Cause, Change, Error, ReportedCalls, Update};
 
 /// The first round is the barrier. The others look for a quiet moment to run the checks in.
 const ROUNDS: usize = 3;
@@ -32,12 +32,26 @@ pub(crate) struct Hooks {
     /// How many of the kernel's mounts the table does not show, being outside our root.
     hidden: Option<u64>,
     reported: ReportedCalls,
+    /// The records that were taken from the ring to check the last batch, and are not applied yet.
+    ahead: Vec<Record>,
+    /// Whether records were dropped among those.
+    has_gap_ahead: bool,
 }
 
 impl Hooks {
     pub(super) fn new(kernel: Box<dyn Describe>, reported: ReportedCalls) -> Self {
-        let (index, changing) = Default::default();
-        Self { kernel, index, had_events: false, changing, untraced: false, hidden: None, reported }
+        let (index, changing, ahead, has_gap_ahead) = Default::default();
+        Self {
+            kernel,
+            index,
+            had_events: false,
+            changing,
+            untraced: false,
+            hidden: None,
+            reported,
+            ahead,
+            has_gap_ahead,
+        }
     }
 
     pub(super) fn catch_up(
@@ -87,12 +101,37 @@ impl Hooks {
         programs: &mut BpfPrograms,
         cache: &mut Cache,
     ) -> Result<bool, Error> {
-        let batch = programs.drain()?;
-        if batch.gap {
+        let more = self.take_records(programs)?;
+        if std::mem::take(&mut self.has_gap_ahead) {
             cache.request_resync(Reason::Overflow);
         }
-        self.had_events = self.apply(batch.records, cache)?;
+        let (records, first) = (std::mem::take(&mut self.ahead), cache.updates.len());
+        self.had_events = self.apply(records, cache)?;
+        let added = self.added_by_address(&cache.updates[first..]);
+        if added.is_empty() {
+            return Ok(more);
+        }
+        self.take_records(programs)?;
+        correct_causes(&mut cache.updates[first..], &added, &self.ahead);
+        Ok(true)
+    }
+
+    /// Moves a batch from the ring to `ahead`, and returns whether there are more.
+    fn take_records(&mut self, programs: &mut BpfPrograms) -> Result<bool, Error> {
+        let batch = programs.drain()?;
+        self.has_gap_ahead |= batch.gap;
+        self.ahead.extend(batch.records);
         Ok(batch.more)
+    }
+
+    /// For the address of each new mount, its place among `updates` and its id.
+    fn added_by_address(&self, updates: &[Update]) -> HashMap<u64, (usize, UniqueId)> {
+        let added = updates.iter().enumerate().filter_map(|(at, update)| {
+            let Change::Added(mount) = &update.change else { return None };
+            let id = self.index.holder_of(mount.id)?;
+            Some((self.kernel.address_of(id)?, (at, id)))
+        });
+        added.collect()
     }
 
     /// Returns whether any record concerned the table.
@@ -163,6 +202,31 @@ impl Hooks {
         cache.resynced();
         self.hidden = None;
         Ok(())
+    }
+}
+
+/// The mount that a hook has named may be gone, and its address reused, before it is read. The mount
+/// that was read is then that of a `later` record, which comes before any record of its removal.
+fn correct_causes(
+    updates: &mut [Update],
+    added: &HashMap<u64, (usize, UniqueId)>,
+    later: &[Record],
+) {
+    let mut removed = HashSet::new();
+    for record in later {
+        match record {
+            Record::Hook(mark) if mark.kind == kind::REMOVED => {
+                _ = removed.insert(UniqueId(mark.subject))
+            }
+            Record::Hook(mark) if mark.kind == kind::ADDED => {
+                if let Some(&(at, _)) =
+                    added.get(&mark.subject).filter(|(_, id)| !removed.contains(id))
+                {
+                    updates[at].cause = Some(cause(&mark.actor));
+                }
+            }
+            _ => {}
+        }
     }
 }
 

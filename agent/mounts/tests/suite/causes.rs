@@ -1,6 +1,7 @@
 //! Who eBPF says made a change, and the calls that it reports.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 use std::{fs, process, thread};
 
 use mountwarden_mounts::{CallProbes, Cause, Options, Syscall, Watcher};
@@ -64,6 +65,36 @@ fn each_change_of_a_burst_has_its_own_call_whenever_the_watcher_looks() {
             let target = &update.change.mount().target;
             assert_eq!(update.cause, calls.remove(target), "{target:?} on {}", watcher.source());
         }
+    }
+}
+
+#[test]
+fn each_change_has_its_own_call_though_the_kernel_reuses_the_mounts_before_it() {
+    let Some(scratch) = isolate() else { return };
+    let Some(mut watcher) = hooked(ebpf()) else { return };
+    let (dir, mut updates) = (scratch.path(), Vec::new());
+    thread::scope(|scope| {
+        let burst = scope.spawn(|| {
+            for n in 0..200 {
+                let target = tmpfs(dir.join(n.to_string()));
+                thread::sleep(Duration::from_micros(n % 10 * 300));
+                umount(&target).unwrap();
+            }
+        });
+        while !burst.is_finished() {
+            updates.extend(watcher.catch_up().unwrap());
+        }
+    });
+    updates.extend(watcher.catch_up().unwrap());
+
+    let calls = watcher.take_calls().into_iter();
+    let paths = BTreeMap::from_iter(calls.map(|call| (call.cause.began, call.path)));
+    let caused = Vec::from_iter(
+        updates.iter().filter_map(|it| Some((it.change.mount(), it.cause.as_ref()?))),
+    );
+    assert!(!caused.is_empty());
+    for (mount, cause) in caused {
+        assert_eq!(mount.target, paths[&cause.began], "on {}", watcher.source());
     }
 }
 

@@ -27,7 +27,7 @@ fn passes_on(kernel: Kernel, filters: &str, path: &str) {
 }
 
 /// The beginnings of the names of the tests that run on a kernel that takes the hooks.
-pub(crate) const WITH_HOOKS: &str = "random::ebpf_keeps random::fanotify_needs pods:: cost::an_event cost::idling cost::a_user_namespace causes::a_call_s causes::each_mount causes::removing table::a_slave";
+pub(crate) const WITH_HOOKS: &str = "random::ebpf_keeps random::fanotify_needs pods:: cost::an_event cost::idling cost::a_user_namespace causes::a_call_s causes::each_change_has causes::each_mount causes::removing table::a_slave";
 
 #[test]
 fn linux_5_10_is_followed_through_hooks_alone() {
