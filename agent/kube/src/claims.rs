@@ -16,6 +16,8 @@ pub use crate::objects::access_mode;
 pub struct Claims {
     /// Every file has been read, so what is not here is not in the folder.
     pub is_complete: bool,
+    /// No file is being written, or stands for its last good content.
+    pub is_up_to_date: bool,
     /// The claims that the manifests do not bind themselves.
     pub unbound: BTreeMap<ObjectRef, UnboundClaim>,
     /// Every claim that the folder has, or that one of its pods names.
@@ -24,11 +26,24 @@ pub struct Claims {
     pub volumes: BTreeSet<VolumeId>,
     /// The `volumeName` of each claim that has one.
     pub volume_names: BTreeSet<String>,
+    /// How the names begin of the claims that its StatefulSets retain.
+    pub retained_prefixes: Vec<ObjectRef>,
     /// Its StorageClasses, with `None` for one that is malformed.
     pub classes: BTreeMap<String, Option<ClassTerms>>,
 }
 
 impl Claims {
+    /// Whether a volume's StorageClass or its claim's StatefulSet says to keep it.
+    pub fn retains(&self, claim: &ObjectRef, volume: &Provisioned) -> bool {
+        let is_its = |prefix: &ObjectRef| {
+            let ordinal = claim.name.strip_prefix(&prefix.name);
+            prefix.namespace == claim.namespace
+                && ordinal.is_some_and(|it| it.parse::<u32>().is_ok())
+        };
+        let class = self.classes.get(&volume.provision.class).and_then(Option::as_ref);
+        class.is_some_and(|it| !it.deletes) || self.retained_prefixes.iter().any(is_its)
+    }
+
     /// Whether a manifest names a provisioned volume itself, and not through its claim.
     pub fn names(&self, volume: &Provisioned) -> bool {
         self.volumes.contains(&volume.id()) || self.volume_names.contains(&volume.provision.name)
@@ -90,8 +105,10 @@ pub type Bindings = BTreeMap<ObjectRef, Binding>;
 /// What has become of one.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Binding {
-    /// It has no volume to use, for this reason.
+    /// It has no volume, for this reason.
     Pending(String),
+    /// A volume has been asked for, and can't be used for this reason.
+    Provisioning(String),
     /// It has this PersistentVolume of the folder.
     Matched(String),
     /// It has a volume that was created for it.

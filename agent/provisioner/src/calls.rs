@@ -12,7 +12,7 @@ use mountwarden_core::{
 use mountwarden_csi::{Controller, Driver, Exchange, NewVolume};
 use mountwarden_kube::{
     Source,
-    claims::{Provision, Provisioned},
+    claims::{Claims, Provision, Provisioned},
 };
 use tokio::sync::mpsc;
 
@@ -21,6 +21,9 @@ use crate::{
     record::{Attachment, Known, Record},
     store::{Key, Store},
 };
+
+/// A shorter value of a Secret is more likely a plain word than the secret, where it turns up.
+const SHORTEST_SECRET: usize = 6;
 
 /// A call to a controller that has ended, for the trace.
 pub struct ControllerCall {
@@ -68,9 +71,8 @@ impl Tools {
         claim: &ObjectRef,
         record: &mut Option<Record>,
         new: Option<Record>,
-        sent: &SecretMap,
     ) -> Result<(), Failure> {
-        let entry = new.as_ref().map(|new| EntryV1::of_claim(claim, new, sent));
+        let entry = new.as_ref().map(|new| EntryV1::of_claim(claim, new));
         self.store.put(&Key::Claim(claim.clone()), entry).await.map_err(unsent)?;
         *record = new;
         Ok(())
@@ -151,7 +153,7 @@ impl Task {
         };
         if earlier.is_none() {
             let creating = Record::Creating(Known::whole(asked.clone()));
-            tools.record(claim, record, Some(creating), &secrets).await?;
+            tools.record(claim, record, Some(creating)).await?;
         }
         let new = NewVolume {
             name: &asked.name,
@@ -181,9 +183,19 @@ impl Task {
             attributes: made.attributes,
             attaches,
         };
+        let sent = Vec::from_iter(
+            secrets.values().map(|it| it.expose().trim()).filter(|it| it.len() >= SHORTEST_SECRET),
+        );
+        let repeating = made
+            .attributes
+            .iter()
+            .filter(|(_, it)| sent.iter().any(|sent| it.expose().contains(sent)));
+        let made = Known {
+            secret_keys: repeating.map(|(key, _)| key.clone()).collect(),
+            ..Known::whole(made)
+        };
         // The volume exists, whatever becomes of this write.
-        let written =
-            tools.record(claim, record, Some(Record::Created(Known::whole(made))), &secrets).await;
+        let written = tools.record(claim, record, Some(Record::Created(made))).await;
         written.map_err(|failure| Failure { effect: Effect::Unknown, ..failure })
     }
 
@@ -196,11 +208,16 @@ impl Task {
         let (tools, controller, volume) =
             (&self.tools, self.controller().await?, made.value.clone());
         let secrets = self.secrets(volume.provision.secrets.get("provisioner")).await?;
-        tools.record(claim, record, Some(Record::Deleting(made)), &secrets).await?;
+        tools.record(claim, record, Some(Record::Deleting(made))).await?;
+        let is_wanted =
+            |claims: &Claims| claims.unbound.contains_key(claim) || claims.names(&volume);
+        if tools.source.claims().is_some_and(|claims| is_wanted(&claims.borrow())) {
+            return Err(unsent("a manifest names it again"));
+        }
         let call = controller.delete(&volume.handle, &secrets, tools.deadline);
         self.traced("DeleteVolume", Some(&volume.handle), Some((claim, &volume.provision)), call)
             .await?;
-        tools.record(claim, record, None, &secrets).await
+        tools.record(claim, record, None).await
     }
 
     /// `None` if the driver has no controller, so that only a VolumeAttachment can attach it.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mountwarden_core::{Effect, Failure, ObjectRef, Reconciler, SecretMap};
+use mountwarden_core::{Effect, Failure, ObjectRef, Reconciler};
 use mountwarden_csi::is_plain;
 use mountwarden_kube::claims::{Binding, Bindings, Claims, Provision, Provisioned};
 use mountwarden_trace::Escaped;
@@ -20,7 +20,7 @@ use crate::{
 /// With these codes a driver says that it has not begun to create a volume.
 const REFUSALS: [Code; 3] = [Code::InvalidArgument, Code::OutOfRange, Code::Unimplemented];
 
-const STILL_NAMED: &str = "a manifest still names its claim";
+const STALE: &str = "a file is bad or being written, and may hold its claim";
 
 #[derive(Clone)]
 pub(crate) enum Step {
@@ -80,18 +80,15 @@ impl Provisioner {
                 }
             }
             (Some(Record::Creating(asked)), _) => self.go_on_creating(claim, claims, asked)?,
-            (Some(Record::Created(made)), _) => {
-                let (volume, now) =
-                    (&made.value, unbound.and_then(|it| it.provision.as_ref().ok()));
-                let class = claims.classes.get(&volume.provision.class).and_then(Option::as_ref);
-                if volume.provision.deletes
-                    && (class.is_some_and(|it| !it.deletes) || now.is_some_and(|it| !it.deletes))
-                {
+            (Some(record @ (Record::Created(made) | Record::Deleting(made))), _) => {
+                let (volume, is_deleting) = (&made.value, matches!(record, Record::Deleting(_)));
+                let is_wanted =
+                    unbound.is_some() || claims.volume_names.contains(&volume.provision.name);
+                if !is_deleting && volume.provision.deletes && claims.retains(claim, volume) {
                     Step::Retain(made.clone())
-                } else if !made.is_whole
-                    && (unbound.is_some() || claims.volume_names.contains(&volume.provision.name))
-                {
-                    Step::Create(repeated(&volume.provision, false, claims)?)
+                } else if is_wanted && (is_deleting || !made.is_whole) {
+                    // This gives the volume again, if the driver still has it.
+                    Step::Create(repeated(&volume.provision, made.is_whole, claims)?)
                 } else if unbound.is_some() {
                     return Ok(None);
                 } else {
@@ -99,14 +96,6 @@ impl Provisioner {
                     Step::Delete(made.clone())
                 }
             }
-            // The claim is back, and gets the volume if the driver still has it.
-            (Some(Record::Deleting(made)), Some(_)) => {
-                Step::Create(repeated(&made.value.provision, made.is_whole, claims)?)
-            }
-            (Some(Record::Deleting(_)), None) if claims.named.contains(claim) => {
-                return Err(STILL_NAMED.into());
-            }
-            (Some(Record::Deleting(made)), None) => Step::Delete(made.clone()),
         };
         Ok(Some(step))
     }
@@ -128,7 +117,7 @@ impl Provisioner {
                 self.failure(claim).filter(has_ended),
             ) {
                 // The name stays, so a driver that has made the volume after all makes no second one.
-                (Some(now), Some(failure)) if !has_code(failure, Code::AlreadyExists) => {
+                (Some(now), Some(_)) => {
                     Step::Create(Provision { name: asked.value.name.clone(), ..now.clone() })
                 }
                 (None, Some(failure)) if REFUSALS.iter().any(|&code| has_code(failure, code)) => {
@@ -156,9 +145,12 @@ impl Provisioner {
     ) -> Result<(), String> {
         self.check_informed(claims)?;
         let why = match &made.provision {
-            _ if claims.named.contains(claim) => STILL_NAMED,
+            _ if !claims.is_up_to_date => STALE,
+            _ if claims.named.contains(claim) => "a manifest still names its claim",
             _ if claims.names(made) => "a manifest names the volume",
-            asked if !asked.deletes => "its StorageClass or StatefulSet retains it",
+            asked if !asked.deletes || claims.retains(claim, made) => {
+                "its StorageClass or StatefulSet retains it"
+            }
             asked if claims.classes.get(&asked.class) == Some(&None) => {
                 "its StorageClass is malformed"
             }
@@ -177,6 +169,7 @@ impl Provisioner {
     ) -> Result<(), String> {
         self.check_informed(claims)?;
         let why = match made.id() {
+            _ if !claims.is_up_to_date => STALE,
             _ if claims.names(made) => "a manifest names the volume",
             id if !node.is_clear_of(&id) => "it is still in use on this node",
             id if self.records.attachments.contains_key(&id)
@@ -250,16 +243,14 @@ impl Provisioner {
         };
         let task = driver.map(|driver| self.task(driver));
         self.spawn(Key::Claim(claim.clone()), Some(step.clone()), async move {
-            let (none, was_created) = (SecretMap::new(), !matches!(step, Step::Forget));
+            let was_created = !matches!(step, Step::Forget);
             let result = match (step, task) {
                 (Step::Create(asked), Some(task)) => task.create(&claim, &mut record, asked).await,
                 (Step::Delete(made), Some(task)) => task.delete(&claim, &mut record, made).await,
                 (Step::Match(volume), _) => {
-                    tools.record(&claim, &mut record, Some(Record::Matched(volume)), &none).await
+                    tools.record(&claim, &mut record, Some(Record::Matched(volume))).await
                 }
                 (Step::Retain(made), _) => {
-                    // Its attributes are picked anew, so the secrets that they may repeat are needed.
-                    let sent = tools.source.provisioner_secrets(&made.value.id()).await;
                     let mut kept = (*made.value).clone();
                     kept.provision.deletes = false;
                     tools
@@ -267,11 +258,10 @@ impl Provisioner {
                             &claim,
                             &mut record,
                             Some(Record::Created(Known { value: kept.into(), ..made })),
-                            &sent,
                         )
                         .await
                 }
-                _ => tools.record(&claim, &mut record, None, &none).await,
+                _ => tools.record(&claim, &mut record, None).await,
             };
             match (&result, &record) {
                 (Ok(()), Some(record)) => {
@@ -304,13 +294,17 @@ impl Provisioner {
                 Some(bound @ (Binding::Matched(_) | Binding::Provisioned(_))) if !is_deleting => {
                     bound
                 }
-                Some(Binding::Pending(why)) => Binding::Pending(reason.clone().unwrap_or(why)),
+                Some(Binding::Provisioning(why)) => {
+                    Binding::Provisioning(reason.clone().unwrap_or(why))
+                }
                 _ => {
                     Binding::Pending(reason.clone().unwrap_or("the agent is at work on it".into()))
                 }
             };
             let (state, reason) = match (&binding, is_there) {
-                (Binding::Pending(why), true) => (ClaimState::Pending, Some(why.clone())),
+                (Binding::Pending(why) | Binding::Provisioning(why), true) => {
+                    (ClaimState::Pending, Some(why.clone()))
+                }
                 (_, true) => (ClaimState::Bound, None),
                 _ if is_deleting => (ClaimState::Deleting, reason),
                 _ => (ClaimState::Released, reason),

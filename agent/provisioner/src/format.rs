@@ -1,6 +1,6 @@
 //! The records as they are stored, in version 1. No value that may be a secret is among them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mountwarden_core::{
     AccessMode, DriverName, ObjectRef, Secret, SecretMap, VolumeHandle, VolumeId, VolumeMode,
@@ -12,8 +12,6 @@ use serde::{Deserialize, Serialize};
 use crate::record::{Attachment, Known, Record};
 
 pub(crate) const VERSION: u32 = 1;
-/// A shorter value of a Secret is more likely a plain word than the secret, where it turns up.
-const SHORTEST_SECRET: usize = 6;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Stored {
@@ -72,31 +70,25 @@ pub(crate) struct VolumeV1 {
 }
 
 /// Picks the values that may be stored.
-struct Sieve<'a> {
-    /// What the driver has been sent, and may have put among a volume's attributes.
-    sent: &'a SecretMap,
+struct Sieve {
     withheld: bool,
 }
 
-impl Sieve<'_> {
-    fn keep(&mut self, key: &str, value: &Secret) -> Option<String> {
-        let text = value.expose();
-        let repeats = |sent: &Secret| {
-            sent.expose().len() >= SHORTEST_SECRET && text.contains(sent.expose().trim())
-        };
-        let is_plain = is_plain(key, text) && !self.sent.values().any(repeats);
+impl Sieve {
+    fn keep(&mut self, value: &Secret, is_plain: bool) -> Option<String> {
         self.withheld |= !is_plain;
-        is_plain.then(|| text.into())
+        is_plain.then(|| value.expose().into())
     }
 
-    fn map(&mut self, map: &SecretMap) -> BTreeMap<String, String> {
-        map.iter().filter_map(|(key, value)| Some((key.clone(), self.keep(key, value)?))).collect()
+    fn map(&mut self, map: &SecretMap, secret_keys: &BTreeSet<String>) -> BTreeMap<String, String> {
+        let keep = |(key, value): (&String, &Secret)| {
+            let is_plain = is_plain(key, value.expose()) && !secret_keys.contains(key);
+            Some((key.clone(), self.keep(value, is_plain)?))
+        };
+        map.iter().filter_map(keep).collect()
     }
 
     fn request(mut self, asked: &Provision) -> RequestV1 {
-        // What is left out of a request must be found again in its class, by its looks alone.
-        static NONE: SecretMap = SecretMap::new();
-        self.sent = &NONE;
         let name = |mode: &AccessMode| match mode {
             AccessMode::ReadWriteOnce => "ReadWriteOnce".into(),
             AccessMode::ReadWriteOncePod => "ReadWriteOncePod".into(),
@@ -107,9 +99,13 @@ impl Sieve<'_> {
             name: asked.name.clone(),
             class: asked.class.clone(),
             driver: asked.driver.clone(),
-            parameters: self.map(&asked.parameters),
+            parameters: self.map(&asked.parameters, &BTreeSet::new()),
             fs_type: asked.fs_type.clone(),
-            mount_options: asked.mount_options.iter().filter_map(|it| self.keep("", it)).collect(),
+            mount_options: asked
+                .mount_options
+                .iter()
+                .filter_map(|it| self.keep(it, is_plain("", it.expose())))
+                .collect(),
             secrets: asked
                 .secrets
                 .iter()
@@ -126,11 +122,11 @@ impl Sieve<'_> {
 }
 
 impl EntryV1 {
-    pub(crate) fn of_claim(claim: &ObjectRef, record: &Record, sent: &SecretMap) -> Self {
-        let (claim, sieve) = (claim.into(), |is_whole: bool| Sieve { sent, withheld: !is_whole });
+    pub(crate) fn of_claim(claim: &ObjectRef, record: &Record) -> Self {
+        let (claim, sieve) = (claim.into(), |is_whole: bool| Sieve { withheld: !is_whole });
         let parts = |made: &Known<Provisioned>| {
             let (mut sieve, it) = (sieve(made.is_whole), &made.value);
-            let attributes = sieve.map(&it.attributes);
+            let attributes = sieve.map(&it.attributes, &made.secret_keys);
             let volume = VolumeV1 {
                 handle: it.handle.clone(),
                 bytes: it.bytes,
@@ -172,16 +168,13 @@ impl From<EntryV1> for Entry {
             let (is_whole, attributes) = (!request.withheld, Secret::map(attributes));
             let value =
                 Provisioned { provision: request.into(), handle, bytes, attributes, attaches };
-            Known { value: value.into(), is_whole }
+            Known::new(value, is_whole)
         };
         let (claim, record) = match entry {
             EntryV1::Matched { claim, volume } => (claim, Record::Matched(volume)),
             EntryV1::Creating { claim, request } => {
                 let is_whole = !request.withheld;
-                (
-                    claim,
-                    Record::Creating(Known { value: Provision::from(request).into(), is_whole }),
-                )
+                (claim, Record::Creating(Known::new(request.into(), is_whole)))
             }
             EntryV1::Created { claim, request, volume } => {
                 (claim, Record::Created(made(request, volume)))

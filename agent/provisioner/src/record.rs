@@ -1,6 +1,6 @@
 //! What the provisioner remembers of a claim, and of an attachment.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use mountwarden_core::{ObjectRef, VolumeId};
 use mountwarden_kube::claims::{Binding, Provision, Provisioned};
@@ -22,11 +22,17 @@ pub(crate) enum Record {
 pub(crate) struct Known<T> {
     pub(crate) value: Arc<T>,
     pub(crate) is_whole: bool,
+    /// The keys of the attributes in which the driver has repeated a Secret's value.
+    pub(crate) secret_keys: BTreeSet<String>,
 }
 
 impl<T> Known<T> {
+    pub(crate) fn new(value: T, is_whole: bool) -> Self {
+        Self { value: Arc::new(value), is_whole, secret_keys: BTreeSet::new() }
+    }
+
     pub(crate) fn whole(value: T) -> Self {
-        Self { value: Arc::new(value), is_whole: true }
+        Self::new(value, true)
     }
 }
 
@@ -57,7 +63,7 @@ impl Record {
     }
 
     pub(crate) fn binding(&self) -> Binding {
-        let pending = |why: &str| Binding::Pending(why.into());
+        let pending = |why: &str| Binding::Provisioning(why.into());
         match self {
             Self::Matched(volume) => Binding::Matched(volume.clone()),
             Self::Creating(_) => pending("its volume is being created"),

@@ -100,7 +100,10 @@ fn claim(claim: &ClaimReport) -> control::Claim {
         ClaimState::Released => "released",
         ClaimState::Deleting => "deleting",
     };
-    let released = claim.volume.as_ref().filter(|_| claim.state == ClaimState::Released);
+    let released = claim
+        .volume
+        .as_ref()
+        .filter(|_| matches!(claim.state, ClaimState::Released | ClaimState::Deleting));
     control::Claim {
         name: claim.name.to_string(),
         state: state.into(),

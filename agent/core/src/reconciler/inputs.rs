@@ -43,7 +43,7 @@ impl Reconciler {
 
     pub(super) fn set_opt_out(&mut self, uid: &PodUid, opts_out: bool) {
         let before = self.node.opt_outs.pods.get(uid).map(BTreeSet::len);
-        if opts_out && !self.node.manages() {
+        if opts_out && (!self.node.manages() || self.makes_repair(crate::Remedy::Heal)) {
             self.node.opt_out(uid);
         } else {
             self.node.opt_outs.pods.remove(uid);

@@ -155,7 +155,12 @@ pub(super) fn claims(
     seed: &str,
 ) -> Claims {
     let objects = || catalog.objects.iter().map(|(key, object)| (key, &**object));
-    let mut claims = Claims { is_complete, ..Claims::default() };
+    let mut claims = Claims {
+        is_complete,
+        is_up_to_date: !catalog.is_stale,
+        retained_prefixes: catalog.retained_prefixes.clone(),
+        ..Claims::default()
+    };
     let (mut taken, mut default_class) = (BTreeSet::new(), "");
     for binding in catalog.bindings.values() {
         if let Binding::Matched(volume) = binding {
@@ -197,10 +202,7 @@ pub(super) fn claims(
         let (Key::Claim(name), Object::Claim(claim, wants)) = (key, object) else { continue };
         let is_used = !claims.named.insert(name.clone());
         let Some(wants) = wants.as_ref().filter(|_| !catalog.is_reserved(name)) else { continue };
-        let is_bound = matches!(
-            catalog.bindings.get(name),
-            Some(Binding::Matched(_) | Binding::Provisioned(_))
-        );
+        let is_bound = !matches!(catalog.bindings.get(name), None | Some(Binding::Pending(_)));
         let request = match !is_bound && held.contains(name) {
             true => Err("a pod still has the volume that the manifests gave it".into()),
             false => Request::new(name, wants, claim.mode, default_class),

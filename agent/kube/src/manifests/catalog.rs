@@ -109,6 +109,8 @@ pub(super) struct Catalog {
     pub(super) bindings: Arc<Bindings>,
     /// What the files hold and the agent passes over.
     pub(super) skipped: Vec<String>,
+    pub(super) retained_prefixes: Vec<ObjectRef>,
+    pub(super) is_stale: bool,
     node: String,
     /// The volumes whose `claimRef` names each claim.
     reserved: BTreeMap<ObjectRef, Vec<String>>,
@@ -135,13 +137,24 @@ impl Catalog {
             Binding::Provisioned(it) => {
                 Some((it.provision.name.clone(), (Volume::from(&**it), it.attaches)))
             }
-            Binding::Pending(_) | Binding::Matched(_) => None,
+            Binding::Pending(_) | Binding::Provisioning(_) | Binding::Matched(_) => None,
         });
         let skipped = view.files.iter().flat_map(|(path, parsed)| {
             parsed.notices.iter().map(move |it| format!("{path}: {it}"))
         });
         let (provisioned, skipped) = (provisioned.collect(), skipped.collect());
-        Self { objects, bindings, skipped, node: node.to_owned(), reserved, provisioned }
+        let retained_prefixes =
+            view.files.iter().flat_map(|(_, parsed)| parsed.retained_prefixes.clone()).collect();
+        Self {
+            objects,
+            bindings,
+            skipped,
+            retained_prefixes,
+            is_stale: view.is_stale,
+            node: node.to_owned(),
+            reserved,
+            provisioned,
+        }
     }
 
     /// Whether a PersistentVolume's `claimRef` names the claim.
@@ -246,7 +259,9 @@ impl Catalog {
             | (None, [volume], _)
             | (None, [], Some(Binding::Matched(volume))) => Ok(volume.clone()),
             (None, [], Some(Binding::Provisioned(volume))) => Ok(volume.provision.name.clone()),
-            (None, [], Some(Binding::Pending(why))) => Err(why.clone()),
+            (None, [], Some(Binding::Pending(why) | Binding::Provisioning(why))) => {
+                Err(why.clone())
+            }
             (None, [], None) => {
                 Err("it has no spec.volumeName, and no manager has found it a volume yet".into())
             }

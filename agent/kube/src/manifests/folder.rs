@@ -74,6 +74,8 @@ pub(super) struct View<'a> {
     pub(super) problems: Vec<String>,
     /// Why pods may be missing from `files`.
     pub(super) incomplete: Option<String>,
+    /// Some of `files` is not what its file holds now.
+    pub(super) is_stale: bool,
 }
 
 impl Folder {
@@ -181,6 +183,7 @@ impl Folder {
         }
         for (name, file) in self.files.iter().filter(|(_, file)| file.missing_since.is_none()) {
             let path = self.shown(name);
+            view.is_stale |= file.writing.is_some() || file.error.is_some() && !file.special;
             match (&file.error, &file.good) {
                 (None, Some(_)) => {}
                 (None, None) => {

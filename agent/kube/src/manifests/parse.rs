@@ -77,6 +77,8 @@ pub(super) struct Parsed {
     pub(super) objects: BTreeMap<Key, Arc<Object>>,
     /// The pods of its workloads, which give way to those that the folder has as Pods.
     pub(super) generated: BTreeMap<Key, Arc<Object>>,
+    /// How the names begin of the claims that its StatefulSets retain.
+    pub(super) retained_prefixes: Vec<ObjectRef>,
     /// How many values of their templates those pods repeat.
     generated_values: usize,
     /// What is wrong with the first workload that was skipped.
@@ -180,7 +182,9 @@ impl Parsed {
             ));
         }
         self.generated_values = values;
-        for (pod, claims) in workload.pods(name(node, &workload.metadata)?) {
+        let own_name = name(node, &workload.metadata)?;
+        self.retained_prefixes.extend(workload.retained_prefixes(&own_name));
+        for (pod, claims) in workload.pods(own_name) {
             let name = name(node, &pod.metadata)?;
             let pod = self.pod(spec.get("template").unwrap_or(spec), name, pod, claims);
             let (key, pod) = pod.map_err(|error| error.inside("spec.template"))?;

@@ -106,6 +106,19 @@ impl Workload {
         self.ordinals.clone().count()
     }
 
+    /// How the names of the claims that it retains begin, also of those that it has no pod for.
+    pub(super) fn retained_prefixes(&self, name: &ObjectRef) -> impl Iterator<Item = ObjectRef> {
+        let templates = self
+            .claims
+            .iter()
+            .filter_map(|it| it.metadata.name.as_ref())
+            .filter(|_| self.keeps_claims);
+        templates.map(|template| ObjectRef {
+            namespace: name.namespace.clone(),
+            name: format!("{template}-{}-", name.name),
+        })
+    }
+
     /// Each pod is named as a StatefulSet names its own, so that it is the same in every run.
     pub(super) fn pods(
         &self,

@@ -87,6 +87,8 @@ fn a_call_that_is_cut_short_is_repeated_even_if_its_claim_has_gone() {
     node.driver.wait_held(Delete);
     assert_eq!(node.volume_count(), 1);
     node.start(&[]);
+    node.wait_claim("data", "deleting", "without --delete-volumes");
+    node.start(DELETING);
     node.driver.clear();
     node.wait_status("the deletion is finished", |status| status["claims"] == json!([]));
     assert_eq!(node.volume_count(), 0);
@@ -361,4 +363,16 @@ fn a_pod_gets_no_new_volume_because_the_manifest_of_its_own_has_gone() {
     node.wait_claim("data", "pending", "a pod still has the volume");
     assert_eq!((node.sh("db", "cat /pod-data/table"), node.volume_count()), ("rows".into(), 1));
     take_away(&node);
+}
+
+#[test]
+fn a_claim_that_is_moved_into_a_file_with_a_slip_keeps_its_volume() {
+    let Some(node) = node_with_a_pod(DELETING) else { return };
+    node.write("class.yaml", &[CLASS, CLAIM, &POD.replace("spec:", "spek:")].join("---\n"));
+    take_away(&node);
+    node.wait_claim("data", "released", "a file is bad");
+    node.write("class.yaml", &[CLASS, CLAIM, POD].join("---\n"));
+    assert_eq!(node.sh("db", "cat /pod-data/table"), "rows");
+    node.remove("class.yaml");
+    node.wait_clean();
 }

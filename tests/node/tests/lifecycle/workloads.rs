@@ -38,7 +38,9 @@ fn each_workload_gives_its_pods_and_a_stateful_set_keeps_its_claims() {
     ];
     node.write("class.yaml", CLASS);
     node.write("others.yaml", &others.join("---\n"));
-    node.write("set.yaml", &set(2));
+    let deleting =
+        "  persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete, whenScaled: Delete}\n";
+    node.write("set.yaml", &(set(2) + deleting));
     node.start(&["--delete-volumes"]);
     let pods = ["each-0", "once-0", "set-0", "set-1", "web-0", "web-1"];
     assert_eq!(names(&node.status(), "pods"), pods);
