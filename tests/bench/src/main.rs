@@ -58,20 +58,28 @@ enum Part {
     Requests,
     /// The start gate's answer to the container runtime
     StartGate,
-    /// What takes a guest: the hooks, and fentry on the calls
+    /// The same as `events` on the hooks, in a guest
     Guest,
     /// An hour of pods coming and going, on a node in a guest
     Churn,
-    /// 32,768 mounts stacked on one path, in a guest
+    /// 32,768 mounts stacked on one path, in guests
     Pile,
     /// An event beside rereading, in a guest with each of five kernels
     Kernels,
+    /// The instructions that the probes add to another system call, in a guest
+    Instructions,
+    /// The trace beside bcc's mountsnoop, on the same calls, in a guest
+    Mountsnoop,
     /// Only the boot and idling of `pods`
     Idle,
     #[value(hide = true)]
     InGuest,
     #[value(hide = true)]
     InPile,
+    #[value(hide = true)]
+    InInstructions,
+    #[value(hide = true)]
+    InMountsnoop,
     #[value(hide = true)]
     InKernel,
     #[value(hide = true)]
@@ -113,7 +121,11 @@ impl Options {
             Part::Kernels => kernel::guest::run_on_each_kernel(self),
             Part::InKernel => kernel::events::run_beside_rereading(self),
             Part::InPile => kernel::pile::run(self),
-            Part::InGuest => kernel::guest::run_inside(self),
+            Part::InGuest => kernel::events::run(self, 20),
+            Part::Instructions => kernel::guest::count_instructions(self),
+            Part::InInstructions => kernel::tax::count_instructions(),
+            Part::Mountsnoop => kernel::mountsnoop::run(self),
+            Part::InMountsnoop => kernel::mountsnoop::run_inside(),
             Part::Churn => node::churn::run(self),
             Part::InChurn => node::churn::run_inside(self),
         }

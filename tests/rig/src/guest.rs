@@ -57,6 +57,7 @@ pub struct Guest {
     cpus: u32,
     memory_mib: u32,
     network: Option<String>,
+    counts_instructions: bool,
 }
 
 impl Guest {
@@ -75,6 +76,7 @@ impl Guest {
             cpus: 1,
             memory_mib: 2048,
             network: None,
+            counts_instructions: false,
         }
     }
 
@@ -128,6 +130,11 @@ impl Guest {
         Self { cpus, ..self }
     }
 
+    /// Makes its clock advance by one nanosecond for each instruction. It must have one CPU.
+    pub fn counting_instructions(self) -> Self {
+        Self { counts_instructions: true, ..self }
+    }
+
     /// Sets the size of its memory.
     pub fn memory_mib(self, memory_mib: u32) -> Self {
         Self { memory_mib, ..self }
@@ -167,6 +174,9 @@ impl Guest {
         .args(["-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check"])
         .args([Path::new("-kernel"), &kernel.image()?, Path::new("-initrd"), &initramfs]);
         qemu.args(self.network.iter().flat_map(|network| ["-nic", network]));
+        if self.counts_instructions {
+            qemu.args(["-icount", "shift=0"]);
+        }
         if let Some(disk) = &self.disk {
             let path = disk.to_str().context("the disk's path is not UTF-8")?.replace(',', ",,");
             qemu.args(["-drive", &format!("file={path},format=raw,if=virtio")]);

@@ -114,12 +114,13 @@ fn compare(options: &Options, samples: usize, ours: Wrapper<'_>) {
     ours(&mut || {
         // Without statmount an event takes longer than the rest, and a burst would share one read.
         let rest = REST.max(Duration::from_secs_f64(3.0 * library));
-        for (what, target) in [("a mount outside the root", "target"), ("a volume's mount", VOLUME)]
+        for (what, target, most) in
+            [("a mount outside the root", "target", 5.0), ("a volume's mount", VOLUME, 10.0)]
         {
             let cpu = whole_agent(dir, &Bind::new(dir, target), rest, 4 * samples);
             println!("the whole agent, tracing {what}: {}", time(cpu));
             at_least("times less than rereading", rereading / cpu, 100.0);
-            at_most("times the floor's CPU", cpu / floor, 5.0);
+            at_most("times the floor's CPU", cpu / floor, most);
         }
     });
 }

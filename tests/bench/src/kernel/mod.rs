@@ -3,6 +3,7 @@
 pub(crate) mod events;
 mod followers;
 pub(crate) mod guest;
+pub(crate) mod mountsnoop;
 pub(crate) mod pile;
 pub(crate) mod storm;
 pub(crate) mod tax;

@@ -54,29 +54,35 @@ pub(crate) fn run(options: &Options) {
         ("getppid", None, &|| unrelated_call(options)),
         ("a request to Redis", Some(1.0), &|| request(&socket, options.count(150_000))),
     ];
-    compare(dir, "", options.count(21), &subjects);
+    compare(dir, options.count(21), &subjects);
 }
 
-/// The tax on other calls, with each place for the probes.
-pub(super) fn run_with_each_probe(options: &Options) {
-    let scratch = isolate().unwrap();
-    for probes in ["tracepoints", "fentry"] {
-        println!("with --call-probes {probes}");
-        let flags = format!("--call-probes {probes}");
-        compare(
-            scratch.path(),
-            &flags,
-            options.count(11),
-            &[("getppid", None, &|| unrelated_call(options))],
-        );
-    }
+/// Runs where the clock counts instructions. The least of many batches is one with no interrupt.
+pub(crate) fn count_instructions() {
+    const CALLS: u32 = 1000;
+    let batch = |_| {
+        let began = Instant::now();
+        (0..CALLS).for_each(|_| _ = black_box(getppid()));
+        began.elapsed() / CALLS
+    };
+    let count = || (0..200).map(batch).min().unwrap().as_nanos() as f64;
+    let (scratch, alone) = (isolate().unwrap(), count());
+    println!("getppid takes {alone} instructions with no agent");
+    let [_, auto] = ["tracepoints", "auto"].map(|probes| {
+        let agent =
+            Agent::alone(scratch.path(), &format!("--mount-events ebpf --call-probes {probes}"));
+        let added = count() - alone;
+        println!("--call-probes {probes} adds {added}");
+        agent.stop();
+        added
+    });
+    at_most("instructions added with auto", auto, 0.0);
 }
 
-fn compare(dir: &Path, flags: &str, rounds: usize, subjects: &[Subject<'_>]) {
+fn compare(dir: &Path, rounds: usize, subjects: &[Subject<'_>]) {
     let measure = || Vec::from_iter(subjects.iter().map(|(.., measure)| measure()));
     let round = |_| {
-        let (without, agent) =
-            (measure(), Agent::alone(dir, &format!("--mount-events ebpf {flags}")));
+        let (without, agent) = (measure(), Agent::alone(dir, "--mount-events ebpf"));
         let with = measure();
         agent.stop();
         (without, with)
