@@ -16,8 +16,9 @@ use mountwarden_mounts::{Change, Mount, Update};
 
 use crate::{
     MountedVolume, NodeView, RuntimeContainer,
-    devices::{DeviceNumber, Devices, is_on_block_device},
+    devices::{Devices, is_on_block_device},
     globals, identity, pod, server_of, stacks,
+    superblock::DeviceNumber,
     view::{AuditView, Index},
 };
 

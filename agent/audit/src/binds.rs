@@ -10,7 +10,7 @@ use mountwarden_disk::{
 use mountwarden_mounts::Mount;
 
 use crate::{
-    Auditor, NodeView, modes::read_only_option, pod::must_mount, server_of, view::AuditView,
+    Auditor, NodeView, pod::must_mount, server_of, superblock::read_only_option, view::AuditView,
 };
 
 /// What a bind of a volume's path would show.

@@ -12,16 +12,13 @@ use mountwarden_host::{BlockDevice, Hold, Holder, Namespace, ProcSnapshot, conte
 use mountwarden_mounts::Mount;
 
 use crate::{
-    MountedVolume,
-    modes::read_only_option,
-    server_of,
+    MountedVolume, server_of,
+    superblock::{DeviceNumber, read_only_option},
     text::{holder_name, some_of},
 };
 
 /// How many of a device's mounts are remembered.
 const REMEMBERED_MOUNTS: usize = 64;
-
-pub(crate) type DeviceNumber = (u32, u32);
 
 /// The devices that volumes were mounted from, until each is seen to be free.
 #[derive(Default)]

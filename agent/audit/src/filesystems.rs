@@ -7,7 +7,7 @@ use mountwarden_host::BlockDevice;
 
 use crate::{
     MountedVolume,
-    modes::{is_ext, read_only_option},
+    superblock::{is_ext, read_only_option},
 };
 
 const MIB: u64 = 1 << 20;

@@ -14,8 +14,7 @@ use mountwarden_mounts::Mount;
 
 use crate::{
     MountedVolume,
-    devices::DeviceNumber,
-    modes::{is_ext, read_only_option},
+    superblock::{DeviceNumber, is_ext, read_only_option},
 };
 
 /// The filesystems that have a mount in the watched namespace.

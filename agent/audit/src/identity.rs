@@ -11,10 +11,11 @@ use mountwarden_host::{content, shows};
 use mountwarden_mounts::Mount;
 
 use crate::{
-    devices::{DeviceNumber, is_on_block_device},
+    devices::is_on_block_device,
     history::FirstMount,
     remote::is_fuse,
     server_of,
+    superblock::DeviceNumber,
     text::some_of,
     view::{AuditView, VolumePath},
 };

@@ -20,6 +20,7 @@ mod pod;
 mod remote;
 mod scan;
 mod stacks;
+mod superblock;
 mod text;
 mod view;
 
@@ -28,7 +29,7 @@ pub use binds::{BindFault, BindState};
 pub use containers::{RuntimeContainer, VolumeBind};
 pub use devices::is_on_block_device;
 pub use filesystems::Usage;
-pub use modes::is_aborted;
 pub use remote::server_of;
 pub use scan::{ScanRequest, ScanResult};
+pub use superblock::is_aborted;
 pub use view::{MountedVolume, NodeView, entries};

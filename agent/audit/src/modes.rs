@@ -1,43 +1,19 @@
 //! Compares whether a volume takes writes with whether it was asked to.
 
-use std::os::unix::ffi::OsStrExt;
-
 use mountwarden_core::{
     AccessMode, Certainty::*, FindingKind::*, Lifecycle, Observation, PodVolume, Severity,
     VolumeSpec,
 };
 use mountwarden_disk::Plugin;
-use mountwarden_mounts::Mount;
 
 use crate::{
     server_of,
+    superblock::read_only_option,
     view::{AuditView, VolumePath},
 };
 
 /// Filesystems that can't be written at all.
 const IMMUTABLE: [&str; 4] = ["erofs", "squashfs", "iso9660", "cramfs"];
-
-/// The option by which a filesystem says that it takes no writes.
-pub(crate) fn read_only_option(mount: &Mount) -> Option<&'static str> {
-    let options = || mount.super_options.as_bytes().split(|&byte| byte == b',');
-    ["shutdown", "emergency_ro", "ro"]
-        .into_iter()
-        .find(|word| options().any(|it| it == word.as_bytes()))
-}
-
-/// Whether a filesystem is of one of the types that the ext4 driver serves.
-pub(crate) fn is_ext(mount: &Mount) -> bool {
-    matches!(mount.fstype.as_bytes(), b"ext2" | b"ext3" | b"ext4")
-}
-
-/// Whether the kernel has stopped a filesystem's writes after an error. That makes the filesystem
-/// read-only, and leaves each of its mounts marked writable.
-pub fn is_aborted(mount: &Mount) -> bool {
-    match read_only_option(mount) {
-        Some("ro") => mount.options.starts_with("rw") && is_ext(mount),
-        option => option.is_some(),
-    }
-}
 
 /// Whether a mount option or a volume attribute asks for a read-only mount, in any usual spelling.
 fn says_read_only(name: &str, value: &str) -> bool {

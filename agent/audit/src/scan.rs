@@ -15,8 +15,9 @@ use mountwarden_mounts::{PendingCall, Syscall};
 use crate::{
     Auditor, MountedVolume, NodeView,
     containers::Containers,
-    devices::{DeviceNumber, UsedDevice},
+    devices::UsedDevice,
     pins::RootDirs,
+    superblock::DeviceNumber,
     text::{holder_name, some_of},
 };
 

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use mountwarden_core::PodUid;
 
 use crate::{
-    Disk, Error, GlobalPath, KubeletPath, Result,
-    dir::{DIR_MODE, Dir, retry_on_removal},
+    Disk, Error, KubeletPath, Result,
+    dir::{DIR_MODE, retry_on_removal},
     layout::{self, PLUGINS, PODS},
+    scan::{is_mountable, mount_points_of},
 };
 
 const MARKERS: &str = "first-mounts";
@@ -67,28 +68,8 @@ impl Disk {
     }
 }
 
-pub(crate) fn mount_points_of(root: &Dir, pod: &PodUid) -> Result<Vec<PathBuf>> {
-    let (volumes, mut found) = (layout::pod_volumes_dir(pod), Vec::new());
-    let names = |path: &Path| root.descend(path)?.map_or(Ok(Vec::new()), |dir| dir.names());
-    for plugin in names(&volumes)?.into_iter().map(|name| volumes.join(name)) {
-        if is_mountable(&plugin.join("any")) {
-            found.extend(names(&plugin)?.into_iter().map(|name| plugin.join(name)));
-        }
-    }
-    Ok(found)
-}
-
 /// The empty directory that says that a pod has yet to have a volume for the first time.
 fn marker_of(inside: &Path) -> Option<PathBuf> {
     let KubeletPath::Volume(pod, _, name) = KubeletPath::of(inside)? else { return None };
     Some(layout::pod_dir(&pod).join(MARKERS).join(name))
-}
-
-fn is_mountable(inside: &Path) -> bool {
-    match KubeletPath::of(inside) {
-        Some(KubeletPath::Volume(_, it, _) | KubeletPath::Global(GlobalPath::Mount(it, _))) => {
-            it.only_mounts() || it.flex_driver().is_some()
-        }
-        _ => false,
-    }
 }

@@ -12,12 +12,11 @@ use mountwarden_core::{
 use rustix::fs::FileType;
 
 use crate::{
-    Disk, Error, Result,
+    Disk, Error, GlobalPath, KubeletPath, Result,
     dir::{Dir, Kind},
     layout::{
         self, CSI, DEVICES, MAPS, POD_DEVICES, POD_VOLUMES, PODS, PUBLISH, STAGING, VolumeEntry,
     },
-    plugin_dirs::mount_points_of,
     record::{self, RecordResult},
 };
 
@@ -144,6 +143,27 @@ pub(crate) fn block_users(root: &Dir, volume: &DirName) -> Result<BTreeSet<Volum
         users.insert(Stage::Block(volume.clone()).into());
     }
     Ok(users)
+}
+
+pub(crate) fn mount_points_of(root: &Dir, pod: &PodUid) -> Result<Vec<PathBuf>> {
+    let (volumes, mut found) = (layout::pod_volumes_dir(pod), Vec::new());
+    let names = |path: &Path| root.descend(path)?.map_or(Ok(Vec::new()), |dir| dir.names());
+    for plugin in names(&volumes)?.into_iter().map(|name| volumes.join(name)) {
+        if is_mountable(&plugin.join("any")) {
+            found.extend(names(&plugin)?.into_iter().map(|name| plugin.join(name)));
+        }
+    }
+    Ok(found)
+}
+
+/// Whether a path is a mount point of a plugin whose volumes the agent can mount.
+pub(crate) fn is_mountable(inside: &Path) -> bool {
+    match KubeletPath::of(inside) {
+        Some(KubeletPath::Volume(_, it, _) | KubeletPath::Global(GlobalPath::Mount(it, _))) => {
+            it.only_mounts() || it.flex_driver().is_some()
+        }
+        _ => false,
+    }
 }
 
 /// Which entries of a directory count.

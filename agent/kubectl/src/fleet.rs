@@ -13,53 +13,19 @@ use std::{
 
 use anyhow::{Result, bail};
 use mountwarden_output::{FAILED, Output, status::is_in};
-use mountwarden_proto::control::{Finding, Status};
-use serde::Serialize;
+use mountwarden_proto::control::Status;
 
 use crate::{
     cluster::{AgentPod, Cluster, json_within},
-    events, fleet_text,
+    events,
+    fleet_report::{Fleet, Report},
+    fleet_text,
 };
 
 /// How many agents are asked at once.
 const ASKERS: usize = 16;
 /// How long one agent gets, however late it is asked.
 const PATIENCE: Duration = Duration::from_secs(15);
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Report<'a> {
-    pub(crate) node: &'a str,
-    pub(crate) findings: Vec<Finding>,
-    /// How many findings `-n` has left out.
-    pub(crate) other_findings: usize,
-    /// What its agent can't read or look at.
-    pub(crate) blind_spots: Vec<String>,
-    /// Why its agent gave no answer.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) error: Option<String>,
-    /// Its agent was not asked, or gave no answer, so its findings are those of the Events.
-    pub(crate) from_events: bool,
-    /// Its agent's mode, source of mount events and start gate, if that has answered.
-    #[serde(skip)]
-    pub(crate) settings: [String; 3],
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Fleet<'a> {
-    pub(crate) nodes: Vec<Report<'a>>,
-    pub(crate) nodes_without_agent: Vec<&'a str>,
-    /// Why the Nodes can't be listed. Those with no agent are then unknown.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) nodes_error: Option<String>,
-    /// Why the Events can't be listed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) events_error: Option<String>,
-    /// Why some agents were not asked.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) not_asked: Option<&'static str>,
-}
 
 /// Exits 2 if some agent gave no answer or was not asked in time, after listing what the others said.
 pub(crate) fn list(

@@ -3,7 +3,7 @@
 use mountwarden_output::{Screen, status};
 use mountwarden_proto::control::Finding;
 
-use crate::fleet::{Fleet, Report};
+use crate::fleet_report::{Fleet, Report};
 
 /// How many nodes the text names for each way of being unseen.
 const NAMED: usize = 5;

@@ -8,6 +8,7 @@
 mod cluster;
 mod events;
 mod fleet;
+mod fleet_report;
 mod fleet_text;
 mod nodes;
 

@@ -13,7 +13,7 @@ use tracing::info;
 use crate::{
     handle::{ClaimReport, ClaimState},
     provisioner::{Finished, Provisioner},
-    record::{Known, Record},
+    record::{Known, Record, Step},
     store::Key,
 };
 
@@ -21,17 +21,6 @@ use crate::{
 const REFUSALS: [Code; 3] = [Code::InvalidArgument, Code::OutOfRange, Code::Unimplemented];
 
 const STALE: &str = "a file is bad or being written, and may hold its claim";
-
-#[derive(Clone)]
-pub(crate) enum Step {
-    Match(String),
-    Create(Provision),
-    Delete(Known<Provisioned>),
-    /// Record that it is never deleted unasked, whatever becomes of its class.
-    Retain(Known<Provisioned>),
-    /// Remove the record of a volume that the driver has not created.
-    Forget,
-}
 
 /// The next step, if there is one to take, or else why the claim must wait.
 type Decision = Result<Option<Step>, String>;

@@ -22,9 +22,8 @@ use tokio::{
 
 use crate::{
     calls::{ControllerCall, Task, Tools},
-    claims::Step,
     handle::{Handle, Report, Request},
-    record::{Attachment, Record},
+    record::{Attachment, Record, Step},
     store::{Key, Records, Store},
 };
 
@@ -167,7 +166,8 @@ impl Provisioner {
             self.tools.source.bind(bindings);
             let held = |problem| {
                 format!(
-                    "{problem} (no claim is bound anew, and no volume is deleted, until it is mended or removed and the agent restarts)"
+                    "{problem} (no claim is bound anew, and no volume is deleted, until it is \
+                     mended or removed and the agent restarts)"
                 )
             };
             let problems =

@@ -76,6 +76,18 @@ impl Record {
     }
 }
 
+/// What a task does to a claim's record.
+#[derive(Clone)]
+pub(crate) enum Step {
+    Match(String),
+    Create(Provision),
+    Delete(Known<Provisioned>),
+    /// Record that it is never deleted unasked, whatever becomes of its class.
+    Retain(Known<Provisioned>),
+    /// Remove the record of a volume that the driver has not created.
+    Forget,
+}
+
 /// A volume for which ControllerPublishVolume may have been called.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Attachment {

@@ -54,20 +54,22 @@ impl Snapshot {
             .chain(found.devices.iter().map(|it| (it, false)));
         for (used @ ContainerMount { volume, path, .. }, is_filesystem) in mounts {
             let entry = pod.volumes.iter().zip(&reports).find(|(it, _)| it.name == *volume);
-            let (source, read_only, is_mount) = match entry
-                .map(|(it, report)| (&it.resolution, &report.path))
-            {
-                Some((Resolution::Csi(spec), Some(source))) => {
-                    (source, spec.read_only, !reconciler.mounts_nothing(&spec.id))
-                }
-                Some((Resolution::OtherPlugin(spec), Some(source))) => {
-                    (source, spec.read_only, true)
-                }
-                _ => {
-                    described.left_out.push(format!("volume {volume} is left out, since the agent does not set up its kind; {path} is the host's"));
-                    continue;
-                }
-            };
+            let (source, read_only, is_mount) =
+                match entry.map(|(it, report)| (&it.resolution, &report.path)) {
+                    Some((Resolution::Csi(spec), Some(source))) => {
+                        (source, spec.read_only, !reconciler.mounts_nothing(&spec.id))
+                    }
+                    Some((Resolution::OtherPlugin(spec), Some(source))) => {
+                        (source, spec.read_only, true)
+                    }
+                    _ => {
+                        described.left_out.push(format!(
+                        "volume {volume} is left out, since the agent does not set up its kind; \
+                         {path} is the host's"
+                    ));
+                        continue;
+                    }
+                };
             if used.sub_path && used.part.is_none() {
                 return Err(format!("only kubelet can resolve the subPathExpr of volume {volume}"));
             }

@@ -131,7 +131,7 @@ impl Agent {
             Some(message) = from_gate => Wake::Gate(message),
             changed = self.state.mounts.changed() => changed.map(|()| Wake::Other)?,
             steps = self.executor.finished() => Wake::Steps(steps?),
-            Some(call) = provisioned => call?.map_or(Wake::Other, |call| Wake::ControllerCall(call.into())),
+            Some(call) = provisioned => call?.map(Box::new).map_or(Wake::Other, Wake::ControllerCall),
             Some(event) = self.drivers.recv() => Wake::Driver(event),
             Some(update) = self.pods.recv(), if takes_pods => Wake::Pod(update),
             Some(history) = history => Wake::History(history),

@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 use mountwarden_core::{DriverName, ObjectRef, Secret};
 
-use super::{binder::Request, decode::decode, error::ParseError, validate, yaml::Node};
+use super::{decode::decode, error::ParseError, matching::Request, validate, yaml::Node};
 use crate::{
     claims::{ClassTerms, Provision, Provisioned},
     objects::{Volume, VolumeSource},

@@ -195,7 +195,9 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
         let mode = match (self.owner, field.key.as_str()) {
             // The cluster writes these, and adds to them with every release.
             ("Pod" | "PersistentVolumeClaim" | "PersistentVolume", "status") => Mode::Lenient,
-            (kind, "status") if super::kinds::is_workload(kind) => Mode::Lenient,
+            ("Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" | "Job", "status") => {
+                Mode::Lenient
+            }
             ("Secret", "data") => Mode::Base64,
             _ => self.mode,
         };

@@ -13,6 +13,7 @@ mod encoding;
 mod error;
 mod folder;
 mod kinds;
+mod matching;
 mod mount_check;
 mod parse;
 mod populator;

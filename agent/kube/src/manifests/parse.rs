@@ -13,11 +13,11 @@ use mountwarden_core::{ObjectRef, PodUid};
 use sha2::{Digest, Sha256};
 
 use super::{
-    binder::{Offer, Wants},
     class::Class,
     decode::decode,
     error::ParseError,
     kinds::{is_dispensable, is_foreign, is_ours, is_workload},
+    matching::{Offer, Wants},
     validate,
     workloads::{self, Workload},
     yaml::{self, MAX_VALUES, Node, Value},

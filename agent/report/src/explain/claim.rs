@@ -46,7 +46,8 @@ impl Claim {
                 format!("claim {name} is bound to {shown}, which no pod here has mounted")
             }
             ClaimState::Released => format!(
-                "the volume of claim {name} is released and kept{why}; `mountwarden delete-volume {shown}` deletes it"
+                "the volume of claim {name} is released and kept{why}; `mountwarden \
+                 delete-volume {shown}` deletes it"
             ),
             ClaimState::Deleting => format!("the volume of claim {name} is being deleted{why}"),
         };
