@@ -40,8 +40,9 @@ pub(crate) fn run() -> Result<()> {
     shell::run(tool("shellcheck")?.args(["--shell", "sh"]).args(SCRIPTS))?;
     shell::run(tool("biome")?.args(["lint", "--error-on-warnings"]).args(JAVASCRIPT))?;
     for script in JAVASCRIPT {
-        // conda's tsc looks for conda's node on PATH.
+        // conda's tsc finds its files by that prefix, and conda's node on PATH.
         let mut tsc = tool("tsc")?;
+        tsc.env("CONDA_PREFIX", tools::conda_prefix());
         let beside = Path::new(tsc.get_program()).parent().map(Path::to_owned);
         let path = env::join_paths(
             beside.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())),
