@@ -10,12 +10,12 @@ use std::collections::{HashMap, HashSet};
 use mountwarden_ebpf_events::{Actor, Mark, kind, syscall};
 
 use super::index::Index;
-use super::sweep::Sweep;
+use super::sweep::{Added, Sweep};
 use crate::bpf::{BpfPrograms, Record, ReturnedCall, cause, device};
 use crate::cache::{Cache, Progress};
 use crate::counters::Reason;
 use crate::describe::{Describe, UniqueId};
-use crate::{Cause, Change, Error, ReportedCalls, Update};
+use crate::{Cause, Error, ReportedCalls, Update};
 
 /// The first round is the barrier. The others look for a quiet moment to run the checks in.
 const ROUNDS: usize = 3;
@@ -105,14 +105,13 @@ impl Hooks {
         if std::mem::take(&mut self.has_gap_ahead) {
             cache.request_resync(Reason::Overflow);
         }
-        let (records, first) = (std::mem::take(&mut self.ahead), cache.updates.len());
-        self.had_events = self.apply(records, cache)?;
-        let added = self.added_by_address(&cache.updates[first..]);
+        let records = std::mem::take(&mut self.ahead);
+        let added = self.apply(records, cache)?;
         if added.is_empty() {
             return Ok(more);
         }
         self.take_records(programs)?;
-        correct_causes(&mut cache.updates[first..], &added, &self.ahead);
+        correct_causes(&mut cache.updates, &added, &self.ahead);
         Ok(true)
     }
 
@@ -124,18 +123,8 @@ impl Hooks {
         Ok(batch.more)
     }
 
-    /// For the address of each new mount, its place among `updates` and its id.
-    fn added_by_address(&self, updates: &[Update]) -> HashMap<u64, (usize, UniqueId)> {
-        let added = updates.iter().enumerate().filter_map(|(at, update)| {
-            let Change::Added(mount) = &update.change else { return None };
-            let id = self.index.holder_of(mount.id)?;
-            Some((self.kernel.address_of(id)?, (at, id)))
-        });
-        added.collect()
-    }
-
-    /// Returns whether any record concerned the table.
-    fn apply(&mut self, records: Vec<Record>, cache: &mut Cache) -> Result<bool, Error> {
+    /// Notes whether any record concerned the table, and returns the mounts that were added.
+    fn apply(&mut self, records: Vec<Record>, cache: &mut Cache) -> Result<Vec<Added>, Error> {
         let records = self.kernel.identify(records)?;
         let mut sweep = Sweep::new(&mut *self.kernel, &mut self.index, cache, removers(&records));
         for record in &records {
@@ -144,14 +133,15 @@ impl Hooks {
                 sweep.visit(mounts, Some(&cause(actor)))?;
             }
         }
-        let looked = sweep.looked();
+        self.had_events = sweep.looked();
+        let added = sweep.added;
         for record in records {
             match record {
                 Record::Hook(mark) => self.note_hook(&mark),
                 Record::Call(call) => self.note_call(*call, cache),
             }
         }
-        Ok(looked)
+        Ok(added)
     }
 
     fn note_hook(&mut self, mark: &Mark) {
@@ -207,25 +197,18 @@ impl Hooks {
 
 /// The mount that a hook has named may be gone, and its address reused, before it is read. The mount
 /// that was read is then that of a `later` record, which comes before any record of its removal.
-fn correct_causes(
-    updates: &mut [Update],
-    added: &HashMap<u64, (usize, UniqueId)>,
-    later: &[Record],
-) {
-    let mut removed = HashSet::new();
+fn correct_causes(updates: &mut [Update], added: &[Added], later: &[Record]) {
+    let (mut at_address, mut removed) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
+    added.iter().for_each(|it| at_address.entry(it.address).or_default().push(it));
     for record in later {
-        match record {
-            Record::Hook(mark) if mark.kind == kind::REMOVED => {
-                _ = removed.insert(UniqueId(mark.subject))
+        let Record::Hook(mark) = record else { continue };
+        if mark.kind == kind::REMOVED {
+            removed.insert(UniqueId(mark.subject));
+        } else if mark.kind == kind::ADDED {
+            let read = at_address.get(&mark.subject).into_iter().flatten();
+            for it in read.filter(|it| !removed.contains(&it.id)) {
+                updates[it.update].cause = Some(cause(&mark.actor));
             }
-            Record::Hook(mark) if mark.kind == kind::ADDED => {
-                if let Some(&(at, _)) =
-                    added.get(&mark.subject).filter(|(_, id)| !removed.contains(id))
-                {
-                    updates[at].cause = Some(cause(&mark.actor));
-                }
-            }
-            _ => {}
         }
     }
 }

@@ -10,6 +10,14 @@ use crate::describe::{Describe, Stat, UniqueId};
 use crate::follow::index::Index;
 use crate::{Cause, Change, Error, Update};
 
+/// A new mount that was read by its address.
+pub(super) struct Added {
+    /// Its place among the cache's updates.
+    pub(super) update: usize,
+    pub(super) id: UniqueId,
+    pub(super) address: u64,
+}
+
 /// One pass over a batch of events. They all precede it, so one look at each mount is enough.
 pub(super) struct Sweep<'a> {
     kernel: &'a mut dyn Describe,
@@ -21,6 +29,7 @@ pub(super) struct Sweep<'a> {
     /// The mounts that are known to be detached, and so need no look.
     gone: HashSet<UniqueId>,
     thread_checked: bool,
+    pub(super) added: Vec<Added>,
 }
 
 impl<'a> Sweep<'a> {
@@ -30,8 +39,8 @@ impl<'a> Sweep<'a> {
         cache: &'a mut Cache,
         removers: HashMap<UniqueId, Cause>,
     ) -> Self {
-        let (seen, gone) = Default::default();
-        Self { kernel, index, cache, seen, removers, gone, thread_checked: false }
+        let (seen, gone, added) = Default::default();
+        Self { kernel, index, cache, seen, removers, gone, thread_checked: false, added }
     }
 
     pub(super) fn index(&self) -> &Index {
@@ -116,6 +125,9 @@ impl<'a> Sweep<'a> {
         queue.extend(self.index.at(parent, &mount.target));
         self.index.insert(unique, parent, &mount);
         let change = self.cache.table.put(mount);
+        if let (Some(Change::Added(_)), Some(address)) = (&change, self.kernel.address_of(unique)) {
+            self.added.push(Added { update: self.cache.updates.len(), id: unique, address });
+        }
         self.report(change, cause.cloned());
     }
 
