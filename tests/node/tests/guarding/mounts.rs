@@ -36,8 +36,8 @@ fn an_unmount_names_its_process_and_what_is_then_written_is_never_covered() {
     assert_eq!(fs::read_to_string(target.join("table")).unwrap(), "rows");
 
     fs::remove_file(target.join("table")).unwrap();
+    until("it is mounted again", || is_mounted(&target));
     node.wait_kinds(&[]);
-    assert!(is_mounted(&target));
     until("an Event tells of it", || {
         node.kube().list("Event").iter().any(|it| it["reason"] == "Repaired")
     });

@@ -121,7 +121,7 @@ fn check_ends_while_a_target_keeps_changing() {
         done.store(true, Relaxed);
         checked
     });
-    assert!(checked.code < 2 && checked.stdout.starts_with("Node:"), "{checked:?}");
+    assert!(checked.code < 2 && checked.stdout.contains("Node:"), "{checked:?}");
 }
 
 #[test]

@@ -170,7 +170,7 @@ fn passwords_are_masked_and_names_act_on_nothing_in_any_output() {
     let commands = ["trace", "trace -o json", "trace -o perfetto", "mounts", "mounts -o json"];
     let printed = commands.map(|command| node.cli(&Vec::from_iter(command.split(' '))).stdout);
     let page = fs::read_to_string(page).unwrap();
-    assert!(!page.contains("<script"));
+    assert_eq!(page.matches("<script").count(), 1, "only the page's own");
     for output in printed.into_iter().chain([page, String::from_utf8(explained.stdout).unwrap()]) {
         assert!(output.contains("***@server") && !output.contains("hunter"), "{output}");
         assert!(!output.contains(['\u{1b}', '\u{9b}']), "{output:?}");

@@ -77,8 +77,8 @@ fn a_wait_for_a_pod_that_is_not_known_says_so() {
     let db = node.lay_out_db(&node.claim("data"));
     node.guard("observe", &[]);
     node.wait_ready(&db);
-    let mistyped = node.cli(&["wait", "pod/db", "--for", "released"]);
+    let mistyped = node.cli(&["wait", "default/bd", "--for", "released"]);
     assert_eq!(mistyped.code, 0);
-    assert!(mistyped.stderr.contains("knows no pod pod/db"), "{mistyped:?}");
+    assert!(mistyped.stderr.contains("knows no pod default/bd"), "{mistyped:?}");
     assert_eq!(node.cli(&["wait", &db.path(), "--for", "ready"]).stderr, "");
 }
