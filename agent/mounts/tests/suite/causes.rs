@@ -85,6 +85,8 @@ fn each_change_has_its_own_call_though_the_kernel_reuses_the_mounts_before_it() 
             updates.extend(watcher.catch_up().unwrap());
         }
     });
+    // The watcher may have missed every one of those.
+    tmpfs(dir.join("lasting"));
     updates.extend(watcher.catch_up().unwrap());
 
     let calls = watcher.take_calls().into_iter();
