@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::Command};
 
-use mountwarden_test_node::{Node, Pod, Runtime, Value, Volume, json, mount, until};
+use mountwarden_test_node::{Node, Outcome, Pod, Runtime, Value, Volume, json, mount, until};
 
 /// Runs a shell script, and returns what it prints.
 #[track_caller]
@@ -19,6 +19,9 @@ pub(crate) fn gated(node: &mut Node, mode: &str, flags: &[&str]) -> Runtime {
     let gate = ["--start-gate", "refuse", "--nri-socket", socket.to_str().unwrap()];
     node.guard(mode, &[&gate, flags].concat());
     node.wait_status("the agent is ready", |status| status["ready"] == true);
+    // The gate allows in doubt if the main loop misses its half second, so that loop is put before
+    // the other tests. Only real root may do so.
+    Outcome::of(Command::new("renice").args(["-n", "-15", "-p", &node.agent().pid().to_string()]));
     Runtime::start(&socket, &[])
 }
 

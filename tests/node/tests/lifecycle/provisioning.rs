@@ -343,6 +343,8 @@ fn a_claim_that_comes_back_stops_a_deletion_that_has_not_succeeded() {
     take_away(&node);
     node.wait_claim("data", "deleting", "FailedPrecondition");
     node.kill();
+    // A repeated call may still wait in the driver's socket, and would succeed without the fault.
+    node.driver.restart();
     node.driver.clear();
     put_back(&node);
     node.start(DELETING);

@@ -29,16 +29,18 @@ fn hang_state_dir(node: &Node) -> Process {
 
 #[test]
 fn an_observer_whose_state_directory_hangs_says_so_and_misses_no_fault() {
+    // `restore` is left out, since it would clear the bad record before a look could see it.
+    let flags = ["--repair-kinds", "orphan-record"];
     for at_start in [true, false] {
         let Some(mut node) = Node::with_manifests() else { return };
         let (data, other) = (node.claim("data"), node.claim("other"));
         let [db, web] = node.lay_out([node.pod("db", &[&data]), node.pod("web", &[&other])]);
         if !at_start {
-            node.guard("repair", &[]);
+            node.guard("repair", &flags);
         }
         let _daemon = hang_state_dir(&node);
         if at_start {
-            node.guard("repair", &[]);
+            node.guard("repair", &flags);
         }
         mount::umount(&node.target(&db, &data));
         node.wait_mention("missing-mount", &db.uid);
