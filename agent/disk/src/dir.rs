@@ -333,19 +333,28 @@ impl Dir {
 
     /// Makes a file that does not exist yet.
     pub(crate) fn create_file(&self, name: &str) -> Result<File> {
+        self.create_file_as(name, FILE_MODE)
+    }
+
+    fn create_file_as(&self, name: &str, mode: Mode) -> Result<File> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let path = self.path.join(name);
         // With `EXCL`, a symlink or a mount at the name is an error.
-        let fd = fs::openat(self, name, flags, FILE_MODE).doing("create", &path)?;
-        fs::fchmod(&fd, FILE_MODE).doing("set the mode of", &path)?;
+        let fd = fs::openat(self, name, flags, mode).doing("create", &path)?;
+        fs::fchmod(&fd, mode).doing("set the mode of", &path)?;
         Ok(fd.into())
     }
 
     /// Replaces a file atomically and durably, by way of its [`draft`].
     pub(crate) fn replace(&self, name: &str, content: &[u8]) -> Result<()> {
+        self.replace_as(name, content, FILE_MODE)
+    }
+
+    /// As [`Self::replace`], with this mode.
+    pub(crate) fn replace_as(&self, name: &str, content: &[u8], mode: Mode) -> Result<()> {
         let draft = draft(name);
         self.unlink(&draft)?;
-        let mut file = self.create_file(&draft)?;
+        let mut file = self.create_file_as(&draft, mode)?;
         let written = file
             .write_all(content)
             .and_then(|()| file.sync_all())

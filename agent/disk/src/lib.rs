@@ -9,6 +9,7 @@
 
 mod block;
 mod cgroups;
+mod controller;
 mod dir;
 mod disk;
 mod error;
@@ -32,6 +33,7 @@ mod unmount;
 mod walk;
 
 pub use cgroups::{CgroupError, Cgroups};
+pub use controller::ControllerDir;
 pub use disk::{Access, Disk};
 pub use error::{Error, Kubelet, Result};
 pub use find_root::why_no_root;
