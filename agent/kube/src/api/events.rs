@@ -155,6 +155,8 @@ struct Series {
     name: Option<String>,
     count: i32,
     due: Instant,
+    /// The object's namespace takes no new Event, so the Node stands in.
+    is_on_node: bool,
 }
 
 impl Recorder {
@@ -184,12 +186,16 @@ impl Recorder {
     /// Counts `occurrences` more of an Event, and writes it if that is due.
     async fn deliver(&mut self, report: Report, occurrences: i32) -> Result<(), ApiError> {
         let key = report.key();
-        let first = Series { name: None, count: 0, due: Instant::now() };
+        let first = Series { name: None, count: 0, due: Instant::now(), is_on_node: false };
         let mut series = self.series.remove(&key).unwrap_or(first);
         series.count = series.count.saturating_add(occurrences).max(1);
         let (mut outcome, mut is_written) = (Ok(()), false);
         if series.due <= Instant::now() && self.take_token(&report.involved) {
             outcome = self.write(&report, &mut series).await;
+            if !series.is_on_node && outcome.as_ref().is_err_and(is_namespace_going) {
+                (series.is_on_node, series.name) = (true, None);
+                outcome = self.write(&report, &mut series).await;
+            }
             is_written = outcome.is_ok();
             let gap = if is_written && !report.is_of_a_finding() { self.period } else { RETRY_GAP };
             series.due = Instant::now() + gap;
@@ -254,7 +260,8 @@ impl Recorder {
     }
 
     async fn write(&self, report: &Report, series: &mut Series) -> Result<(), ApiError> {
-        let (now, (object, involved)) = (&report.time, self.reference(&report.involved).await);
+        let involved = if series.is_on_node { &Involved::Node } else { &report.involved };
+        let (now, (object, involved)) = (&report.time, self.reference(involved).await);
         if let Some(name) = series.name.clone() {
             let path = Path::namespaced::<Event>(&ObjectRef { name, ..object.clone() });
             let patch =
@@ -287,4 +294,9 @@ impl Recorder {
         series.name = Some(name);
         Ok(())
     }
+}
+
+/// Whether an Event was refused because its namespace is being deleted, or is gone.
+fn is_namespace_going(error: &ApiError) -> bool {
+    error.code == Some(404) || error.code == Some(403) && error.why.contains("is being terminated")
 }

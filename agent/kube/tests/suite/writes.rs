@@ -317,6 +317,28 @@ fn a_repeated_event_is_counted_in_place_and_made_again_once_it_has_expired() {
 }
 
 #[test]
+fn the_node_gets_the_event_of_a_pod_whose_namespace_is_being_deleted() {
+    let Some(kube) = sandbox() else { return };
+    let agent = Agent::on(&kube);
+    kube.create(kube.pod("db", &[]));
+    let pod = agent.await_pod("db", |_| true).info;
+    let namespace = format!("/api/v1/namespaces/{}", kube.namespace());
+    assert_eq!(kube.cluster().request("DELETE", &namespace, None).0, 200);
+    // The server learns of the deletion from a cache of its own.
+    let account = json!({"metadata": {"generateName": "trial-"}});
+    let accounts = format!("{namespace}/serviceaccounts");
+    until("it takes nothing new", || {
+        kube.cluster().request("POST", &accounts, Some(&account)).0 == 403
+    });
+
+    agent.source.note_finding(Some(&*pod).into(), true, "StuckTeardown", "it stays", "7", &[]);
+    let of_node = format!("/api/v1/events?fieldSelector=involvedObject.name={}", kube.node());
+    until("the Node has it", || {
+        kube.cluster().request("GET", &of_node, None).1["items"][0]["message"] == "it stays"
+    });
+}
+
+#[test]
 fn a_lease_is_live_while_it_is_renewed_whatever_its_holders_clock_says() {
     let Some(kube) = sandbox() else { return };
     let agent = Agent::on(&kube);

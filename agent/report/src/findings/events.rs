@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use mountwarden_core::Severity;
+use mountwarden_core::{FindingKind, Severity};
 use mountwarden_kube::Involved;
 use mountwarden_node::{Event, NodeState, Subscriber, TrackedFinding};
 use tokio::time::Instant;
@@ -43,8 +43,12 @@ impl Warning {
 impl Subscriber for FindingEvents {
     fn on_event(&mut self, state: &NodeState, event: Event<'_>) {
         match event {
-            // The last run has written the Event of a finding that began then.
-            Event::Raised(tracked) => self.add(state, tracked, tracked.began.is_some()),
+            // The last run has written the Event of a finding that began then. But a container that
+            // it refused may have started since, while no gate was there.
+            Event::Raised(tracked) => {
+                let is_start = tracked.finding.kind == FindingKind::UnsafeStart;
+                self.add(state, tracked, tracked.began.is_some() || is_start);
+            }
             Event::Worsened(tracked) => self.add(state, tracked, true),
             Event::Cleared(tracked) if self.standing.remove(&tracked.id).is_some() => {
                 let (kind, id, path) = (tracked.finding.kind, &tracked.id, tracked.path.display());
