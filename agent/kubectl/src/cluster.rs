@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::{self, Read},
-    process::{Command, ExitCode, Output, Stdio},
+    process::{Command, Output, Stdio},
     sync::{OnceLock, mpsc},
     thread,
     time::Duration,
@@ -11,7 +11,6 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use mountwarden_output::FAILED;
 use serde_json::Value;
 
 const SELECTOR: &str = "app.kubernetes.io/name=mountwarden";
@@ -20,14 +19,17 @@ const SELECTOR: &str = "app.kubernetes.io/name=mountwarden";
 pub(crate) struct Cluster {
     /// As for kubectl.
     #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<String>,
+    pub(crate) kubeconfig: Option<String>,
     /// As for kubectl.
     #[arg(long, global = true)]
-    context: Option<String>,
+    pub(crate) context: Option<String>,
     /// The namespace of a pod or claim that is named without one [default: kubectl's]. `status` lists
     /// only the findings of this one [default: all]
     #[arg(short, long, global = true)]
     pub(crate) namespace: Option<String>,
+    /// The namespace that the agents run in [default: any]
+    #[arg(long, global = true, value_name = "NAMESPACE")]
+    pub(crate) agent_namespace: Option<String>,
     #[arg(skip)]
     agents: OnceLock<BTreeMap<String, AgentPod>>,
 }
@@ -87,6 +89,11 @@ impl Cluster {
         // two more.
         let mut kubectl = self.kubectl();
         kubectl.args(["get", "pods", "--all-namespaces", "--output=wide", "--no-headers"]);
+        kubectl.args(
+            self.agent_namespace
+                .iter()
+                .map(|it| format!("--field-selector=metadata.namespace={it}")),
+        );
         let table = text_from(kubectl.args(["--selector", SELECTOR, "--chunk-size=0"]))?;
         let row = |row: &str| match Vec::from_iter(row.split_whitespace())[..] {
             [namespace, name, ready, state, .., node, _, _] if node != "<none>" => {
@@ -102,7 +109,19 @@ impl Cluster {
             "the cluster has no pod with the label {SELECTOR}: install the DaemonSet"
         );
         pods.sort_by_key(|(runs, ..)| *runs);
-        Ok(self.agents.get_or_init(|| pods.into_iter().map(|(_, node, pod)| (node, pod)).collect()))
+        let mut agents = BTreeMap::<String, AgentPod>::new();
+        for (_, node, pod) in pods {
+            // Anybody may give a pod the label, and its answers would then pass for the agent's.
+            if let Some(other) = agents.get(&node).filter(|it| it.namespace != pod.namespace) {
+                bail!(
+                    "node {node:?} has pods with the label {SELECTOR} in the namespaces {:?} and {:?}: name the agents' with --agent-namespace",
+                    other.namespace,
+                    pod.namespace
+                );
+            }
+            agents.insert(node, pod);
+        }
+        Ok(self.agents.get_or_init(|| agents))
     }
 
     /// Whether the API server says that the user may not `exec` in this pod's namespace.
@@ -140,16 +159,6 @@ impl Cluster {
         ]);
         kubectl.args(["--", "mountwarden"]).args(args);
         kubectl
-    }
-
-    /// Runs a command of a node's agent, with this process's outputs.
-    pub(crate) fn run<'a>(
-        &self,
-        node: &str,
-        args: impl IntoIterator<Item = &'a str>,
-    ) -> Result<ExitCode> {
-        let status = self.exec(self.agent(node)?, args).status().context("can't start kubectl")?;
-        Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::from(FAILED) })
     }
 }
 

@@ -11,6 +11,7 @@ mod fleet;
 mod fleet_report;
 mod fleet_text;
 mod nodes;
+mod trace;
 
 use std::{
     env, io,
@@ -92,7 +93,7 @@ pub fn run() -> Result<ExitCode> {
         },
         Command::Explain { subject, mut flags } => {
             let node = take(&mut flags, "--node").or(node);
-            cluster.take_namespace(&mut flags);
+            cluster.take_own(&mut flags);
             let output = take(&mut flags, "-o").or_else(|| take(&mut flags, "--output"));
             let output = output.map_or(Ok(Output::Text), |it| Output::from_str(&it, false));
             let output = output.map_err(|why| anyhow!("--output: {why}"))?;
@@ -118,7 +119,7 @@ pub fn run() -> Result<ExitCode> {
                 .unwrap_or(ExitCode::SUCCESS))
         }
         Command::Trace { mut flags } => {
-            cluster.take_namespace(&mut flags);
+            cluster.take_own(&mut flags);
             // With a pod, `-n` only says where to find that, and an older agent has no such flag.
             let pods = Vec::from_iter(std::iter::from_fn(|| take(&mut flags, "--pod")));
             let namespace = cluster.namespace.iter().filter(|_| pods.is_empty());
@@ -129,7 +130,8 @@ pub fn run() -> Result<ExitCode> {
                 (None, Some(pod)) => nodes::node_of_pod(&cluster, pod)?,
                 (None, None) => cluster.only_node()?,
             };
-            cluster.run(&node, ["trace"].into_iter().chain(flags.iter().map(String::as_str)))
+            let form = take(&mut flags, "-o").or_else(|| take(&mut flags, "--output"));
+            trace::show(&cluster, &node, form.as_deref(), &flags)
         }
         Command::Bundle { file } => {
             let node = node.map_or_else(|| cluster.only_node(), Ok)?;
@@ -156,10 +158,17 @@ fn plain(word: &str, cluster: &Cluster) -> String {
 }
 
 impl Cluster {
-    /// `-n` may follow a command's argument, where it is among the flags that are passed on.
-    fn take_namespace(&mut self, flags: &mut Vec<String>) {
-        let given = take(flags, "-n").or_else(|| take(flags, "--namespace"));
-        self.namespace = given.or(self.namespace.take());
+    /// These flags may follow a command's argument, where they are among those that are passed on.
+    fn take_own(&mut self, flags: &mut Vec<String>) {
+        for (name, value) in [
+            ("--namespace", &mut self.namespace),
+            ("--kubeconfig", &mut self.kubeconfig),
+            ("--context", &mut self.context),
+            ("--agent-namespace", &mut self.agent_namespace),
+        ] {
+            *value = take(flags, name).or(value.take());
+        }
+        self.namespace = take(flags, "-n").or(self.namespace.take());
     }
 }
 

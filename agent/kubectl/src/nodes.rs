@@ -51,62 +51,89 @@ fn claims(pod: &Value) -> impl Iterator<Item = String> {
 
 pub(crate) fn find(cluster: &Cluster, word: &str) -> Result<Vec<Visit>> {
     ensure!(!word.starts_with(['/', '.']), "a path is on some node: name it with --node");
-    let (pod, mut visits, mut volumes) =
-        (namespaced(cluster, "pod", word)?, Vec::new(), Vec::new());
+    let pod = namespaced(cluster, "pod", word)?;
     if !pod.is_null() {
-        let node = pod["spec"]["nodeName"].as_str().context("the pod is not on a node yet")?;
-        visits.push((node.to_owned(), full_name(&pod)));
-        for claim in claims(&pod) {
-            let claim = namespaced(
-                cluster,
-                "pvc",
-                &format!("{}/{claim}", text(&pod["metadata"]["namespace"])),
-            )?;
-            volumes.extend(claim["spec"]["volumeName"].as_str().map(str::to_owned));
-        }
-    } else {
-        let claim = namespaced(cluster, "pvc", word)?;
-        volumes.extend(
-            claim["spec"]["volumeName"]
-                .as_str()
-                .or((!word.contains('/')).then_some(word))
-                .or(name::kind_of(word).filter(|it| it.0 == "pv").map(|it| it.1))
-                .map(Into::into),
-        );
+        return of_pod(cluster, &pod);
     }
-    let attachments =
-        if volumes.is_empty() { Value::Null } else { cluster.get(&[], &["volumeattachments"])? };
-    for name in volumes {
-        let volume = cluster.get(&[], &["pv", &name])?;
-        let shared =
-            items(&volume["spec"]["accessModes"]).iter().any(|mode| text(mode).ends_with("Many"));
-        let own = items(&attachments["items"])
+    let claim = namespaced(cluster, "pvc", word)?;
+    let volume = claim["spec"]["volumeName"]
+        .as_str()
+        .or((!word.contains('/')).then_some(word))
+        .or(name::kind_of(word).filter(|it| it.0 == "pv").map(|it| it.1));
+    let mut visits = Vec::new();
+    for volume in volumes(cluster, Vec::from_iter(volume.map(Into::into)))? {
+        let users = users(cluster, &volume.spec["claimRef"])?;
+        volume
+            .attached_to
             .iter()
-            .filter(|it| it["spec"]["source"]["persistentVolumeName"] == name);
-        let mut nodes = Vec::from_iter(own.map(|it| text(&it["spec"]["nodeName"]).to_owned()));
-        if pod.is_null() {
-            nodes.extend(users(cluster, &volume["spec"]["claimRef"])?);
-        } else if shared {
-            continue;
-        }
-        let subject = volume["spec"]["csi"]["volumeHandle"].as_str().unwrap_or(&name);
-        for node in nodes {
-            if visits.iter().all(|(known, _)| *known != node) {
-                if !pod.is_null() {
-                    let note = format!(
-                        "volume {name} is still attached to node {node}, which is asked too"
-                    );
-                    eprintln!("{}", Escaped(note));
-                }
-                visits.push((node, subject.into()));
-            }
-        }
+            .chain(&users)
+            .for_each(|node| _ = volume.visit(node, &mut visits));
     }
     ensure!(
         !visits.is_empty(),
         "no node has a pod, claim or volume {word:?}; for one that is gone, give --node"
     );
     Ok(visits)
+}
+
+/// The pod's own node, and each other one that holds a volume which it can't share.
+fn of_pod(cluster: &Cluster, pod: &Value) -> Result<Vec<Visit>> {
+    let node = pod["spec"]["nodeName"].as_str().context("the pod is not on a node yet")?;
+    let mut visits = vec![(node.to_owned(), full_name(pod))];
+    let namespace = text(&pod["metadata"]["namespace"]);
+    let read = || {
+        let claims =
+            claims(pod).map(|claim| namespaced(cluster, "pvc", &format!("{namespace}/{claim}")));
+        let claims = claims.collect::<Result<Vec<_>>>()?;
+        let names = claims.iter().filter_map(|it| it["spec"]["volumeName"].as_str());
+        volumes(cluster, names.map(Into::into).collect())
+    };
+    // A pod's owner may seldom read volumes and attachments, and its own node still has an answer.
+    let volumes = read().unwrap_or_else(|error| {
+        eprintln!("{}", Escaped(format_args!("only the pod's own node is asked: {error:#}")));
+        Vec::new()
+    });
+    let is_shared =
+        |it: &Volume| items(&it.spec["accessModes"]).iter().any(|it| text(it).ends_with("Many"));
+    for volume in volumes.iter().filter(|it| !is_shared(it)) {
+        for node in volume.attached_to.iter().filter(|node| volume.visit(node, &mut visits)) {
+            let name = &volume.name;
+            let note =
+                format!("volume {name} is still attached to node {node}, which is asked too");
+            eprintln!("{}", Escaped(note));
+        }
+    }
+    Ok(visits)
+}
+
+/// A PersistentVolume, with the nodes of its attachments.
+struct Volume {
+    name: String,
+    spec: Value,
+    attached_to: Vec<String>,
+}
+
+impl Volume {
+    /// Adds a visit for this volume unless the node has one, and says whether it did.
+    fn visit(&self, node: &str, visits: &mut Vec<Visit>) -> bool {
+        let is_new = visits.iter().all(|(known, _)| known != node);
+        let subject = self.spec["csi"]["volumeHandle"].as_str().unwrap_or(&self.name);
+        visits.extend(is_new.then(|| (node.into(), subject.into())));
+        is_new
+    }
+}
+
+fn volumes(cluster: &Cluster, names: Vec<String>) -> Result<Vec<Volume>> {
+    let attachments =
+        if names.is_empty() { Value::Null } else { cluster.get(&[], &["volumeattachments"])? };
+    let volume = |name: String| {
+        let own = items(&attachments["items"])
+            .iter()
+            .filter(|it| it["spec"]["source"]["persistentVolumeName"] == name);
+        let attached_to = own.map(|it| text(&it["spec"]["nodeName"]).to_owned()).collect();
+        Ok(Volume { spec: cluster.get(&[], &["pv", &name])?["spec"].take(), name, attached_to })
+    };
+    names.into_iter().map(volume).collect()
 }
 
 /// The nodes of the pods that use a claim, since not every volume is attached.

@@ -9,6 +9,7 @@ mod print;
 pub mod replay;
 mod screen;
 pub mod status;
+pub mod trace;
 
 pub use print::{FAILED, Output, complain, json, print};
 pub use screen::Screen;

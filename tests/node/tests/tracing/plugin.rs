@@ -5,6 +5,7 @@
 
 use std::{fs, os::unix::fs::symlink, process::Command};
 
+use mountwarden_test_cluster::Identity;
 use mountwarden_test_node::{Node, Outcome, json, mount};
 use mountwarden_test_rig::{binary, tools};
 
@@ -35,7 +36,7 @@ fn the_plugin_finds_each_nodes_agent_and_follows_a_claim_to_the_node_that_holds_
     fs::create_dir(&bin).unwrap();
     symlink(&program, bin.join("kubectl-mountwarden")).unwrap();
     let script = format!(
-        "#!/bin/sh\ntest $1 = exec || exec {} \"$@\"\ntest $4 = here || {{ echo unreachable >&2; exit 1; }}\nshift 8; exec {} \"$@\" --socket {}\n",
+        "#!/bin/sh\ncase $1 in --kubeconfig=*) export KUBECONFIG=${{1#*=}}; shift;; esac\ntest $1 = exec || exec {} \"$@\"\ntest $4 = here || {{ echo unreachable >&2; exit 1; }}\nshift 8; exec {} \"$@\" --socket {}\n",
         kubectl.display(),
         program.display(),
         node.socket().display(),
@@ -51,6 +52,7 @@ fn the_plugin_finds_each_nodes_agent_and_follows_a_claim_to_the_node_that_holds_
     let plugin = |args: &[&str]| {
         let mut command = Command::new(&kubectl);
         command.env_clear().env("PATH", &bin).env("HOME", node.path(""));
+        command.envs(args.contains(&"finding").then_some(("COLUMNS", "60")));
         Outcome::of(
             command
                 .env("KUBECONFIG", node.kube().cluster().admin_kubeconfig())
@@ -86,13 +88,29 @@ fn the_plugin_finds_each_nodes_agent_and_follows_a_claim_to_the_node_that_holds_
     );
     assert!(waiting.stdout.contains("target of db"), "{waiting:?}");
 
-    assert!(
-        plugin(&["trace", "--pod", &old.path(), "--kind", "finding"])
-            .stdout
-            .contains("missing-mount")
-    );
+    let reads = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list"]}]);
+    let owner = Identity::Token(node.kube().service_account("owner", reads));
+    let owner = node.kube().direct_kubeconfig(&owner);
+    let alone = plugin(&["explain", &old.path(), "-o", "text", "--kubeconfig", text(&owner)]);
+    assert!(alone.stderr.contains("only the pod's own node is asked"), "{alone:?}");
+    assert!(alone.stdout.contains("is not mounted"), "{alone:?}");
+
+    let narrow = plugin(&["trace", "--pod", &old.path(), "--kind", "finding"]).stdout;
+    assert!(narrow.contains("missing-mount"), "{narrow}");
+    assert!(narrow.lines().all(|line| line.chars().count() <= 60), "{narrow}");
+    assert!(!plugin(&["trace", "--pod", &old.path(), "-o", "json"]).json_lines().is_empty());
     let bundle = node.path("bundle");
     assert!(plugin(&["bundle", text(&bundle)]).stderr.contains("--node"));
     assert_eq!(plugin(&["bundle", "--node", node.name(), text(&bundle)]).code, 0);
     assert!(plugin(&["replay", text(&bundle)]).stdout.contains("same decisions"));
+
+    let (tenant, mut lookalike) = (node.kube().cluster().sandbox(), node.pod("lookalike", &[]));
+    lookalike["metadata"] =
+        json!({"name": "it", "labels": {"app.kubernetes.io/name": "mountwarden"}});
+    lookalike["spec"]["nodeName"] = node.name().into();
+    tenant.create(lookalike);
+    assert!(plugin(&["status"]).stderr.contains("name the agents' with --agent-namespace"));
+    let chosen =
+        plugin(&["explain", &old.path(), "-o", "text", "--agent-namespace", node.namespace()]);
+    assert!(chosen.stdout.contains("is not mounted"), "{chosen:?}");
 }

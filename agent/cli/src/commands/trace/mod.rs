@@ -1,6 +1,5 @@
 //! `mountwarden trace`.
 
-mod printer;
 mod saved;
 mod standalone;
 
@@ -12,7 +11,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::Args;
-use mountwarden_output::name;
+use mountwarden_output::{
+    name,
+    trace::{Form, Printer},
+};
 use mountwarden_proto::control::{ReadTraceRequest, tracing_client::TracingClient};
 use mountwarden_trace::{Filter, Kind, Reader, Timestamp};
 use tokio::{
@@ -21,7 +23,6 @@ use tokio::{
 };
 use tonic::transport::Channel;
 
-use self::printer::{Form, Printer};
 use crate::{
     args::{ControlArgs, KernelFlags, NamespaceArg, duration, named},
     client::{PATIENCE, answer, channel},

@@ -7,10 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use mountwarden_output::trace::Printer;
 use mountwarden_replay::bundle;
 use mountwarden_trace::{Reader, recorded_files};
-
-use super::printer::Printer;
 
 pub(super) fn read(path: &Path, printer: &mut Printer) -> Result<()> {
     let unreadable = |path: &Path| format!("can't read the trace {path:?}");

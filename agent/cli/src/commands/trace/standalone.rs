@@ -6,11 +6,11 @@ use anyhow::Result;
 use mountwarden_disk::{Cgroups, Layout};
 use mountwarden_mounts::{ReportedCalls, Watcher};
 use mountwarden_node::MountWatcher;
+use mountwarden_output::trace::Printer;
 use mountwarden_report::{CallJoiner, Names};
 use mountwarden_trace::Event;
 use tokio::{select, time::interval};
 
-use super::printer::Printer;
 use crate::args::KernelFlags;
 
 /// How often calls that have not returned are looked for.

@@ -4,11 +4,13 @@ use std::io::{BufWriter, Stdout, Write, stdout};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use mountwarden_output::Screen;
 use mountwarden_trace::{Escaped, Event, Filter, Kind, Perfetto, State};
 
+use crate::Screen;
+
+/// The forms of a trace's output.
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Form {
+pub enum Form {
     /// Lines that fit the terminal.
     Text,
     /// One aligned line for each event, with whole paths, and a CSI call's request and reply.
@@ -19,7 +21,8 @@ pub(super) enum Form {
     Perfetto,
 }
 
-pub(super) struct Printer {
+/// Writes events to standard output.
+pub struct Printer {
     form: Form,
     filter: Filter,
     out: BufWriter<Stdout>,
@@ -30,7 +33,8 @@ pub(super) struct Printer {
 }
 
 impl Printer {
-    pub(super) fn new(form: Form, filter: Filter) -> Self {
+    /// A printer of the events that pass `filter`.
+    pub fn new(form: Form, filter: Filter) -> Self {
         Self {
             form,
             filter,
@@ -41,7 +45,8 @@ impl Printer {
         }
     }
 
-    pub(super) fn print(&mut self, event: &Event) -> Result<()> {
+    /// Writes one event, if it passes the filter.
+    pub fn print(&mut self, event: &Event) -> Result<()> {
         match self.form {
             _ if !self.filter.matches(event) => {}
             Form::Text if self.screen.is_narrow() => self.print_narrow(event)?,
@@ -85,11 +90,13 @@ impl Printer {
         Ok(write!(self.out, "{}", screen.hanging(&head, 4, &screen.shortened(&what)))?)
     }
 
-    pub(super) fn flush(&mut self) -> Result<()> {
+    /// Shows what has been written so far.
+    pub fn flush(&mut self) -> Result<()> {
         Ok(self.out.flush()?)
     }
 
-    pub(super) fn finish(mut self) -> Result<()> {
+    /// Ends the output.
+    pub fn finish(mut self) -> Result<()> {
         if let Form::Perfetto = self.form {
             self.perfetto.finish(&mut self.out)?;
         }
