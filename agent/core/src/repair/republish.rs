@@ -12,7 +12,7 @@ impl Repair for Republish {
     fn terms(&self) -> Terms {
         Terms {
             name: "republish",
-            deed: "have the driver mount it again",
+            deed: "mount it again",
             opt_in: true,
             pacing: Pacing::Batched,
             tears_down: false,
