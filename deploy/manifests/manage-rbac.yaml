@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mountwarden
     app.kubernetes.io/instance: "mountwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
     # Even the confined profile needs the host's PID namespace and directories.
     pod-security.kubernetes.io/enforce: privileged
 
@@ -22,7 +22,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mountwarden
     app.kubernetes.io/instance: "mountwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 ---
 # Source: mountwarden/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -32,7 +32,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mountwarden
     app.kubernetes.io/instance: "mountwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -70,7 +70,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mountwarden
     app.kubernetes.io/instance: "mountwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -89,7 +89,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mountwarden
     app.kubernetes.io/instance: "mountwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 rules:
   - apiGroups: ["coordination.k8s.io"]
     resources: [leases]
@@ -104,7 +104,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mountwarden
     app.kubernetes.io/instance: "mountwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mountwarden
     app.kubernetes.io/instance: "mountwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
     # Even the confined profile needs the host's PID namespace and directories.
     pod-security.kubernetes.io/enforce: privileged
 
@@ -22,7 +22,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mountwarden
     app.kubernetes.io/instance: "mountwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   hard:
     pods: 1M
@@ -42,7 +42,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mountwarden
     app.kubernetes.io/instance: "mountwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 ---
 # Source: mountwarden/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -52,7 +52,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mountwarden
     app.kubernetes.io/instance: "mountwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -81,7 +81,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mountwarden
     app.kubernetes.io/instance: "mountwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -101,7 +101,7 @@ metadata:
   labels:
     app.kubernetes.io/name: mountwarden
     app.kubernetes.io/instance: "mountwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.1.1"
 spec:
   selector:
     matchLabels:
@@ -117,7 +117,7 @@ spec:
       labels:
         app.kubernetes.io/name: mountwarden
         app.kubernetes.io/instance: "mountwarden"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.1.1"
     spec:
       serviceAccountName: "mountwarden"
       # To name processes, see containers' own mounts, and prove that a pod has no process left.
@@ -133,7 +133,7 @@ spec:
         - operator: Exists
       containers:
         - name: mountwarden
-          image: "localhost/mountwarden:0.1.0"
+          image: "localhost/mountwarden:0.1.1"
           imagePullPolicy: IfNotPresent
           command: [mountwarden, run]
           env:

@@ -29,8 +29,8 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
 {{/*
-The start gate's mode, or nothing if it is off. YAML reads a bare `off` as false, and an upgrade with
---reuse-values may lack the key.
+The start gate's mode, or nothing if it is off. YAML reads a bare `off` as false. An upgrade with
+--reuse-values lacks each key that is newer than the installed chart, so those are read with `dig`.
 */}}
 {{- define "mountwarden.startGate" -}}
 {{- $mode := dig "startGate" "mode" "" .Values.AsMap | toString }}
@@ -57,7 +57,7 @@ starts has them too.
   "cgroup-root" (ternary "/host/cgroup" "/sys/fs/cgroup" (empty .kubelet.mountNamespace))
   "http-addr" (printf "%s:%d" .http.address (int .http.port))
   "grace" .grace
-  "events" .events
+  "events" (dig "events" true $.Values.AsMap)
   "node-condition" .nodeCondition
   "start-gate" $gate
   "nri-socket" (and $gate (include "mountwarden.nriSocket" $))

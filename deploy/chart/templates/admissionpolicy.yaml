@@ -1,6 +1,6 @@
 {{- /* From Kubernetes 1.30 a pod's token names its node. RBAC can't go by that, and admission can. */}}
 {{- $possible := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
-{{- if and $possible .Values.admissionPolicy .Values.rbac.create .Values.serviceAccount.create (ne .Values.mode "manage") }}
+{{- if and $possible (dig "admissionPolicy" true .Values.AsMap) .Values.rbac.create .Values.serviceAccount.create (ne .Values.mode "manage") }}
 {{- $name := include "mountwarden.name" . }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -1,6 +1,6 @@
 {{- /* GKE admits a pod of a system priority class outside kube-system only under a quota for it. */}}
 {{- $class := .Values.priorityClassName | default "" }}
-{{- if and .Values.priorityQuota (ne .Values.mode "manage") (hasPrefix "system-" $class) (ne .Release.Namespace "kube-system") }}
+{{- if and (dig "priorityQuota" true .Values.AsMap) (ne .Values.mode "manage") (hasPrefix "system-" $class) (ne .Release.Namespace "kube-system") }}
 apiVersion: v1
 kind: ResourceQuota
 metadata:

@@ -54,7 +54,7 @@ metadata:
   (list "storage.k8s.io" "csidrivers" "get, list, watch")
   (list "storage.k8s.io" "csinodes, volumeattachments" "get")
 }}
-{{- if or $repairs $manages .Values.events }}
+{{- if or $repairs $manages (dig "events" true .Values.AsMap) }}
 {{- $rules = append $rules (list "" "events" "create, patch") }}
 {{- end }}
 {{- if and $repairs (has "evict" .Values.repair.allow) }}

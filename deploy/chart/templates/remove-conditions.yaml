@@ -4,7 +4,7 @@ then the agents have lost the right to write it. The role of the release before 
 */}}
 {{- $name := include "mountwarden.name" . }}
 {{- $when := "" }}
-{{- if or (eq .Values.mode "manage") (not .Values.rbac.create) (not .Values.removeConditions) }}
+{{- if or (eq .Values.mode "manage") (not .Values.rbac.create) (not (dig "removeConditions" true .Values.AsMap)) }}
 {{- else if .Values.nodeCondition }}
 {{- $when = "post-delete" }}
 {{- else if and .Release.IsUpgrade (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" $name | dig "rules" list | toJson | contains "nodes/status") }}

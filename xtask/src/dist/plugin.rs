@@ -12,7 +12,7 @@ const PROGRAM: &str = "kubectl-mountwarden";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// Where the archives will be downloaded from, as in https://example.org/releases/v0.1.0
+    /// Where the archives will be downloaded from, as in https://example.org/releases/v0.1.1
     #[arg(long)]
     url: String,
     /// A folder with the program for each platform in a folder of its own, such as `darwin-arm64`
