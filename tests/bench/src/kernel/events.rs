@@ -129,9 +129,13 @@ fn measure(mut follower: impl Follower, bind: &Bind, samples: usize) -> Delays {
     let (tell, told) = mpsc::channel();
     thread::scope(|scope| {
         let following = scope.spawn(move || {
-            let (began, mut known) = (meter::own_cpu(), None);
+            let began = meter::own_cpu();
             for _ in 0..2 * samples {
-                while known.replace(follower.follow()) == known {}
+                // A watcher may wake with no change to show, as it does once after its boot.
+                let before = follower.count();
+                while follower.count() == before {
+                    follower.follow();
+                }
                 tell.send(Instant::now()).unwrap();
             }
             (meter::own_cpu() - began) / (2 * samples) as f64

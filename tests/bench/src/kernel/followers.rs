@@ -16,8 +16,11 @@ use nix::{
 };
 
 pub(super) trait Follower: Send {
-    /// Sleeps until the kernel has news, takes it in, and returns how many mounts the copy has.
-    fn follow(&mut self) -> usize;
+    /// Sleeps until the kernel has news, and takes it in.
+    fn follow(&mut self);
+
+    /// How many mounts the copy has.
+    fn count(&self) -> usize;
 }
 
 fn sleep_on(fd: BorrowedFd<'_>, event: PollFlags) {
@@ -25,10 +28,13 @@ fn sleep_on(fd: BorrowedFd<'_>, event: PollFlags) {
 }
 
 impl Follower for Watcher {
-    fn follow(&mut self) -> usize {
+    fn follow(&mut self) {
         sleep_on(self.as_fd(), PollFlags::POLLIN);
         self.catch_up().unwrap();
         self.take_calls();
+    }
+
+    fn count(&self) -> usize {
         self.table().len()
     }
 }
@@ -49,11 +55,14 @@ impl Rereader {
 }
 
 impl Follower for Rereader {
-    fn follow(&mut self) -> usize {
+    fn follow(&mut self) {
         sleep_on(self.file.as_fd(), PollFlags::POLLPRI);
         self.text.clear();
         self.file.rewind().and_then(|()| self.file.read_to_end(&mut self.text)).unwrap();
         self.table = mountinfo::parse(&self.text).unwrap();
+    }
+
+    fn count(&self) -> usize {
         self.table.len()
     }
 }
@@ -87,7 +96,7 @@ impl Floor {
 }
 
 impl Follower for Floor {
-    fn follow(&mut self) -> usize {
+    fn follow(&mut self) {
         let mut events = [0; 16 * EVENT];
         let length = nix::unistd::read(&self.group, &mut events).unwrap();
         for event in events[..length].chunks_exact(EVENT) {
@@ -97,6 +106,9 @@ impl Follower for Floor {
                 _ => self.table.remove(&word(32)),
             };
         }
+    }
+
+    fn count(&self) -> usize {
         self.table.len()
     }
 }
