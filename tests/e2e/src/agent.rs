@@ -1,5 +1,6 @@
 //! Installs the agent, and asks it things.
 
+use mountwarden_test_rig::Process;
 use serde_json::Value;
 
 use crate::machine::{Machine, until};
@@ -19,6 +20,21 @@ impl Machine {
         std::fs::write(&file, self.tool("helm", &format!("{template},{values}"))).unwrap();
         self.kubectl(&format!("apply -f {}", file.display()));
         self.set_grace(grace);
+    }
+
+    pub(crate) fn uninstall_chart(&self) {
+        self.tool("helm", "uninstall mountwarden -n mountwarden --wait --cascade foreground");
+        // Helm can return before that, and the next part installs under the same names.
+        until("the agent is gone", || {
+            self.kubectl("-n mountwarden get daemonsets,pods -o name").is_empty()
+        });
+    }
+
+    /// Brings the agent's metrics to a port of this machine, for as long as the process lives.
+    pub(crate) fn forward_metrics(&self, port: u16) -> Process {
+        let mut kubectl = self.command("kubectl");
+        kubectl.args(["-n", "mountwarden", "port-forward", "daemonset/mountwarden"]);
+        Process::spawn(kubectl.arg(format!("{port}:http")), &self.dir.path().join("port-forward"))
     }
 
     fn set_grace(&self, grace: &str) {

@@ -29,14 +29,12 @@ pub(crate) fn run(machine: &mut Machine, pods: usize) {
     }
     let status = machine.status();
 
-    println!("the start gate: {}; the mount table: {}", status["startGate"], status["counters"]);
+    println!("the start gate: {}", status["startGate"]);
     let count = |result: &str| status["startGate"][result].as_u64().unwrap();
     // On a busy machine the main loop can miss its half second, and the gate then allows in doubt.
     assert!(count("refused") == 0 && count("doubted") <= count("allowed") / 50);
-    let agent = machine.kubectl("-n mountwarden get pods -o jsonpath={.items[0].status.podIP}");
     check_unmounts(machine, &since, waves);
-    let metrics = format!("wget -qO- http://{agent}:9847/metrics | grep ^mountwarden_resyncs");
-    println!("{}", machine.sh(&metrics));
+    report_reads(machine, &status);
     println!("a container's creation took at most {:.1?}", slowest_creation(machine, &since));
     for (number, signal) in (waves..).zip(["STOP", "KILL"]) {
         let since = machine.now();
@@ -65,6 +63,20 @@ fn check_unmounts(machine: &Machine, since: &str, waves: usize) {
     let done = unmounts.iter().filter(|event| event["errno"] == 0).count();
     assert!(done >= waves * WAVE, "only {done} unmounts were traced");
     println!("no finding and no repair; {done} unmounts under the root, and none refused");
+}
+
+/// Prints how often mountinfo was read, and why. The periodic check's resyncs are `requested`.
+fn report_reads(machine: &Machine, status: &Value) {
+    let agent = machine.kubectl("-n mountwarden get pods -o jsonpath={.items[0].status.podIP}");
+    let metrics = format!("wget -qO- http://{agent}:9847/metrics | grep ^mountwarden_resyncs");
+    let counters = &status["counters"];
+    println!(
+        "{} events cost {} reads of mountinfo, in {} resyncs:\n{}",
+        counters["events"],
+        counters["mountinfoReadsSinceBoot"],
+        counters["resyncs"],
+        machine.sh(&metrics)
+    );
 }
 
 /// The longest time that containerd has logged between a request to create a container and its answer.

@@ -1,7 +1,7 @@
 //! The commands of `docs/install.md` that need a node, as they are written there.
 
 use crate::{
-    machine::{Machine, NODE, until},
+    machine::{Machine, NODE},
     objects::claimed,
 };
 
@@ -33,10 +33,6 @@ pub(crate) fn as_documented(machine: &mut Machine) {
     assert!(machine.kubectl("mountwarden status").contains("1 of 1 nodes answered"));
     machine.delete_pod("first");
     machine.sh("mountwarden wait --node --for released --timeout 5m");
-    machine.tool("helm", "uninstall mountwarden -n mountwarden --wait --cascade foreground");
-    // Helm can return before that, and the next part installs under the same names.
-    until("the agent is gone", || {
-        machine.kubectl("-n mountwarden get daemonsets,pods -o name").is_empty()
-    });
+    machine.uninstall_chart();
     println!("doctor, check, a debug pod and the chart work as the manual has them");
 }

@@ -213,7 +213,7 @@ impl Machine {
             .map(|(_, it)| it)
     }
 
-    fn command(&self, program: &str) -> Command {
+    pub(crate) fn command(&self, program: &str) -> Command {
         let mut command = Command::new(tools::find(program).unwrap());
         command.env("KUBECONFIG", self.cluster.admin_kubeconfig()).env("HOME", self.dir.path());
         command.env("PATH", std::env::join_paths(self.path()).unwrap());

@@ -7,6 +7,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod agent;
+mod alerting;
 mod churn;
 mod failures;
 mod faults;
@@ -14,6 +15,7 @@ mod install;
 mod machine;
 mod objects;
 mod protecting;
+mod release;
 mod repairs;
 
 use std::{path::PathBuf, time::Instant};
@@ -40,6 +42,12 @@ struct Options {
     /// The static mountwarden
     #[arg(long)]
     binary: PathBuf,
+    /// The program of the Prometheus server
+    #[arg(long)]
+    prometheus: PathBuf,
+    /// The last release's chart. Its image  must be among those to import
+    #[arg(long)]
+    released_chart: Option<PathBuf>,
     /// An image to import
     #[arg(long)]
     image: Vec<PathBuf>,
@@ -53,7 +61,7 @@ struct Options {
     #[arg(long)]
     hold: bool,
     /// Run only these parts
-    #[arg(value_parser = ["install", "unmount", "failures", "orphan", "held", "shared", "gate", "reboot", "heal", "churn", "upgrade"])]
+    #[arg(value_parser = ["install", "release", "unmount", "alert", "failures", "orphan", "held", "shared", "gate", "reboot", "heal", "churn", "upgrade"])]
     parts: Vec<String>,
 }
 
@@ -66,9 +74,11 @@ type Part<'a> = &'a dyn Fn(&mut Machine);
 fn main() {
     let (options, began) = (Options::parse(), Instant::now());
     let mut machine = Machine::start(&options);
-    let parts: [(&str, Part<'_>); 11] = [
+    let parts: [(&str, Part<'_>); 13] = [
         ("install", &install::as_documented),
+        ("release", &|machine| release::upgrade(machine, options.released_chart.as_ref().unwrap())),
         ("unmount", &faults::unmount),
+        ("alert", &|machine| alerting::stray_unmount(machine, &options.prometheus)),
         ("failures", &failures::report),
         ("orphan", &faults::orphan),
         ("held", &repairs::held_orphan),

@@ -153,12 +153,11 @@ pub(crate) fn start_gate(machine: &mut Machine) {
             until("its Events say why", || {
                 machine.kubectl(&format!("describe pod {name}")).contains("mountwarden refuses")
             });
-            assert_eq!(
-                machine.sh(&format!("find {path} -type f")),
-                "",
-                "{name} wrote to the node's disk"
-            );
         }
+        let bare = format!(
+            "unshare -m --propagation private sh -c 'umount -l {path} 2>/dev/null; find {path} -type f'"
+        );
+        assert_eq!(machine.sh(&bare), "", "{name} wrote to the node's disk");
     }
     println!("no byte reached the node's disk: {}", machine.status()["startGate"]);
 
