@@ -14,6 +14,8 @@ use clap::Args;
 use serde_json::Value;
 
 const SELECTOR: &str = "app.kubernetes.io/name=mountwarden";
+/// What kubectl shows as the status of a pod that has ended, or is about to.
+const ENDED: [&str; 4] = ["Completed", "Error", "Evicted", "Terminating"];
 
 #[derive(Args)]
 pub(crate) struct Cluster {
@@ -39,6 +41,8 @@ pub(crate) struct AgentPod {
     namespace: String,
     name: String,
     pub(crate) is_ready: bool,
+    /// Another namespace that has a pod with the agent's label on the same node.
+    rival: Option<String>,
 }
 
 pub(crate) fn text(value: &Value) -> &str {
@@ -95,31 +99,27 @@ impl Cluster {
                 .map(|it| format!("--field-selector=metadata.namespace={it}")),
         );
         let table = text_from(kubectl.args(["--selector", SELECTOR, "--chunk-size=0"]))?;
-        let row = |row: &str| match Vec::from_iter(row.split_whitespace())[..] {
-            [namespace, name, ready, state, .., node, _, _] if node != "<none>" => {
-                let is_ready = ready.split_once('/').is_some_and(|(some, all)| some == all);
-                let (namespace, name) = (namespace.into(), name.into());
-                Some((state == "Running", node.into(), AgentPod { namespace, name, is_ready }))
-            }
-            _ => None,
-        };
-        let mut pods = Vec::from_iter(table.lines().filter_map(row));
+        let pods =
+            table.lines().filter_map(|row| match Vec::from_iter(row.split_whitespace())[..] {
+                [namespace, name, ready, state, .., node, _, _] if node != "<none>" => {
+                    let is_ready = ready.split_once('/').is_some_and(|(some, all)| some == all);
+                    let (namespace, name) = (namespace.into(), name.into());
+                    Some((state, node, AgentPod { namespace, name, is_ready, rival: None }))
+                }
+                _ => None,
+            });
+        let mut pods = Vec::from_iter(pods);
         ensure!(
             !pods.is_empty(),
             "the cluster has no pod with the label {SELECTOR}: install the DaemonSet"
         );
-        pods.sort_by_key(|(runs, ..)| *runs);
-        let mut agents = BTreeMap::<String, AgentPod>::new();
-        for (_, node, pod) in pods {
-            // Anybody may give a pod the label, and its answers would then pass for the agent's.
-            if let Some(other) = agents.get(&node).filter(|it| it.namespace != pod.namespace) {
-                bail!(
-                    "node {node:?} has pods with the label {SELECTOR} in the namespaces {:?} and {:?}: name the agents' with --agent-namespace",
-                    other.namespace,
-                    pod.namespace
-                );
-            }
-            agents.insert(node, pod);
+        pods.sort_by_key(|(state, ..)| (*state == "Running", !ENDED.contains(state)));
+        let (mut agents, mut namespaces) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        for (state, node, mut pod) in pods {
+            let of_node = namespaces.entry(node).or_default();
+            of_node.extend((!ENDED.contains(&state)).then(|| pod.namespace.clone()));
+            pod.rival = of_node.iter().find(|it| **it != pod.namespace).cloned();
+            agents.insert(node.to_owned(), pod);
         }
         Ok(self.agents.get_or_init(|| agents))
     }
@@ -147,7 +147,14 @@ impl Cluster {
         &self,
         pod: &AgentPod,
         args: impl IntoIterator<Item = &'a str>,
-    ) -> Command {
+    ) -> Result<Command> {
+        // Anybody may give a pod the label, and its answers would then pass for the agent's.
+        if let Some(rival) = &pod.rival {
+            bail!(
+                "the namespaces {rival:?} and {:?} both have a pod with the label {SELECTOR} on that node: name the agents' with --agent-namespace",
+                pod.namespace
+            );
+        }
         let mut kubectl = self.kubectl();
         kubectl.args([
             "exec",
@@ -158,7 +165,7 @@ impl Cluster {
             "mountwarden",
         ]);
         kubectl.args(["--", "mountwarden"]).args(args);
-        kubectl
+        Ok(kubectl)
     }
 }
 

@@ -93,7 +93,8 @@ fn ask<'a>(
     let (began, unasked) = (Instant::now(), Mutex::new(agents.iter()));
     let next = || unasked.lock().ok().filter(|_| began.elapsed() < timeout)?.next();
     let ask = |&(node, pod): &(&'a String, &AgentPod)| {
-        let json = json_within(cluster.exec(pod, ["status", "-o", "json"]), PATIENCE);
+        let json =
+            cluster.exec(pod, ["status", "-o", "json"]).and_then(|it| json_within(it, PATIENCE));
         let status = json.and_then(|json| Ok(serde_json::from_value(json)?));
         (node, status.map(|status| Status { pods: Vec::new(), volumes: Vec::new(), ..status }))
     };

@@ -85,7 +85,7 @@ pub fn run() -> Result<ExitCode> {
     match command {
         Command::Status { output, selector, timeout } => match node {
             Some(node) => {
-                let status = cluster.exec(cluster.agent(&node)?, ["status", "-o", "json"]);
+                let status = cluster.exec(cluster.agent(&node)?, ["status", "-o", "json"])?;
                 let status = serde_json::from_value(json_from(status)?)?;
                 status::print(status, cluster.namespace.as_deref(), output)
             }
@@ -107,7 +107,7 @@ pub fn run() -> Result<ExitCode> {
                     .into_iter()
                     .chain(flags.iter().map(String::as_str));
                 let explain = || {
-                    let answer = json_from(cluster.exec(cluster.agent(node)?, args))?;
+                    let answer = json_from(cluster.exec(cluster.agent(node)?, args)?)?;
                     output.print(&serde_json::from_value(answer)?, explanation::text)
                 };
                 explain().unwrap_or_else(|error| complain(&error))
@@ -130,14 +130,13 @@ pub fn run() -> Result<ExitCode> {
                 (None, Some(pod)) => nodes::node_of_pod(&cluster, pod)?,
                 (None, None) => cluster.only_node()?,
             };
-            let form = take(&mut flags, "-o").or_else(|| take(&mut flags, "--output"));
-            trace::show(&cluster, &node, form.as_deref(), &flags)
+            trace::show(&cluster, &node, flags)
         }
         Command::Bundle { file } => {
             let node = node.map_or_else(|| cluster.only_node(), Ok)?;
             bundle::save(&file, |out| {
                 let mut kubectl = cluster
-                    .exec(cluster.agent(&node)?, ["bundle", "-"])
+                    .exec(cluster.agent(&node)?, ["bundle", "-"])?
                     .stdout(Stdio::piped())
                     .spawn()?;
                 io::copy(&mut kubectl.stdout.take().context("kubectl has no output")?, out)?;

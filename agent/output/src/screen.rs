@@ -103,7 +103,9 @@ impl Screen {
             true if self.is_narrow() => short_path(word),
             _ => word.into(),
         };
-        Vec::from_iter(text.split(' ').map(word)).join(" ")
+        // A bind's source is two paths, as in `/dev/vda[/volumes/data]`.
+        let parts = |it: &str| Vec::from_iter(it.split('[').map(word)).join("[");
+        Vec::from_iter(text.split(' ').map(parts)).join(" ")
     }
 }
 
@@ -131,6 +133,10 @@ mod tests {
         let (terminal, text) =
             (Screen { width: Some(40), ..Screen::default() }, format!("at {TARGET}"));
         assert_eq!(terminal.shortened(&text), "at …/0a1b2c3d…/pv/mount");
+        assert_eq!(
+            terminal.shortened(&format!("/dev/vda[{TARGET}]")),
+            "/dev/vda[…/0a1b2c3d…/pv/mount]"
+        );
         assert_eq!(Screen::default().shortened(&text), text);
         let long = "word ".repeat(30) + "\x1b[2J";
         let shown =

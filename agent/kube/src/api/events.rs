@@ -276,12 +276,17 @@ impl Recorder {
             format!("{}.{:x}", stem.trim_end_matches(['-', '.']), Timestamp::now().as_nanosecond());
         let mut metadata = report.metadata.clone();
         metadata["name"] = name.clone().into();
+        let subject = match &report.involved {
+            Involved::Pod(pod, _) if series.is_on_node => format!("pod {pod}: "),
+            Involved::Claim(claim) if series.is_on_node => format!("claim {claim}: "),
+            _ => String::new(),
+        };
         let event = json!({
             "metadata": metadata,
             "involvedObject": involved,
             "type": report.kind,
             "reason": report.reason,
-            "message": report.message,
+            "message": subject + &report.message,
             "source": {"component": "mountwarden", "host": self.node},
             "reportingComponent": "mountwarden",
             "reportingInstance": self.node,

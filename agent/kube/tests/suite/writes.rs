@@ -334,7 +334,8 @@ fn the_node_gets_the_event_of_a_pod_whose_namespace_is_being_deleted() {
     agent.source.note_finding(Some(&*pod).into(), true, "StuckTeardown", "it stays", "7", &[]);
     let of_node = format!("/api/v1/events?fieldSelector=involvedObject.name={}", kube.node());
     until("the Node has it", || {
-        kube.cluster().request("GET", &of_node, None).1["items"][0]["message"] == "it stays"
+        kube.cluster().request("GET", &of_node, None).1["items"][0]["message"]
+            == format!("pod {}/db: it stays", kube.namespace())
     });
 }
 

@@ -98,7 +98,13 @@ fn the_plugin_finds_each_nodes_agent_and_follows_a_claim_to_the_node_that_holds_
     let narrow = plugin(&["trace", "--pod", &old.path(), "--kind", "finding"]).stdout;
     assert!(narrow.contains("missing-mount"), "{narrow}");
     assert!(narrow.lines().all(|line| line.chars().count() <= 60), "{narrow}");
-    assert!(!plugin(&["trace", "--pod", &old.path(), "-o", "json"]).json_lines().is_empty());
+    let json = plugin(&["trace", "--pod", &old.path(), "--kind", "finding", "-ojson"]);
+    assert_eq!(json.json_lines()[0]["kind"], "finding");
+    assert!(
+        plugin(&["trace", "--pod", &old.path(), "--kind", "finding", "--help"])
+            .stdout
+            .contains("--since")
+    );
     let bundle = node.path("bundle");
     assert!(plugin(&["bundle", text(&bundle)]).stderr.contains("--node"));
     assert_eq!(plugin(&["bundle", "--node", node.name(), text(&bundle)]).code, 0);
@@ -109,7 +115,8 @@ fn the_plugin_finds_each_nodes_agent_and_follows_a_claim_to_the_node_that_holds_
         json!({"name": "it", "labels": {"app.kubernetes.io/name": "mountwarden"}});
     lookalike["spec"]["nodeName"] = node.name().into();
     tenant.create(lookalike);
-    assert!(plugin(&["status"]).stderr.contains("name the agents' with --agent-namespace"));
+    assert!(plugin(&["status"]).stdout.contains("name the agents' with --agent-namespace"));
+    assert_eq!(plugin(&["explain", &old.path()]).code, 2);
     let chosen =
         plugin(&["explain", &old.path(), "-o", "text", "--agent-namespace", node.namespace()]);
     assert!(chosen.stdout.contains("is not mounted"), "{chosen:?}");
