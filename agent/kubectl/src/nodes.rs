@@ -63,11 +63,9 @@ pub(crate) fn find(cluster: &Cluster, word: &str) -> Result<Vec<Visit>> {
     let mut visits = Vec::new();
     for volume in volumes(cluster, Vec::from_iter(volume.map(Into::into)))? {
         let users = users(cluster, &volume.spec["claimRef"])?;
-        volume
-            .attached_to
-            .iter()
-            .chain(&users)
-            .for_each(|node| _ = volume.visit(node, &mut visits));
+        for node in volume.attached_to.iter().chain(&users) {
+            volume.visit(node, &mut visits);
+        }
     }
     ensure!(
         !visits.is_empty(),
@@ -96,7 +94,10 @@ fn of_pod(cluster: &Cluster, pod: &Value) -> Result<Vec<Visit>> {
     let is_shared =
         |it: &Volume| items(&it.spec["accessModes"]).iter().any(|it| text(it).ends_with("Many"));
     for volume in volumes.iter().filter(|it| !is_shared(it)) {
-        for node in volume.attached_to.iter().filter(|node| volume.visit(node, &mut visits)) {
+        for node in &volume.attached_to {
+            if !volume.visit(node, &mut visits) {
+                continue;
+            }
             let name = &volume.name;
             let note =
                 format!("volume {name} is still attached to node {node}, which is asked too");

@@ -1,14 +1,14 @@
 //! `kubectl mountwarden trace`.
 
 use std::{
-    io::{self, BufReader, ErrorKind, Read},
+    io::{BufReader, Read},
     process::{ExitCode, Stdio},
 };
 
 use anyhow::{Context, Result};
 use mountwarden_output::{
     FAILED, Screen,
-    trace::{Form, Printer},
+    trace::{Form, Printer, exit_code},
 };
 use mountwarden_trace::{Filter, Reader};
 
@@ -27,10 +27,7 @@ pub(crate) fn show(cluster: &Cluster, node: &str, mut flags: Vec<String>) -> Res
     let mut kubectl = kubectl.spawn().context("can't start kubectl")?;
     if let Some(Err(error)) = kubectl.stdout.take().map(lay_out) {
         kubectl.kill().and_then(|()| kubectl.wait())?;
-        // A reader that has seen enough, as `head` has, is no error.
-        let is_enough =
-            error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == ErrorKind::BrokenPipe);
-        return if is_enough { Ok(ExitCode::SUCCESS) } else { Err(error) };
+        return exit_code(Err(error));
     }
     Ok(if kubectl.wait()?.success() { ExitCode::SUCCESS } else { ExitCode::from(FAILED) })
 }

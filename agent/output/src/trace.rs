@@ -1,6 +1,9 @@
 //! Writes the events that pass a filter, one at a time.
 
-use std::io::{BufWriter, Stdout, Write, stdout};
+use std::{
+    io::{self, BufWriter, ErrorKind, Stdout, Write, stdout},
+    process::ExitCode,
+};
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -101,5 +104,14 @@ impl Printer {
             self.perfetto.finish(&mut self.out)?;
         }
         Ok(self.out.flush()?)
+    }
+}
+
+/// Gives the exit code of a printed trace. A reader that has seen enough, as `head` has, is no error.
+pub fn exit_code(printed: Result<()>) -> Result<ExitCode> {
+    let is_broken_pipe = |error: &io::Error| error.kind() == ErrorKind::BrokenPipe;
+    match printed {
+        Err(error) if !error.downcast_ref().is_some_and(is_broken_pipe) => Err(error),
+        _ => Ok(ExitCode::SUCCESS),
     }
 }

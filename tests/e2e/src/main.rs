@@ -45,7 +45,7 @@ struct Options {
     /// The program of the Prometheus server
     #[arg(long)]
     prometheus: PathBuf,
-    /// The last release's chart. Its image  must be among those to import
+    /// The last release's chart. Its image must be among those to import
     #[arg(long)]
     released_chart: Option<PathBuf>,
     /// An image to import

@@ -4,7 +4,6 @@ mod saved;
 mod standalone;
 
 use std::{
-    io::{self, ErrorKind},
     path::{self, PathBuf},
     process::ExitCode,
 };
@@ -13,7 +12,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use mountwarden_output::{
     name,
-    trace::{Form, Printer},
+    trace::{Form, Printer, exit_code},
 };
 use mountwarden_proto::control::{ReadTraceRequest, tracing_client::TracingClient};
 use mountwarden_trace::{Filter, Kind, Reader, Timestamp};
@@ -149,17 +148,7 @@ pub(crate) async fn trace(args: TraceArgs) -> Result<ExitCode> {
             (Err(error), _) => Err(error),
         },
     };
-    match printed.and_then(|()| printer.finish()) {
-        // A reader that has seen enough, as `head` has, is no error.
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|it: &io::Error| it.kind() == ErrorKind::BrokenPipe) =>
-        {
-            Ok(ExitCode::SUCCESS)
-        }
-        printed => printed.map(|()| ExitCode::SUCCESS),
-    }
+    exit_code(printed.and_then(|()| printer.finish()))
 }
 
 /// So that the output is whole when a person has seen enough.
