@@ -7,7 +7,9 @@ mod stamp;
 mod toolchain;
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsString,
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -67,6 +69,11 @@ fn cargo(subcommand: &str, toolchain: &Toolchain) -> Command {
         .arg(target_dir())
         .env("RUSTC_BOOTSTRAP", "1")
         .env("CARGO_ENCODED_RUSTFLAGS", rustflags(toolchain).join("\x1f"));
+    // The object is committed, so it must not follow one developer's settings for the agent.
+    let is_profile = |name: &OsString| name.as_encoded_bytes().starts_with(b"CARGO_PROFILE_");
+    for name in env::vars_os().map(|(name, _)| name).filter(is_profile) {
+        cargo.env_remove(name);
+    }
     cargo
 }
 
