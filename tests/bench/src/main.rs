@@ -70,6 +70,8 @@ enum Part {
     Instructions,
     /// The trace beside bcc's mountsnoop, on the same calls, in a guest
     Mountsnoop,
+    /// Only the 250 pods at once of `pods`
+    Crowd,
     /// Only the boot and idling of `pods`
     Idle,
     #[value(hide = true)]
@@ -111,6 +113,7 @@ impl Options {
             Part::Storm => kernel::storm::run(self),
             Part::Pods => node::pods::run(self),
             Part::InPods => node::pods::run_inside(self),
+            Part::Crowd => node::pods::run_crowd(self),
             Part::Idle => node::pods::run_idle(self),
             Part::Scale => node::scale::run(self),
             Part::Changes => node::changes::run(self),

@@ -48,20 +48,7 @@ fn run_on(options: &Options, stand: Stand) {
         at_most("ms over the floor", (own.median() - floor.median()) * 1e3, 5.0);
     }
 
-    let round = |_| {
-        [
-            at_once(&stand, pods, Floor::start(&stand)),
-            at_once(&stand, pods, stand.agent(&stand.managing())),
-        ]
-    };
-    let rounds = Vec::from_iter((0..options.count(3)).map(round));
-    for (phase, name) in PHASES.iter().enumerate() {
-        let [floor, own] =
-            [0, 1].map(|who| Samples::from_iter(rounds.iter().map(|it| it[who][phase])).median());
-        println!("{pods} pods' {name} at once: {}; the floor takes {}", time(own), time(floor));
-        at_most("times the floor", own / floor, 1.5);
-    }
-
+    compare_crowds(options, &stand, pods);
     let boot = full_node(options, &stand, pods);
     match options.kubelet() {
         Some((runtime, image)) => {
@@ -81,6 +68,29 @@ pub(crate) fn run_idle(options: &Options) {
     let (stand, pods) = (Stand::new(), options.count(250));
     stand.control.create_claims(0..4 * pods);
     full_node(options, &stand, pods);
+}
+
+pub(crate) fn run_crowd(options: &Options) {
+    let (stand, pods) = (Stand::new(), options.count(250));
+    stand.control.create_claims(0..4 * pods);
+    at_once(&stand, pods, Floor::start(&stand));
+    compare_crowds(options, &stand, pods);
+}
+
+fn compare_crowds(options: &Options, stand: &Stand, pods: usize) {
+    let round = |_| {
+        [
+            at_once(stand, pods, Floor::start(stand)),
+            at_once(stand, pods, stand.agent(&stand.managing())),
+        ]
+    };
+    let rounds = Vec::from_iter((0..options.count(3)).map(round));
+    for (phase, name) in PHASES.iter().enumerate() {
+        let [floor, own] =
+            [0, 1].map(|who| Samples::from_iter(rounds.iter().map(|it| it[who][phase])).median());
+        println!("{pods} pods' {name} at once: {}; the floor takes {}", time(own), time(floor));
+        at_most("times the floor", own / floor, 1.5);
+    }
 }
 
 /// Starts and stops all pods, under a manager that lasts just as long.
