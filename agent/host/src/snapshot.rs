@@ -1,6 +1,12 @@
 //! One walk of `/proc`: the mount namespaces that have processes, and what each has mounted.
 
-use std::{cell::OnceCell, collections::BTreeMap, fs, io, os::unix::ffi::OsStrExt, path::Path};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+    fs, io,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+};
 
 use mountwarden_core::Content;
 use mountwarden_mounts::{Mount, mountinfo};
@@ -84,8 +90,10 @@ impl Namespace {
     /// The mounts that are stacked on a path, from the top down. None if it is no mount point.
     pub fn mounts_at(&self, path: &Path) -> Vec<&Mount> {
         let mounts = self.mounts();
-        let parent = |m: &&Mount| mounts.iter().find(|up| up.id == m.parent_id && up.id != m.id);
-        let downwards = std::iter::successors(self.mount_for(path), parent).take(mounts.len());
+        let here = mounts.iter().filter(|mount| mount.target == path);
+        let by_id: BTreeMap<_, _> = here.map(|mount| (mount.id, mount)).collect();
+        let parent = |m: &&Mount| by_id.get(&m.parent_id).copied().filter(|up| up.id != m.id);
+        let downwards = std::iter::successors(self.mount_for(path), parent).take(by_id.len());
         downwards.take_while(|mount| mount.target == path).collect()
     }
 
@@ -101,15 +109,18 @@ pub fn mount_for<'a>(
     path: &Path,
 ) -> Option<&'a Mount> {
     let above: Vec<_> = mounts.into_iter().filter(|m| path.starts_with(&m.target)).collect();
-    let is_top = |m: &&&Mount| !above.iter().any(|up| up.id == m.parent_id && up.id != m.id);
-    let depth = |m: &&&Mount| m.target.as_os_str().len();
+    let ids: BTreeSet<_> = above.iter().map(|mount| mount.id).collect();
+    // Those with no parent among them are under `None`.
+    let mut children = BTreeMap::<_, Vec<_>>::new();
+    for &mount in &above {
+        let parent = Some(mount.parent_id).filter(|id| *id != mount.id && ids.contains(id));
+        children.entry(parent).or_default().push(mount);
+    }
     // Of two mounts on one parent, a lookup meets the one nearer the root, and never the other.
-    let child = |parent: &&Mount| {
-        let children = above.iter().filter(|m| m.parent_id == parent.id && m.id != parent.id);
-        children.min_by_key(depth).copied()
+    let child = |parent| {
+        children.get(&parent)?.iter().copied().min_by_key(|mount| mount.target.as_os_str().len())
     };
-    let top = above.iter().filter(is_top).min_by_key(depth).copied();
-    std::iter::successors(top, child).take(above.len()).last()
+    std::iter::successors(child(None), |mount| child(Some(mount.id))).take(above.len()).last()
 }
 
 /// The host's mount namespaces at one moment.
@@ -192,4 +203,25 @@ fn root(mount: &Mount) -> &Path {
 pub(crate) fn without<'a>(path: &'a Path, suffix: &[u8]) -> &'a Path {
     let bytes = path.as_os_str().as_bytes();
     std::ffi::OsStr::from_bytes(bytes.strip_suffix(suffix).unwrap_or(bytes)).as_ref()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_leads_to_the_top_of_a_stack_unless_a_mount_above_hides_it() {
+        let line = |id: u32, parent: u32, path| {
+            format!("{id} {parent} 0:{id} / {path} rw - tmpfs none rw\n")
+        };
+        let stack = (2..32_770).map(|id| line(id, id - 1, "/a/b"));
+        let stacked = line(1, 1, "/") + &String::from_iter(stack);
+        let found = |text: &str, path: &str| {
+            let mounts = mountinfo::parse(text.as_bytes()).unwrap();
+            mount_for(&mounts, path.as_ref()).map(|mount| mount.id)
+        };
+        assert_eq!(found(&stacked, "/a/b/file"), Some(32_769));
+        assert_eq!(found(&stacked, "/a/c"), Some(1));
+        assert_eq!(found(&(stacked + &line(40_000, 1, "/a")), "/a/b/file"), Some(40_000));
+    }
 }
