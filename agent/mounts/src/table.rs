@@ -46,19 +46,20 @@ pub struct Update {
 /// The mounts of a namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Table {
-    mounts: BTreeMap<u64, Mount>,
+    /// Boxed, since ascending ids leave half of each of the map's nodes empty.
+    mounts: BTreeMap<u64, Box<Mount>>,
 }
 
 impl Table {
     /// Every mount, by ascending id. That is not the order in which they were mounted.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Mount> {
-        self.mounts.values()
+        self.mounts.values().map(AsRef::as_ref)
     }
 
     /// The mount with this id.
     #[must_use]
     pub fn get(&self, id: u64) -> Option<&Mount> {
-        self.mounts.get(&id)
+        self.mounts.get(&id).map(AsRef::as_ref)
     }
 
     /// How many mounts there are.
@@ -78,21 +79,21 @@ impl Table {
         if self.get(new.id) == Some(&new) {
             return None;
         }
-        Some(match self.mounts.insert(new.id, new.clone()) {
-            Some(old) => Change::Changed { old, new },
+        Some(match self.mounts.insert(new.id, new.clone().into()) {
+            Some(old) => Change::Changed { old: *old, new },
             None => Change::Added(new),
         })
     }
 
     pub(crate) fn remove(&mut self, id: u64) -> Option<Change> {
-        self.mounts.remove(&id).map(Change::Removed)
+        self.mounts.remove(&id).map(|old| Change::Removed(*old))
     }
 
     /// Becomes `newer`, and returns the differences, removals first.
     pub(crate) fn replace(&mut self, newer: Self) -> Vec<Change> {
         let gone = self.missing_from(&newer).collect::<Vec<_>>();
         let mut changes: Vec<_> = gone.into_iter().filter_map(|id| self.remove(id)).collect();
-        changes.extend(newer.mounts.into_values().filter_map(|mount| self.put(mount)));
+        changes.extend(newer.mounts.into_values().filter_map(|mount| self.put(*mount)));
         changes
     }
 
@@ -113,7 +114,7 @@ impl Table {
 impl FromIterator<Mount> for Table {
     fn from_iter<I: IntoIterator<Item = Mount>>(mounts: I) -> Self {
         let mut table = Self::default();
-        table.mounts.extend(mounts.into_iter().map(|mount| (mount.id, mount)));
+        table.mounts.extend(mounts.into_iter().map(|mount| (mount.id, mount.into())));
         table
     }
 }

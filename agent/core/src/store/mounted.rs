@@ -10,8 +10,9 @@ use crate::{Content, Mount, OtherMount, Owner, PodUid, Position, Propagation, Vo
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "Stored")]
 pub(crate) struct Mounted {
-    by_id: BTreeMap<u64, Mount>,
-    others: BTreeMap<u64, OtherMount>,
+    /// Boxed, since ascending ids leave half of each of a map's nodes empty.
+    by_id: BTreeMap<u64, Box<Mount>>,
+    others: BTreeMap<u64, Box<OtherMount>>,
     #[serde(skip)]
     by_place: Index<(VolumeDir, Position), u64>,
     /// By directory, so that a pile of any height is one entry. SubPath binds are left out.
@@ -66,28 +67,28 @@ impl From<Stored> for Mounted {
 
 impl Mounted {
     pub(crate) fn get(&self, id: u64) -> Option<&Mount> {
-        self.by_id.get(&id)
+        self.by_id.get(&id).map(AsRef::as_ref)
     }
 
     pub(crate) fn insert(&mut self, mount: Mount) {
         self.remove(mount.id);
         self.index(&mount, true);
-        self.by_id.insert(mount.id, mount);
+        self.by_id.insert(mount.id, mount.into());
     }
 
     pub(crate) fn remove(&mut self, id: u64) -> Option<Mount> {
-        let mount = self.by_id.remove(&id)?;
+        let mount = *self.by_id.remove(&id)?;
         self.index(&mount, false);
         Some(mount)
     }
 
     pub(crate) fn insert_other(&mut self, mount: OtherMount) {
         self.index_other(&mount, true);
-        self.others.insert(mount.id, mount);
+        self.others.insert(mount.id, mount.into());
     }
 
     pub(crate) fn remove_other(&mut self, id: u64) -> Option<OtherMount> {
-        let mount = self.others.remove(&id)?;
+        let mount = *self.others.remove(&id)?;
         self.index_other(&mount, false);
         Some(mount)
     }
@@ -104,7 +105,7 @@ impl Mounted {
     /// The global mount that a pod's mount with this content is a bind of, for a plugin that is not
     /// CSI.
     pub(crate) fn global_showing(&self, content: &Content) -> Option<&OtherMount> {
-        self.others.get(self.globals_by_content.get(content).next()?)
+        self.other(*self.globals_by_content.get(content).next()?)
     }
 
     /// Whether one of a pod's mounts lies on top of another or inside it.
@@ -114,14 +115,14 @@ impl Mounted {
     }
 
     pub(crate) fn other(&self, id: u64) -> Option<&OtherMount> {
-        self.others.get(&id)
+        self.others.get(&id).map(AsRef::as_ref)
     }
 
     pub(crate) fn others_showing<'a>(
         &'a self,
         content: &Content,
     ) -> impl Iterator<Item = &'a OtherMount> + use<'a> {
-        self.others_by_content.get(content).filter_map(|id| self.others.get(id))
+        self.others_by_content.get(content).filter_map(|id| self.other(*id))
     }
 
     /// The ids of the mounts in a pod's directory.
@@ -133,21 +134,21 @@ impl Mounted {
     /// mounts it is the top one.
     pub(crate) fn volume_of(&self, uid: &PodUid, dir: &str) -> Option<&OtherMount> {
         let mounts = || {
-            let all = self.of_pod(uid).filter_map(|id| self.others.get(&id));
+            let all = self.of_pod(uid).filter_map(|id| self.other(id));
             all.filter(|mount| mount.volume.as_deref() == Some(dir))
         };
         mounts().find(|mount| mounts().all(|upper| upper.parent != mount.id))
     }
 
     fn link(&self, id: u64) -> Option<Link<'_>> {
-        self.by_id.get(&id).map(Link::from).or_else(|| self.others.get(&id).map(Link::from))
+        self.get(id).map(Link::from).or_else(|| self.other(id).map(Link::from))
     }
 
     /// Whether this mount is in a pod's directory, and has no other on top of it or inside it.
     pub(crate) fn is_on_top(&self, id: u64) -> bool {
-        let pod = match self.others.get(&id) {
+        let pod = match self.other(id) {
             Some(OtherMount { owner: Owner::Pod(uid), .. }) => Some(uid),
-            _ => self.by_id.get(&id).and_then(|mount| mount.dir.pod()),
+            _ => self.get(id).and_then(|mount| mount.dir.pod()),
         };
         pod.is_some_and(|uid| {
             self.of_pod(uid).filter_map(|other| self.link(other)).all(|it| it.parent != id)
@@ -162,8 +163,11 @@ impl Mounted {
     pub(crate) fn unmount_propagates_to(&self, id: u64) -> Option<&Path> {
         let parent = self.link(self.link(id)?.parent).filter(|parent| parent.is_volume)?;
         let group = Some(parent.propagation.shared?);
-        let mut all =
-            self.by_id.values().map(Link::from).chain(self.others.values().map(Link::from));
+        let mut all = self
+            .by_id
+            .values()
+            .map(|it| Link::from(&**it))
+            .chain(self.others.values().map(|it| Link::from(&**it)));
         let receives =
             |it: &Link<'_>| it.propagation.shared == group || it.propagation.master == group;
         all.find(|it| it.id != parent.id && receives(it)).map(|it| it.path)
@@ -172,7 +176,7 @@ impl Mounted {
     /// A mount outside the directories that shows what this directory does.
     pub(crate) fn other_sharing(&self, dir: &VolumeDir) -> Option<&OtherMount> {
         let mut ids = self.contents(dir).flat_map(|content| self.others_by_content.get(content));
-        self.others.get(ids.next()?)
+        self.other(*ids.next()?)
     }
 
     /// What the directory shows. One mount of each position stands for its twins and for a pile.
@@ -207,7 +211,7 @@ impl Mounted {
         dir: &VolumeDir,
         position: Position,
     ) -> impl Iterator<Item = &'a Mount> + use<'a> {
-        self.by_place.get(&(dir.clone(), position)).filter_map(|id| self.by_id.get(id))
+        self.by_place.get(&(dir.clone(), position)).filter_map(|id| self.get(*id))
     }
 
     pub(crate) fn has(&self, dir: &VolumeDir, position: Position) -> bool {
@@ -237,7 +241,11 @@ impl Mounted {
 
     /// Each directory that a mount occupies, once for each mount.
     pub(crate) fn dirs(&self) -> impl Iterator<Item = &VolumeDir> {
-        let own = self.by_id.values().filter(|mount| mount.position != Position::SubPath);
+        let own = self
+            .by_id
+            .values()
+            .map(AsRef::as_ref)
+            .filter(|mount| mount.position != Position::SubPath);
         own.map(|mount| &mount.dir)
     }
 
@@ -274,7 +282,7 @@ impl Mounted {
         dir: &VolumeDir,
     ) -> impl Iterator<Item = (&'a Mount, &'a Mount)> + use<'a> {
         self.at(dir, Position::At).filter_map(|upper| {
-            let lower = self.by_id.get(&upper.parent)?;
+            let lower = self.get(upper.parent)?;
             (lower.id != upper.id && lower.path == upper.path).then_some((upper, lower))
         })
     }

@@ -1,7 +1,8 @@
 //! Finds the mounts that a change touches, without a search of the table.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
 
 use crate::Mount;
 use crate::describe::UniqueId;
@@ -14,7 +15,8 @@ const LAST: UniqueId = UniqueId(u64::MAX);
 pub(super) struct Index {
     known: HashMap<UniqueId, Known>,
     by_id: HashMap<u64, UniqueId>,
-    by_place: BTreeSet<(UniqueId, PathBuf, UniqueId)>,
+    /// By the parent and the target's [`digest`].
+    by_place: BTreeSet<(UniqueId, u64, UniqueId)>,
     by_device: BTreeSet<((u32, u32), UniqueId)>,
     by_master: BTreeSet<(u64, UniqueId)>,
 }
@@ -24,7 +26,7 @@ pub(super) struct Index {
 pub(super) struct Known {
     pub(super) id: u64,
     pub(super) parent: UniqueId,
-    pub(super) target: PathBuf,
+    place: u64,
     device: (u32, u32),
     master: Option<u64>,
 }
@@ -33,18 +35,18 @@ impl Index {
     /// Files a mount that is not in the index.
     pub(super) fn insert(&mut self, unique: UniqueId, parent: UniqueId, mount: &Mount) {
         let (id, device, master) = (mount.id, mount.device, mount.propagation.master);
+        let place = digest(&mount.target);
         self.by_id.insert(id, unique);
-        self.by_place.insert((parent, mount.target.clone(), unique));
+        self.by_place.insert((parent, place, unique));
         self.by_device.insert((device, unique));
         self.by_master.extend(master.map(|group| (group, unique)));
-        self.known
-            .insert(unique, Known { id, parent, target: mount.target.clone(), device, master });
+        self.known.insert(unique, Known { id, parent, place, device, master });
     }
 
     pub(super) fn remove(&mut self, unique: UniqueId) -> Option<Known> {
         let known = self.known.remove(&unique)?;
         self.by_id.remove(&known.id);
-        self.by_place.remove(&(known.parent, known.target.clone(), unique));
+        self.by_place.remove(&(known.parent, known.place, unique));
         self.by_device.remove(&(known.device, unique));
         if let Some(group) = known.master {
             self.by_master.remove(&(group, unique));
@@ -66,7 +68,7 @@ impl Index {
     }
 
     pub(super) fn children(&self, parent: UniqueId) -> impl Iterator<Item = UniqueId> {
-        let from_first = self.by_place.range((parent, PathBuf::new(), FIRST)..);
+        let from_first = self.by_place.range((parent, 0, FIRST)..);
         // A namespace's root is its own parent.
         let children = from_first.take_while(move |place| place.0 == parent);
         children.map(|place| place.2).filter(move |&child| child != parent)
@@ -83,9 +85,10 @@ impl Index {
         found
     }
 
+    /// The mounts in this place, and by a rare chance a sibling of theirs.
     pub(super) fn at(&self, parent: UniqueId, target: &Path) -> impl Iterator<Item = UniqueId> {
-        let place = |mount| (parent, target.to_owned(), mount);
-        self.by_place.range(place(FIRST)..=place(LAST)).map(|place| place.2)
+        let place = digest(target);
+        self.by_place.range((parent, place, FIRST)..=(parent, place, LAST)).map(|place| place.2)
     }
 
     pub(super) fn on_device(&self, device: (u32, u32)) -> impl Iterator<Item = UniqueId> {
@@ -101,4 +104,11 @@ impl Index {
     pub(super) fn slaves_of(&self, group: u64) -> impl Iterator<Item = UniqueId> {
         self.by_master.range((group, FIRST)..=(group, LAST)).map(|entry| entry.1)
     }
+}
+
+/// Stands for a target, which only the table keeps. Two targets with one digest cost one more look.
+fn digest(target: &Path) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    target.as_os_str().hash(&mut hasher);
+    hasher.finish()
 }

@@ -118,7 +118,9 @@ impl<'a> Sweep<'a> {
         if let Some(earlier) = self.index.holder_of(mount.id) {
             self.forget(earlier, queue);
         }
-        if before.is_none_or(|before| before.parent != parent || before.target != mount.target) {
+        let was =
+            before.filter(|it| it.parent == parent).and_then(|it| self.cache.table.get(it.id));
+        if was.is_none_or(|was| was.target != mount.target) {
             queue.extend(self.index.children(unique));
         }
         // Another mount that was in this place is now on top of this one.
