@@ -4,7 +4,7 @@
 //! and its path in that filesystem.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, HashSet},
     path::{Path, PathBuf},
 };
 
@@ -35,7 +35,7 @@ impl RootDirs {
     pub(crate) fn pinned<'a>(
         &self,
         namespace: &'a Namespace,
-        shown: &BTreeSet<Content>,
+        shown: &HashSet<Content>,
     ) -> Vec<(PathBuf, &'a Mount)> {
         let by_id: BTreeMap<_, _> =
             namespace.mounts().iter().map(|mount| (mount.id, mount)).collect();

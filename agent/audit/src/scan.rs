@@ -1,7 +1,7 @@
 //! Scans beyond the watched namespace: containers, other namespaces, devices and their holders.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     path::PathBuf,
 };
 
@@ -32,7 +32,7 @@ pub struct ScanRequest {
     volumes: Vec<MountedVolume>,
     containers: Containers,
     root_dirs: RootDirs,
-    shown: BTreeSet<Content>,
+    shown: HashSet<Content>,
     released: Vec<(DeviceNumber, UsedDevice)>,
     /// The volumes whose teardown is stuck, each with the kind of its finding.
     stuck: Vec<(FindingKind, MountedVolume)>,
@@ -58,7 +58,7 @@ impl Auditor {
         mut calls: Vec<PendingCall>,
     ) -> ScanRequest {
         let (volumes, reconciler) = (self.volumes(node), node.reconciler);
-        let shown: BTreeSet<_> = node.table.iter().map(content).collect();
+        let shown: HashSet<_> = node.table.iter().map(content).collect();
         let mounted: BTreeSet<_> = shown.iter().map(|content| content.device).collect();
         let released = self.devices.0.iter().filter(|(number, _)| !mounted.contains(number));
         let by_place: BTreeMap<&Location, _> =

@@ -47,13 +47,11 @@ impl Disk {
         }
         let (volume_dirs, problems) = search.finish();
         let found = |volume_dir| {
-            let reading = root.as_ref().map_or_else(
-                || self.read_anew(&volume_dir),
-                |root| self.read_record(root, &volume_dir),
-            );
-            let found = found(reading, self.notes.of(&volume_dir))?;
-            let is_symlink = root.as_ref().is_some_and(|root| self.is_symlink(root, &volume_dir));
-            Some((volume_dir, Found { is_symlink, ..found }))
+            let found = match &root {
+                Some(root) => self.inspect_in(root, &volume_dir),
+                None => self.inspect(&volume_dir),
+            };
+            Some((volume_dir, found?))
         };
         Scan { volume_dirs: volume_dirs.into_iter().filter_map(found).collect(), problems }
     }
@@ -61,11 +59,15 @@ impl Disk {
     /// What the disk holds for one directory: `None` if it is not there and nothing is noted of it.
     /// The notes come from memory, as a [`scan`](Self::scan) read them or this process made them.
     pub fn inspect(&self, volume_dir: &VolumeDir) -> Option<Found> {
-        let reading = self.read_anew(volume_dir);
-        let found = found(reading, self.notes.of(volume_dir))?;
-        let is_symlink =
-            matches!(self.root(), Ok(Some(root)) if self.is_symlink(&root, volume_dir));
-        Some(Found { is_symlink, ..found })
+        match self.root() {
+            Ok(Some(root)) => self.inspect_in(&root, volume_dir),
+            absent => found(absent.map(|_| None), self.notes.of(volume_dir)),
+        }
+    }
+
+    fn inspect_in(&self, root: &Dir, volume_dir: &VolumeDir) -> Option<Found> {
+        let found = found(self.read_record(root, volume_dir), self.notes.of(volume_dir))?;
+        Some(Found { is_symlink: self.is_symlink(root, volume_dir), ..found })
     }
 
     /// Whether a driver has published a filesystem as a symlink. The name is not looked up, so a
@@ -79,10 +81,6 @@ impl Disk {
             && !self.manages()
             && entries()
                 .is_some_and(|all| all.iter().any(|(it, kind)| it == name && kind.is_symlink()))
-    }
-
-    fn read_anew(&self, volume_dir: &VolumeDir) -> Result<Option<RecordResult>> {
-        self.root()?.map_or(Ok(None), |root| self.read_record(&root, volume_dir))
     }
 
     fn read_record(&self, root: &Dir, volume_dir: &VolumeDir) -> Result<Option<RecordResult>> {

@@ -21,7 +21,11 @@ use mountwarden_mounter::Mounter;
 use mountwarden_node::Label;
 use mountwarden_pacing::on_own_thread;
 use mountwarden_trace::Escaped;
-use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    task::spawn_blocking,
+    time::{sleep_until, timeout},
+};
 use tracing::{debug, info, warn};
 
 use crate::{error::StepError, repair_history::Saved, verifier::Verifier};
@@ -117,6 +121,15 @@ impl Job {
             }
             Step::Own { .. } | Step::Map | Step::Unmap | Step::Unmount(_) | Step::CheckFiles(_) => {
                 self.run_on_volume(step).await
+            }
+            // Each of kubelet's teardowns leads to this check, but only a repair waits for it. The
+            // walk must begin after the rest, so that the proof is as fresh as without one.
+            Step::CheckCgroupEmpty
+                if self.tools.beside_kubelet
+                    && let Some(decided) = self.tools.cgroups.rest_ends() =>
+            {
+                sleep_until(decided.into()).await;
+                Self { decided, ..self }.run_on_disk(step).await
             }
             _ => self.run_on_disk(step).await,
         };

@@ -18,7 +18,9 @@ use tokio::{select, time::Instant};
 
 use crate::{api_server::ApiReads, health::Health, root_scan::RootScan};
 
-const AUDIT_PACE: Pace = Pace::new(10, Duration::ZERO, Duration::from_millis(250));
+/// Audits get 1% of a core after their first 10 ms, and never wait for longer than 250 ms.
+const AUDIT_PACE: Pace =
+    Pace::new(100, Duration::ZERO, Duration::from_millis(250)).with_burst(Duration::from_secs(1));
 
 /// Looks for the faults that the reconciler's stores don't show.
 pub struct Monitor {

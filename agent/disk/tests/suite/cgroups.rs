@@ -1,6 +1,10 @@
 //! Counting a pod's processes, in real cgroups.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use mountwarden_core::PodUid;
 use mountwarden_disk::{CgroupError, Cgroups};
@@ -36,6 +40,22 @@ fn a_pod_is_occupied_while_a_process_lives_in_its_cgroup() {
         fs::remove_dir(top.join(name)).unwrap();
         assert!(matches!(occupied, Err(CgroupError::Occupied(_))) && other.is_ok(), "{occupied:?}");
     }
+}
+
+#[test]
+fn only_a_recent_walk_makes_a_check_wait() {
+    let Some(scratch) = isolate() else { return };
+    let top = scratch.path().join("cgroup");
+    fs::create_dir(&top).unwrap();
+    run("mount", &["-t", "cgroup2", "none"], &top);
+    let cgroups = Cgroups::new(Some(top));
+    assert_eq!(cgroups.rest_ends(), None);
+    until("a walk is followed by a rest", || {
+        cgroups.check_empty(&PodUid::new("test").unwrap()).unwrap();
+        cgroups.rest_ends().is_some()
+    });
+    assert!(cgroups.rest_ends() <= Some(Instant::now() + Duration::from_millis(250)));
+    until("the rest ends", || cgroups.rest_ends().is_none());
 }
 
 #[test]
