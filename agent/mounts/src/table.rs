@@ -46,7 +46,7 @@ pub struct Update {
 /// The mounts of a namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Table {
-    /// Boxed, since ascending ids leave half of each of the map's nodes empty.
+    /// The mounts are boxed, since ascending ids leave half of each of the map's nodes empty.
     mounts: BTreeMap<u64, Box<Mount>>,
 }
 

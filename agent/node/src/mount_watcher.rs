@@ -28,6 +28,7 @@ pub struct MountChanges {
 }
 
 /// The size of the mount table, and how it is followed.
+#[derive(Clone)]
 pub struct MountStats {
     /// The number of mounts.
     pub count: usize,

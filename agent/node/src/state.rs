@@ -13,6 +13,7 @@ use crate::{
 };
 
 /// What the main loop knows of the node. A snapshot has [`MountStats`] in place of the watcher.
+#[derive(Clone)]
 pub struct NodeState<M = MountWatcher> {
     /// What the agent may do.
     pub mode: Mode,

@@ -88,9 +88,10 @@ impl Handle {
 
     /// Deletes a released volume, by its name or its handle, whatever its class says. Returns false
     /// if the driver never said that it had created the volume, which is then only forgotten.
-    pub async fn delete(&self, volume: String) -> Result<bool, String> {
+    /// Returns `None` if the agent stops first, and the volume may or may not have been deleted.
+    pub async fn delete(&self, volume: String) -> Option<Result<bool, String>> {
         let (reply, answer) = oneshot::channel();
         _ = self.requests.send(Request::Delete(volume, reply));
-        answer.await.unwrap_or_else(|_| Err(STOPPING.into()))
+        answer.await.ok()
     }
 }

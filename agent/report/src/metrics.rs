@@ -84,7 +84,7 @@ impl Metrics {
         let labels = ["kind", "severity", "namespace", "pod", "persistentvolumeclaim"];
         let named =
             self.gauge("finding_info", "Current findings, by whom they concern.", &labels)?;
-        let mut findings = snapshot.state.reconciler.findings(snapshot.state.clock.now());
+        let mut findings = snapshot.state.reconciler.findings(snapshot.now());
         findings.sort_by_key(|finding| {
             (Reverse(finding.severity), finding.pod.is_none(), finding.since)
         });

@@ -1,4 +1,4 @@
-//! The three parts of a turn: decide, wait for one event, and handle it.
+//! The parts of a turn: decide, wait for one event, catch up with the kernel, and apply the event.
 
 use std::sync::Arc;
 
@@ -16,12 +16,8 @@ use tokio::{select, sync::mpsc::Receiver, time::Instant};
 
 use crate::{
     error::Error, exclusion::KubeletExclusion, heap, locator::Locator, root_mount::RootMount,
-    subscribers::Subscribers,
+    rounds::Rounds, subscribers::Subscribers,
 };
-
-/// For each so many mounts, one more health round passes without a resync, up to the longest cycle.
-const MOUNTS_PER_ROUND: usize = 500;
-const LONGEST_CYCLE: usize = 10;
 
 /// Owns the reconciler, gives it its inputs, and starts what it asks for.
 pub(crate) struct Agent {
@@ -38,8 +34,7 @@ pub(crate) struct Agent {
     pub(crate) registry: Registry,
     /// The entries of the root that boot could not read.
     pub(crate) unreadable: Vec<String>,
-    pub(crate) last_round: Instant,
-    pub(crate) rounds_since_resync: usize,
+    pub(crate) rounds: Rounds,
 }
 
 /// What has ended a wait.
@@ -121,8 +116,7 @@ impl Agent {
     /// Waits for one event or the deadline. It is cancel safe, and changes nothing that a snapshot
     /// shares.
     pub(crate) async fn wait(&mut self, deadline: Option<Instant>) -> Result<Wake, Error> {
-        let interval = self.state.probe_interval;
-        let round = (!interval.is_zero()).then(|| self.last_round + interval);
+        let round = self.rounds.next(self.state.probe_interval);
         let takes_pods = self.exclusion.is_clear() && !self.subscribers.monitor.awaits_devices();
         let history = async { Some(self.subscribers.repair_history.as_mut()?.read_late().await) };
         let from_gate = async { self.gate.as_mut()?.next().await };
@@ -145,6 +139,20 @@ impl Agent {
     /// Brings the mount table up to date, and only then gives the event to the reconciler. So a
     /// driver's answer is judged by what the driver really did.
     pub(crate) fn handle(&mut self, wake: Wake) -> Result<(), Error> {
+        self.catch_up(&wake).map(|changes| self.apply(wake, &changes))
+    }
+
+    /// Brings the mount table up to date. It changes nothing that a snapshot shares.
+    pub(crate) fn catch_up(&mut self, wake: &Wake) -> Result<MountChanges, Error> {
+        Ok(match wake {
+            Wake::Round => self.rounds.check(&mut self.state.mounts)?,
+            _ => self.state.mounts.update(Watcher::catch_up)?,
+        })
+    }
+
+    /// Gives the changed mounts to the reconciler, and then the event.
+    pub(crate) fn apply(&mut self, wake: Wake, changes: &MountChanges) {
+        let is_round = matches!(wake, Wake::Round);
         let inputs = match wake {
             Wake::Steps(steps) => {
                 for (dir, exchange) in steps.iter().filter_map(FinishedStep::exchange) {
@@ -158,38 +166,21 @@ impl Agent {
             }
             Wake::Pod(update) => vec![Input::Desired(update)],
             Wake::Driver(event) => vec![self.on_driver_event(event)],
-            Wake::Round => self.round().map(|()| Vec::new())?,
             Wake::History(history) => vec![Input::History(history)],
             Wake::Gate(message) => {
                 self.on_gate_message(message);
                 Vec::new()
             }
-            Wake::Other => Vec::new(),
+            Wake::Round | Wake::Other => Vec::new(),
         };
-        let changes = self.state.mounts.update(Watcher::catch_up)?;
-        self.on_mounts(&changes);
+        self.on_mounts(changes);
         for input in inputs {
             self.input(input);
         }
-        Ok(())
-    }
-
-    /// Looks for the changes that come with no event. Each round finds a filesystem that has gone
-    /// read-only, and a large table is fetched whole less often.
-    fn round(&mut self) -> Result<(), Error> {
-        self.last_round = Instant::now();
-        heap::trim();
-        let cycle = 1 + self.state.mounts.watcher().table().len() / MOUNTS_PER_ROUND;
-        self.rounds_since_resync += 1;
-        let changes = if self.rounds_since_resync >= cycle.min(LONGEST_CYCLE) {
-            self.rounds_since_resync = 0;
-            self.state.mounts.update(Watcher::resync)?
-        } else {
-            self.state.mounts.update(Watcher::check_filesystems)?
-        };
-        self.on_mounts(&changes);
-        self.subscribers.dispatch(&self.state, Event::Round);
-        Ok(())
+        if is_round {
+            heap::trim();
+            self.subscribers.dispatch(&self.state, Event::Round);
+        }
     }
 
     fn on_mounts(&mut self, changes: &MountChanges) {
@@ -238,7 +229,7 @@ impl Agent {
             drivers: executor.drivers().cloned().collect(),
             usage: executor.usage(),
             loop_problems,
-            gate: self.gate.as_ref().map(|gate| Box::new(gate.status()) as _),
+            gate: self.gate.as_ref().map(|gate| Arc::new(gate.status()) as _),
             root_problem: self.root_mount.problem(state),
             monitor_blind_spots: subscribers.monitor.blind_spots(),
             registration_failures: self.registry.failures(),
@@ -247,6 +238,7 @@ impl Agent {
                 .repair_history
                 .as_ref()
                 .map(RepairHistoryFile::problem),
+            behind_since: None,
         }
     }
 }

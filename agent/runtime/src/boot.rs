@@ -15,7 +15,7 @@ use mountwarden_node::{Clock, MountWatcher, NodeState};
 use mountwarden_provisioner::Provisioner;
 use mountwarden_report::{FindingEvents, FindingLog, FindingTracker, Tracer};
 use mountwarden_trace::Escaped;
-use tokio::{sync::mpsc::Receiver, time::Instant};
+use tokio::sync::mpsc::Receiver;
 use tracing::{info, warn};
 
 use crate::{
@@ -25,6 +25,7 @@ use crate::{
     exclusion::KubeletExclusion,
     locator::Locator,
     root_mount::RootMount,
+    rounds::Rounds,
     subscribers::{RepairWaiters, ReplayRecorder, Subscribers},
 };
 
@@ -148,8 +149,7 @@ impl Boot {
             drivers,
             registry,
             unreadable,
-            last_round: Instant::now(),
-            rounds_since_resync: 0,
+            rounds: Rounds::start(),
         };
 
         // The drivers that are already there are added first, so that none is reported missing.

@@ -4,10 +4,9 @@ use std::{convert::Infallible, sync::Arc};
 
 use mountwarden_core::Mode;
 use mountwarden_kube::Source;
-use mountwarden_report::Snapshot;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
-    select,
+    runtime, select,
     sync::{mpsc, watch},
 };
 
@@ -16,7 +15,7 @@ use crate::{
     boot::Boot,
     config::{Config, DaemonConfig},
     error::Error,
-    handle::Handle,
+    handle::{Handle, Published},
     heap,
     responder::Responder,
 };
@@ -29,7 +28,7 @@ pub struct Daemon {
     boot: Boot,
     config: DaemonConfig,
     responder: Responder,
-    snapshots: watch::Sender<Option<Arc<Snapshot>>>,
+    snapshots: watch::Sender<Published>,
 }
 
 impl Daemon {
@@ -43,15 +42,15 @@ impl Daemon {
         options.expansion_period = config.resize_interval;
         let boot = Boot::begin(node, Source::start(options).await?, config.mounts.clone()).await?;
         let ((requests, inbox), (snapshots, published)) =
-            (mpsc::channel(BACKLOG), watch::channel(None));
+            (mpsc::channel(BACKLOG), watch::channel(Published::Nothing));
         let daemon = Self { boot, config, responder: Responder::new(inbox), snapshots };
-        Ok((daemon, Handle { requests, published }))
+        Ok((daemon, Handle { requests, published, runtime: runtime::Handle::current() }))
     }
 
     /// Runs until it is unsafe to go on. Dropping the future stops the agent, and leaves every
     /// mount in place.
     ///
-    /// Run it on the thread that reads its snapshots, so that no reader makes it copy its state.
+    /// Run it on the thread that prepared it, so that no reader makes it copy its state.
     pub async fn run(self) -> Result<Infallible, Error> {
         let Self { boot, config, mut responder, snapshots } = self;
         let mut agent = boot.finish(Some(&config)).await?;
@@ -60,15 +59,18 @@ impl Daemon {
             agent.decide();
             responder.answer(&mut agent);
             let deadline = agent.deadline();
-            snapshots.send_replace(Some(Arc::new(agent.snapshot())));
+            let snapshot = Arc::new(agent.snapshot());
+            snapshots.send_replace(Published::Current(snapshot.clone()));
             let wake = select! {
                 wake = agent.wait(deadline) => wake?,
                 () = responder.wait() => Wake::Other,
             };
+            snapshots.send_replace(Published::CatchingUp(snapshot, agent.state.clock.now()));
+            let changes = agent.catch_up(&wake);
             // With the snapshot withdrawn, the state changes in place and is not copied. Nothing
             // awaits until the next is published, so no reader on this thread finds it missing.
-            snapshots.send_replace(None);
-            agent.handle(wake)?;
+            snapshots.send_replace(Published::Nothing);
+            agent.apply(wake, &changes?);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mountwarden_core::{ObjectRef, Remedy, RepairState};
+use mountwarden_core::{ObjectRef, Remedy, RepairState, Time};
 use mountwarden_mounts::Table;
 use mountwarden_node::TrackedFinding;
 use mountwarden_pacing::{Pace, Throttle};
@@ -10,9 +10,13 @@ use mountwarden_replay::ReplayLog;
 use mountwarden_report::Snapshot;
 use mountwarden_trace::History;
 use tokio::{
+    runtime,
     sync::{mpsc, oneshot, watch},
-    time::Instant,
+    time::{Instant, sleep},
 };
+
+/// How long the mount table may take to catch up before readers go on without the main loop.
+const LONG_CATCH_UP: Duration = Duration::from_secs(1);
 
 /// The main loop has ended, or is about to.
 #[derive(Debug, thiserror::Error)]
@@ -86,18 +90,73 @@ pub(crate) struct Wait {
     pub(crate) reply: Reply<Result<(), String>>,
 }
 
+/// What the main loop shows its readers.
+pub(crate) enum Published {
+    /// It is booting, or is changing its state.
+    Nothing,
+    Current(Arc<Snapshot>),
+    /// It began to bring the mount table up to date at this time, and has changed nothing else.
+    CatchingUp(Arc<Snapshot>, Time),
+}
+
+impl Published {
+    fn current(&self) -> Option<Arc<Snapshot>> {
+        if let Self::Current(snapshot) = self { Some(snapshot.clone()) } else { None }
+    }
+}
+
 /// A handle to a daemon. The loop answers each request after the mount table has caught up.
 #[derive(Clone)]
 pub struct Handle {
     pub(crate) requests: mpsc::Sender<Request>,
-    pub(crate) published: watch::Receiver<Option<Arc<Snapshot>>>,
+    pub(crate) published: watch::Receiver<Published>,
+    /// The runtime of the main loop's thread.
+    pub(crate) runtime: runtime::Handle,
 }
 
 impl Handle {
-    /// Returns the state after the last turn. It sends no request, and waits only for boot.
+    /// Returns the state after the last turn. It sends no request, and waits only for boot. Use it
+    /// on the main loop's thread, and [`Self::read`] on any other.
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>, Stopped> {
         let mut published = self.published.clone();
-        published.wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).ok_or(Stopped)
+        let current = published.wait_for(|it| it.current().is_some()).await;
+        current.ok().and_then(|it| it.current()).ok_or(Stopped)
+    }
+
+    /// Looks at the state between two turns, on the main loop's thread, so that nothing is copied.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Snapshot) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let (handle, (reply, answer)) = (self.clone(), oneshot::channel());
+        self.runtime.spawn(async move {
+            // A caller that has left must not cost the loop a look.
+            if let Ok(snapshot) = handle.snapshot().await
+                && !reply.is_closed()
+            {
+                _ = reply.send(look(&snapshot));
+            }
+        });
+        answer.await.map_err(|_| Stopped)
+    }
+
+    /// Resolves when the main loop's thread is free to run a task.
+    pub async fn ping(&self) -> Result<(), Stopped> {
+        self.runtime.spawn(async {}).await.map_err(|_| Stopped)
+    }
+
+    /// Resolves once the mount table has been catching up for long, which holds up the main loop's
+    /// thread. The kernel walks a whole stack of mounts to name each, so that can take minutes.
+    /// The result is the last turn's state, marked as behind.
+    pub async fn long_catch_up(&self) -> Snapshot {
+        loop {
+            if let Published::CatchingUp(snapshot, since) = &*self.published.borrow()
+                && snapshot.state.clock.instant(*since).elapsed() >= LONG_CATCH_UP
+            {
+                return Snapshot { behind_since: Some(*since), ..Snapshot::clone(snapshot) };
+            }
+            sleep(LONG_CATCH_UP / 4).await;
+        }
     }
 
     /// Returns a snapshot, and a copy of the mount table from the same turn.

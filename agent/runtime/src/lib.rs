@@ -16,6 +16,7 @@ mod heap;
 mod locator;
 mod responder;
 mod root_mount;
+mod rounds;
 mod subscribers;
 mod threads;
 

@@ -10,8 +10,9 @@ use mountwarden_proto::control::{
     MountList, WaitRequest, WaitResponse, bundler_server::Bundler, control_server::Control,
     explainer_server::Explainer, wait_request,
 };
-use mountwarden_report::{explain, mount_list};
+use mountwarden_report::{Snapshot, explain, mount_list};
 use mountwarden_runtime::Condition;
+use tokio::select;
 use tonic::{Request, Response, Result, Status};
 
 use crate::service::{Service, unavailable};
@@ -19,7 +20,10 @@ use crate::service::{Service, unavailable};
 #[tonic::async_trait]
 impl Control for Service {
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Result<Response<control::Status>> {
-        Ok(Response::new(self.0.snapshot().await.map_err(unavailable)?.status()))
+        Ok(Response::new(select! {
+            status = self.look(Snapshot::status) => status?,
+            behind = self.0.long_catch_up() => behind.status(),
+        }))
     }
 
     async fn list_mounts(&self, _: Request<ListMountsRequest>) -> Result<Response<MountList>> {
@@ -33,10 +37,7 @@ impl Control for Service {
             (request.condition(), Duration::from_millis(request.timeout_millis));
         let pod = ObjectRef { namespace: request.namespace, name: request.name };
         let name = pod.clone();
-        let is_unknown = async || {
-            let snapshot = self.0.snapshot().await.map_err(unavailable)?;
-            Ok::<_, Status>(!request.node && !snapshot.state.reconciler.knows_name(&name))
-        };
+        let is_unknown = async || Ok::<_, Status>(!request.node && !self.knows_pod(&name).await?);
         let was_unknown = is_unknown().await?;
         let condition = match wanted {
             wait_request::Condition::Unspecified => {

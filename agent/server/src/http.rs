@@ -9,7 +9,6 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    thread,
     time::Duration,
 };
 
@@ -30,11 +29,13 @@ use mountwarden_report::Snapshot;
 use mountwarden_runtime::Handle;
 use tokio::{
     net::TcpListener,
-    runtime,
+    select,
     sync::{mpsc, oneshot},
     task::{JoinHandle, yield_now},
     time::{sleep, timeout},
 };
+
+use crate::thread::serve_on_thread;
 
 /// How long a request waits for boot, or for the main loop to end its turn.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -47,12 +48,19 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const AFTER_ERROR: Duration = Duration::from_millis(100);
 
 type Render = fn(&Snapshot) -> Response;
-type Jobs = mpsc::Sender<(Render, oneshot::Sender<Response>)>;
+
+/// Sends jobs to a task on the main loop's thread, which makes their answers one after another.
+#[derive(Clone)]
+struct Jobs {
+    queue: mpsc::Sender<(Render, oneshot::Sender<Response>)>,
+    handle: Handle,
+}
 
 /// Serves the three routes in the background.
 ///
 /// The connections have a thread of their own, and each answer is made on the caller's, which runs
-/// the main loop. So if the loop stops, every route says so.
+/// the main loop. So if the loop stops, every route says so, unless it is only reading the mount
+/// table: a new agent would have to read the same.
 pub async fn serve_http(address: SocketAddr, handle: Handle) -> io::Result<()> {
     let listener = TcpListener::bind(address).await?.into_std()?;
     tracing::info!("serving metrics at http://{}/metrics", listener.local_addr()?);
@@ -64,22 +72,12 @@ pub async fn serve_http(address: SocketAddr, handle: Handle) -> io::Result<()> {
         .with_state(probes)
         .route(METRICS, get(|jobs| reply(jobs, metrics)))
         .with_state(scrapes);
-    let serve = move || {
-        runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?
-            .block_on(async { accept(TcpListener::from_std(listener)?, routes).await })
-    };
-    thread::Builder::new().name("http".into()).spawn(move || {
-        let Err(error) = serve();
-        tracing::error!("can't serve HTTP: {error}");
-    })?;
-    Ok(())
+    serve_on_thread("http", async { accept(TcpListener::from_std(listener)?, routes).await })
 }
 
-/// Starts a task that makes the answers to these jobs, one after another.
 fn answer_with(handle: Handle) -> Jobs {
-    let (jobs, mut inbox): (Jobs, _) = mpsc::channel(CONNECTIONS);
+    let (queue, mut inbox) = mpsc::channel(CONNECTIONS);
+    let jobs = Jobs { queue, handle: handle.clone() };
     tokio::spawn(async move {
         while let Some((render, reply)) = inbox.recv().await
             && let Ok(snapshot) = handle.snapshot().await
@@ -139,14 +137,19 @@ async fn mark_probe(
 async fn reply(State(jobs): State<Jobs>, render: Render) -> Response {
     let (reply, response) = oneshot::channel();
     let answered = timeout(PATIENCE, async {
-        jobs.send((render, reply)).await.ok()?;
+        jobs.queue.send((render, reply)).await.ok()?;
         response.await.ok()
     });
-    answered.await.ok().flatten().unwrap_or_else(|| unavailable("the main loop does not answer\n"))
+    select! {
+        answer = answered => {
+            answer.ok().flatten().unwrap_or_else(|| unavailable("the main loop does not answer\n"))
+        }
+        behind = jobs.handle.long_catch_up() => render(&behind),
+    }
 }
 
 fn ready(snapshot: &Snapshot) -> Response {
-    match &snapshot.root_problem {
+    match snapshot.behind_problem().or_else(|| snapshot.root_problem.clone()) {
         Some(problem) => unavailable(format!("{problem}\n")),
         None if snapshot.is_ready() => "ok\n".into_response(),
         None => unavailable("the list of pods is not complete yet\n"),

@@ -9,6 +9,7 @@ mod manager;
 mod repair;
 mod service;
 mod socket;
+mod thread;
 mod trace;
 
 pub use http::serve_http;

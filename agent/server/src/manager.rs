@@ -7,7 +7,7 @@ use mountwarden_proto::control::{
     ContainerDescription, DeleteVolumeRequest, DeleteVolumeResponse, DescribeContainerRequest,
     containers_server::Containers, provisioning_server::Provisioning,
 };
-use mountwarden_runtime::Condition;
+use mountwarden_runtime::{Condition, Stopped};
 use tonic::{Request, Response, Result, Status};
 
 use crate::service::{Service, unavailable};
@@ -25,20 +25,19 @@ impl Containers for Service {
             request.into_inner();
         let (pod, timeout) =
             (ObjectRef { namespace, name: pod }, Duration::from_millis(timeout_millis));
-        let snapshot = async || self.0.snapshot().await.map_err(unavailable);
         let wait = async |time| {
             self.0.wait(Condition::PodReady(pod.clone()), time).await.map_err(unavailable)
         };
-        snapshot().await?.check_exec().map_err(Status::failed_precondition)?;
+        self.look(|it| it.check_exec()).await?.map_err(Status::failed_precondition)?;
         if wait(timeout.min(NEW_POD)).await?.is_err() {
-            if !snapshot().await?.state.reconciler.knows_name(&pod) {
+            if !self.knows_pod(&pod).await? {
                 return Err(Status::not_found(format!(
                     "the agent knows no pod {pod}; see `status`"
                 )));
             }
             _ = wait(timeout.saturating_sub(NEW_POD)).await?;
         }
-        let described = snapshot().await?.describe_container(&pod, &container);
+        let described = self.look(move |it| it.describe_container(&pod, &container)).await?;
         described.map(Response::new).map_err(Status::failed_precondition)
     }
 }
@@ -49,12 +48,12 @@ impl Provisioning for Service {
         &self,
         request: Request<DeleteVolumeRequest>,
     ) -> Result<Response<DeleteVolumeResponse>> {
-        let provisioner = self.0.snapshot().await.map_err(unavailable)?.state.provisioner.clone();
+        let provisioner = self.look(|it| it.state.provisioner.clone()).await?;
         let provisioner = provisioner.ok_or_else(|| {
             Status::failed_precondition("only `manage` with --manifests provisions volumes")
         })?;
         let volume = request.into_inner().volume;
-        match provisioner.delete(volume.clone()).await {
+        match provisioner.delete(volume.clone()).await.ok_or(Stopped).map_err(unavailable)? {
             Ok(was_created) => Ok(Response::new(DeleteVolumeResponse { forgotten: !was_created })),
             Err(why) => {
                 Err(Status::failed_precondition(format!("{volume:?} is not deleted: {why}")))

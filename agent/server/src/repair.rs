@@ -26,7 +26,7 @@ impl Repairs for Service {
             }
             RepairAnswer::NoRemedy(tracked) => {
                 let kind = tracked.finding.kind;
-                let why = match self.0.snapshot().await.map_err(unavailable)?.state.mode {
+                let why = match self.look(|it| it.state.mode).await? {
                     Mode::Manage => "manage does by itself all that can be done".into(),
                     _ => format!("this {} has no repair: {}", kind.name(), kind.advice()),
                 };

@@ -2,9 +2,11 @@
 
 use std::{
     fs::{self, DirBuilder, Permissions},
+    future::pending,
     io::{self, ErrorKind},
     os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt},
     path::{Path, PathBuf},
+    pin::pin,
     time::Duration,
 };
 
@@ -15,9 +17,12 @@ use mountwarden_proto::control::{
     tracing_server::TracingServer,
 };
 use mountwarden_runtime::Handle;
-use tokio::net::{UnixListener, UnixStream};
+use tokio::{
+    net::{UnixListener, UnixStream},
+    select,
+};
 
-use crate::service::Service;
+use crate::{service::Service, thread::serve_on_thread};
 
 /// The pause after a failed accept, which is most likely for lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -44,12 +49,36 @@ pub async fn await_predecessor(path: &Path) {
 }
 
 /// Serves the control API in the background.
-pub fn listen(path: &Path, handle: Handle) -> io::Result<Socket> {
-    let listener = bind(path)?;
-    let incoming = futures::stream::unfold(listener, async |listener| {
-        Some((io::Result::Ok(accept(&listener).await), listener))
+///
+/// Once `stopping` has resolved, a new connection gets no word, so that a successor waits for it to
+/// be reset. The same holds while the main loop's thread is busy with anything but a catch-up.
+pub fn listen(
+    path: &Path,
+    handle: Handle,
+    stopping: impl Future<Output = ()> + Send + 'static,
+) -> io::Result<Socket> {
+    let (listener, socket) = (bind(path)?.into_std()?, Socket(path.into()));
+    serve_on_thread("control", async {
+        // The server keeps the socket open for as long as it is not dropped.
+        let mut server = pin!(serve(UnixListener::from_std(listener)?, handle));
+        select! {
+            ended = &mut server => ended,
+            () = stopping => pending().await,
+        }
+    })?;
+    Ok(socket)
+}
+
+async fn serve(listener: UnixListener, handle: Handle) -> io::Result<()> {
+    let service = Service(handle.clone());
+    let incoming = futures::stream::unfold((listener, handle), async |(listener, handle)| {
+        let stream = accept(&listener).await;
+        select! {
+            Ok(()) = handle.ping() => {}
+            _ = handle.long_catch_up() => {}
+        }
+        Some((io::Result::Ok(stream), (listener, handle)))
     });
-    let service = Service(handle);
     let server = tonic::transport::Server::builder()
         .add_service(BundlerServer::new(service.clone()))
         .add_service(ContainersServer::new(service.clone()))
@@ -58,8 +87,7 @@ pub fn listen(path: &Path, handle: Handle) -> io::Result<Socket> {
         .add_service(ProvisioningServer::new(service.clone()))
         .add_service(RepairsServer::new(service.clone()))
         .add_service(TracingServer::new(service));
-    tokio::spawn(server.serve_with_incoming(incoming));
-    Ok(Socket(path.into()))
+    server.serve_with_incoming(incoming).await.map_err(io::Error::other)
 }
 
 fn bind(path: &Path) -> io::Result<UnixListener> {

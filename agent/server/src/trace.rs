@@ -34,7 +34,10 @@ impl Tracing for Service {
                     Ok(lines) => {
                         return Some((Ok(TraceLines { lines: lines? }), (receiver, handle)));
                     }
-                    Err(_) => drop(handle.trace().await.ok()?),
+                    Err(_) if let Err(stopped) = handle.trace().await => {
+                        return Some((Err(unavailable(stopped)), (receiver, handle)));
+                    }
+                    Err(_) => {}
                 }
             }
         });

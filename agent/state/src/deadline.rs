@@ -18,8 +18,8 @@ static OVERDUE: Mutex<Vec<Weak<()>>> = Mutex::new(Vec::new());
 type Job = Box<dyn FnOnce() + Send>;
 
 thread_local! {
-    /// The thread that did this one's last work in time. It ends with this one. Each CSI call has a
-    /// note written and removed, and a new thread for each would cost more than the file.
+    /// Each calling thread keeps its worker until that misses a deadline, or the caller ends. Every
+    /// CSI call has a note written and removed, and a new thread would cost more than the file.
     static WORKER: Cell<Option<mpsc::Sender<Job>>> = const { Cell::new(None) };
 }
 

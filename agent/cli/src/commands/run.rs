@@ -200,7 +200,7 @@ async fn serve(args: &RunArgs, daemon: DaemonConfig) -> Result<Infallible> {
     server::await_predecessor(path).await;
     let (daemon, handle) = Daemon::prepare(config, daemon).await?;
     // The socket is removed after the daemon has stopped, since a successor waits for that.
-    let socket = server::listen(path, handle.clone());
+    let socket = server::listen(path, handle.clone(), stop_signal()?);
     let _socket = socket.with_context(|| format!("can't listen on --socket {path:?}"))?;
     if let Some(address) = args.http_addr {
         let served = server::serve_http(address, handle).await;

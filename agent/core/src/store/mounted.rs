@@ -10,7 +10,7 @@ use crate::{Content, Mount, OtherMount, Owner, PodUid, Position, Propagation, Vo
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "Stored")]
 pub(crate) struct Mounted {
-    /// Boxed, since ascending ids leave half of each of a map's nodes empty.
+    /// The mounts are boxed, since ascending ids leave half of each of a map's nodes empty.
     by_id: BTreeMap<u64, Box<Mount>>,
     others: BTreeMap<u64, Box<OtherMount>>,
     #[serde(skip)]

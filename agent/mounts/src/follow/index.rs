@@ -15,7 +15,7 @@ const LAST: UniqueId = UniqueId(u64::MAX);
 pub(super) struct Index {
     known: HashMap<UniqueId, Known>,
     by_id: HashMap<u64, UniqueId>,
-    /// By the parent and the target's [`digest`].
+    /// Each entry is a mount's parent, the [`digest`] of its target, and the mount.
     by_place: BTreeSet<(UniqueId, u64, UniqueId)>,
     by_device: BTreeSet<((u32, u32), UniqueId)>,
     by_master: BTreeSet<(u64, UniqueId)>,

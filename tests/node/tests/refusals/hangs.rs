@@ -1,21 +1,10 @@
-//! A state directory, a main loop or a probe that hangs.
+//! A state directory or a probe that hangs.
 
-use std::{
-    fs,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::{fs, path::PathBuf};
 
-use mountwarden_test_node::{
-    Node, Pod, Process, eventually, free_address, http_get, is_mounted, mount, until,
-};
+use mountwarden_test_node::{Node, Pod, Process, eventually, is_mounted, mount, until};
 use mountwarden_test_rig::seccomp;
-use nix::{
-    errno::Errno,
-    libc,
-    sys::{ptrace, wait::waitpid},
-    unistd::Pid,
-};
+use nix::{errno::Errno, libc};
 
 use crate::Tenant;
 
@@ -109,28 +98,6 @@ fn no_repair_runs_until_the_last_runs_history_has_been_read() {
     assert!(is_mounted(node.target(&db, &scratch)));
     daemon.kill();
     until("the orphan is unpublished", || !is_mounted(node.target(&db, &scratch)));
-}
-
-#[test]
-fn healthz_says_that_the_main_loop_has_stopped_and_a_signal_still_ends_the_agent() {
-    let Some(mut node) = Node::with_manifests() else { return };
-    let address = free_address();
-    node.guard("observe", &["--http-addr", &address]);
-    assert!(http_get(&address, "/healthz").contains("200 OK"));
-    // Unlike SIGSTOP, this stops one thread.
-    let main_thread = Pid::from_raw(node.agent().pid().cast_signed());
-    ptrace::seize(main_thread, ptrace::Options::empty()).unwrap();
-    ptrace::interrupt(main_thread).unwrap();
-    waitpid(main_thread, None).unwrap();
-    let stopped = Instant::now();
-    while stopped.elapsed() < Duration::from_secs(60) {
-        let answer = http_get(&address, "/healthz");
-        assert!(
-            answer.contains(" 503 ") && answer.contains("main loop does not answer"),
-            "{answer}"
-        );
-    }
-    assert!(node.stop().success());
 }
 
 /// An observer whose probe of a running pod's volume hangs, and can't be killed.

@@ -4,6 +4,7 @@
 
 mod disks;
 mod hangs;
+mod main_loop;
 mod rivals;
 mod stress;
 
