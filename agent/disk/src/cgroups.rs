@@ -152,8 +152,9 @@ impl Cgroups {
         all_empty(self.walk(Some(asked))?.of(pod).iter().cloned())
     }
 
-    /// When the rest after the last walk ends, unless it has. A walk costs in proportion to the
-    /// node, so checks that are in no hurry wait for this moment, and share the first walk after it.
+    /// Returns when the rest after the last walk ends, or `None` if it is over. A walk costs in
+    /// proportion to the node, so checks that are in no hurry wait for this moment, and share the
+    /// first walk after it.
     pub fn rest_ends(&self) -> Option<Instant> {
         let last = *self.last_cost.lock().unwrap_or_else(PoisonError::into_inner);
         let ends = last.map(|(ended, took)| ended + took.saturating_mul(100).min(LONGEST_REST));

@@ -145,8 +145,8 @@ impl Handle {
         self.runtime.spawn(async {}).await.map_err(|_| Stopped)
     }
 
-    /// Resolves once the mount table has been catching up for long, which holds up the main loop's
-    /// thread. The kernel walks a whole stack of mounts to name each, so that can take minutes.
+    /// Resolves once a catch-up of the mount table has held up the main loop's thread for a
+    /// second. The kernel walks a whole stack of mounts to name each, so that can take minutes.
     /// The result is the last turn's state, marked as behind.
     pub async fn long_catch_up(&self) -> Snapshot {
         loop {

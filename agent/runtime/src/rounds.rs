@@ -1,4 +1,4 @@
-//! When the health rounds come, and how each looks for the changes to mounts that have no event.
+//! Decides when each health round comes, and how it looks for changes to mounts that have no event.
 
 use std::time::Duration;
 

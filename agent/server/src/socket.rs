@@ -50,8 +50,9 @@ pub async fn await_predecessor(path: &Path) {
 
 /// Serves the control API in the background.
 ///
-/// Once `stopping` has resolved, a new connection gets no word, so that a successor waits for it to
-/// be reset. The same holds while the main loop's thread is busy with anything but a catch-up.
+/// Once `stopping` has resolved, the server writes nothing to a new connection, so a successor
+/// waits until that is reset. The same holds while the main loop's thread is busy with anything but
+/// a catch-up.
 pub fn listen(
     path: &Path,
     handle: Handle,

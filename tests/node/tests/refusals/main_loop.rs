@@ -4,6 +4,7 @@ use std::{
     fs,
     io::{ErrorKind, Read},
     os::unix::net::UnixStream,
+    path::Path,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -14,30 +15,36 @@ use nix::{
     unistd::Pid,
 };
 
-/// Whether the first argument of a stopped thread's system call is a file of this name.
-fn is_in_call_on(thread: Pid, name: &str) -> bool {
-    let call = fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap();
-    let fd = call.split(" 0x").nth(1).and_then(|hex| u32::from_str_radix(hex, 16).ok());
-    let file = fd.and_then(|fd| fs::read_link(format!("/proc/{thread}/fd/{fd}")).ok());
-    file.is_some_and(|file| file.ends_with(name))
+/// Tells a system call by the file in its first argument, and by all of its arguments.
+type Call = fn(&Path, &[u64]) -> bool;
+
+const READS_MOUNTINFO: Call = |file, _| file.ends_with("mountinfo");
+/// A catch-up calls epoll too, but with a time-out of zero.
+const SLEEPS: Call = |file, args| file.ends_with("anon_inode:[eventpoll]") && args[3] != 0;
+
+fn is_in(call: Call, stopped: Pid) -> bool {
+    let line = fs::read_to_string(format!("/proc/{stopped}/syscall")).unwrap();
+    let args = line.trim().split(" 0x").skip(1).map(|hex| u64::from_str_radix(hex, 16).unwrap());
+    let args = Vec::from_iter(args);
+    fs::read_link(format!("/proc/{stopped}/fd/{}", args[0])).is_ok_and(|file| call(&file, &args))
 }
 
 /// Stops the main thread alone, as SIGSTOP could not. Then it does `meanwhile`, and lets the thread
-/// run up to its next system call on a file of this name.
-fn stop_main_thread(node: &mut Node, name: &str, meanwhile: impl FnOnce()) -> Pid {
+/// run up to this call.
+fn stop_main_thread(node: &mut Node, call: Call, meanwhile: impl FnOnce()) -> Pid {
     let thread = Pid::from_raw(node.agent().pid().cast_signed());
     ptrace::seize(thread, ptrace::Options::empty()).unwrap();
     ptrace::interrupt(thread).unwrap();
     waitpid(thread, None).unwrap();
     meanwhile();
     for _ in 0..10_000 {
-        if is_in_call_on(thread, name) {
+        if is_in(call, thread) {
             return thread;
         }
         ptrace::syscall(thread, None).unwrap();
         waitpid(thread, None).unwrap();
     }
-    panic!("the main thread makes no call on {name}");
+    panic!("the main thread never makes the call");
 }
 
 #[test]
@@ -46,7 +53,7 @@ fn healthz_says_that_the_main_loop_has_stopped_and_a_signal_still_ends_the_agent
     let address = free_address();
     node.guard("observe", &["--http-addr", &address]);
     assert!(http_get(&address, "/healthz").contains("200 OK"));
-    stop_main_thread(&mut node, "anon_inode:[eventpoll]", || ());
+    stop_main_thread(&mut node, SLEEPS, || ());
     let stopped = Instant::now();
     while stopped.elapsed() < Duration::from_secs(60) {
         let answer = http_get(&address, "/healthz");
@@ -68,7 +75,7 @@ fn an_agent_that_waits_for_the_mount_table_answers_meanwhile_and_is_not_restarte
     node.delete_pod(&web);
     until("web has gone", || node.pod_status(&web)["ready"] == false);
     let target = node.target(&db, &data);
-    let main_thread = stop_main_thread(&mut node, "mountinfo", || mount::umount(&target));
+    let main_thread = stop_main_thread(&mut node, READS_MOUNTINFO, || mount::umount(&target));
 
     // For all that the agent knows, kubelet has since unmounted web's volume within the grace.
     sleep(Duration::from_secs(6));
@@ -96,7 +103,7 @@ fn an_agent_that_is_stopped_as_it_waits_for_the_mount_table_has_its_successor_wa
     let Some(mut node) = Node::with_manifests() else { return };
     node.guard("observe", &["--probe-interval", "0"]);
     let dir = node.manifests();
-    stop_main_thread(&mut node, "mountinfo", || mount::tmpfs(&dir));
+    stop_main_thread(&mut node, READS_MOUNTINFO, || mount::tmpfs(&dir));
     assert_eq!(node.status()["ready"], false);
     node.agent().signal(Signal::SIGTERM);
     // A live agent writes to a new connection at once, and one that exits resets it.
