@@ -10,6 +10,7 @@ use std::{
 };
 
 use mountwarden_core::PodUid;
+use mountwarden_pacing::{Pace, Throttle};
 use rustix::{fs::statfs, io::Errno};
 use sha2::{Digest, Sha256};
 
@@ -42,12 +43,12 @@ pub struct Cgroups {
     exec_parent: Option<String>,
     /// The last walk, which concurrent checks share.
     last_walk: Arc<Mutex<Option<Arc<Walk>>>>,
-    /// When that walk ended, and how long it took. This lock is not held during a walk.
-    last_cost: Arc<Mutex<Option<(Instant, Duration)>>>,
+    /// The rest that follows that walk. This lock is not held during a walk.
+    walks: Arc<Mutex<Throttle>>,
 }
 
-/// The rest after a walk lasts a hundred times as long as the walk did, but no longer than this.
-const LONGEST_REST: Duration = Duration::from_millis(250);
+/// The rest after a walk lasts a hundred times as long as the walk did, but at most 250 ms.
+const WALKS: Pace = Pace::new(100, Duration::ZERO, Duration::from_millis(250));
 
 /// How long a report trusts the last walk to know where kubelet makes pods' cgroups.
 const LAYOUT_LASTS: Duration = Duration::from_secs(300);
@@ -107,7 +108,8 @@ impl Cgroups {
     /// Takes a directory that is trusted to hold every pod's cgroup. Without one it uses
     /// `/sys/fs/cgroup`, if that is the top of the host's cgroups and not a container's part.
     pub fn new(root: Option<PathBuf>) -> Self {
-        Self { root, exec_parent: None, last_walk: Arc::default(), last_cost: Arc::default() }
+        let walks = Arc::new(Mutex::new(Throttle::new(WALKS)));
+        Self { root, exec_parent: None, last_walk: Arc::default(), walks }
     }
 
     /// Also looks for the processes that `mountwarden exec` starts for the pods of this root.
@@ -156,9 +158,9 @@ impl Cgroups {
     /// proportion to the node, so checks that are in no hurry wait for this moment, and share the
     /// first walk after it.
     pub fn rest_ends(&self) -> Option<Instant> {
-        let last = *self.last_cost.lock().unwrap_or_else(PoisonError::into_inner);
-        let ends = last.map(|(ended, took)| ended + took.saturating_mul(100).min(LONGEST_REST));
-        ends.filter(|ends| *ends > Instant::now())
+        let now = Instant::now().into();
+        let ends = self.walks.lock().unwrap_or_else(PoisonError::into_inner).ready_at(now);
+        (ends > now).then(|| ends.into())
     }
 
     /// Whether a pod has a cgroup, even an empty one, by a look that began after `asked`.
@@ -234,8 +236,8 @@ impl Cgroups {
         };
         tops.extend(self.exec_parent().filter(|it| !tops.iter().any(|top| it.starts_with(top))));
         let found = search(tops, |name| name.contains("pod") || is_best_effort(name))?;
-        *self.last_cost.lock().unwrap_or_else(PoisonError::into_inner) =
-            Some((Instant::now(), began.elapsed()));
+        let mut walks = self.walks.lock().unwrap_or_else(PoisonError::into_inner);
+        walks.charge(Instant::now().into(), began.elapsed());
         Ok(last.insert(Arc::new(Walk::new(began, found))).clone())
     }
 }

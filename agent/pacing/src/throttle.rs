@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// How long work rests after a run.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Pace {
     factor: u32,
     min: Duration,
@@ -31,6 +31,7 @@ impl Pace {
 }
 
 /// Merges requests for one kind of work, and says when it may run.
+#[derive(Debug)]
 pub struct Throttle {
     pace: Pace,
     requested: Option<Instant>,
